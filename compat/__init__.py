@@ -1,0 +1,1 @@
+"""Reading what older releases, and MegEngine, wrote."""

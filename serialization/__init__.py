@@ -1,0 +1,1 @@
+"""States to tables, the container, the loader and pickle support."""

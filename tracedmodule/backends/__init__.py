@@ -1,0 +1,1 @@
+"""Kernels, and the registry through which a backend offers them."""

@@ -1,0 +1,291 @@
+"""An op's one declaration, from which binding, checking, printing and the schema lock all derive."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracedmodule.errors import GraphError, OpError
+from tracedmodule.ops import dispatch, dtypes
+from tracedmodule.ops.dtypes import Array, DType
+from tracedmodule.ops.kinds import KINDS, NUMBERS, Kind, branch_type
+from tracedmodule.ops.types import MAX_RANK, ScalarType, Symbolic, TensorType, Type, type_of
+
+REQUIRED: Any = object()
+OPS: dict[str, Op] = {}  # today's version of each op; complete once `catalog` is imported
+
+Rule = Callable[..., Any]
+_RESULTS = {"Tensor": "Tensor", "Scalar": "Scalar", "Size": "Size", "None": "()", "Values": "Value[]"}
+
+
+class Param(NamedTuple):
+    name: str
+    kind: Kind
+    default: Any
+
+
+class Op:
+    """One entry of the op table. Calling it hands it to the current interpreter.
+
+    `rule` declares the parameters and maps argument types to result types. `accepts` lists the kinds of
+    dtype that the shared tensors may have. An op that only `moves` elements needs no wider arithmetic
+    for half precision, and a `view` may return its first tensor's memory. `host` is the Python
+    implementation of an op that needs no kernel, and a `kept` op is never dead code.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        rule: Rule,
+        *,
+        version: int = 1,
+        accepts: str = dtypes.ANY,
+        moves: bool = False,
+        view: bool = False,
+        host: Callable[..., Any] | None = None,
+        kept: bool = False,
+        doc: str | None = None,
+    ) -> None:
+        self.name = self.__name__ = name
+        self.rule, self.version, self.accepts = rule, version, accepts
+        self.moves, self.view, self.host, self.kept = moves or view, view, host, kept
+        self.__doc__ = doc or rule.__doc__
+        names = rule.__code__.co_varnames[: rule.__code__.co_argcount]
+        defaults = rule.__defaults__ or ()
+        padded = (REQUIRED,) * (len(names) - len(defaults)) + defaults
+        self.params = tuple(Param(n, KINDS[rule.__annotations__[n]], d) for n, d in zip(names, padded, strict=True))
+        self.names = names
+        self.returns: str = rule.__annotations__["return"]
+        self.single = self.returns in ("Tensor", "Scalar", "Size")
+        # Kernels take this many arguments by position, and the rest by name.
+        self.positional = max((i + 1 for i, param in enumerate(self.params) if param.kind.tensor), default=0)
+        self._shared = [i for i, param in enumerate(self.params) if param.kind.shared]
+        self._dynamic = [i for i, param in enumerate(self.params) if param.kind.dynamic]
+
+    @property
+    def schema(self) -> str:
+        """The signature as text, such as `relu(Tensor x) -> Tensor`."""
+        params = ", ".join(
+            f"{kind.label} {name}" + ("" if default is REQUIRED else f"={default!r}")
+            for name, kind, default in self.params
+        )
+        results = _RESULTS.get(self.returns) or f"({self.returns.removeprefix('tuple[').removesuffix(']')})"
+        return f"{self.name}({params}) -> {results}"
+
+    def __repr__(self) -> str:
+        return f"<op {self.schema}>"
+
+    def __reduce__(self) -> Any:
+        return _find, (self.name,)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return dispatch.current().apply(self, self.promote(self.bind(args, kwargs)))
+
+    def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+        """One normalised value for each parameter, in order, with defaults filled in."""
+        if len(args) > len(self.params):
+            raise OpError(f"too many arguments for {self.schema}")
+        for name in kwargs:
+            if name not in self.names[len(args) :]:
+                raise OpError(f"unexpected argument {name!r} for {self.schema}")
+        bound = []
+        for index, (name, kind, default) in enumerate(self.params):
+            value = args[index] if index < len(args) else kwargs.get(name, default)
+            if value is REQUIRED:
+                raise OpError(f"the argument {name!r} is missing for {self.schema}")
+            try:
+                bound.append(kind.normalise(value))
+            except (TypeError, ValueError, OverflowError) as error:
+                raise OpError(f"bad argument {name!r} for {self.schema}: {error}") from None
+        return tuple(bound)
+
+    def _each(self, args: tuple[Any, ...], indices: list[int]) -> Iterator[Any]:
+        for index in indices:
+            value = args[index]
+            if type(value) is tuple:
+                yield from value
+            elif value is not None:
+                yield value
+
+    def _map(self, args: tuple[Any, ...], indices: list[int], function: Callable[[Any], Any]) -> tuple[Any, ...]:
+        mapped = list(args)
+        for index in indices:
+            value = args[index]
+            if type(value) is tuple:
+                mapped[index] = tuple(map(function, value))
+            elif value is not None:
+                mapped[index] = function(value)
+        return tuple(mapped)
+
+    def map_values(self, args: tuple[Any, ...], function: Callable[[Any], Any]) -> tuple[Any, ...]:
+        """`args` with `function` applied to every array, module and stand-in in them."""
+        return self._map(args, self._dynamic, lambda v: v if v is None or type(v) in NUMBERS else function(v))
+
+    def has_stand_ins(self, args: tuple[Any, ...]) -> bool:
+        return any(isinstance(value, Symbolic) for value in self._each(args, self._dynamic))
+
+    def _operands(self, args: tuple[Any, ...]) -> tuple[set[DType], set[type]]:
+        """The dtypes of the shared tensors, and the types of the scalars that stand among them."""
+        tensors, scalars = set(), set()
+        for value in self._each(args, self._shared):
+            found = type(value) if type(value) in NUMBERS else type_of(value)
+            if type(found) is TensorType:
+                tensors.add(found.dtype)
+            else:
+                scalars.add(found.kind if type(found) is ScalarType else found)
+        return tensors, scalars
+
+    def shared_dtype(self, args: tuple[Any, ...]) -> DType | None:
+        """The one dtype of the shared tensors, or None for an op that has none."""
+        return next(iter(self._operands(args)[0]), None)
+
+    def promote(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Cast shared tensors of different dtypes as NumPy would, so that a graph holds only explicit casts."""
+        tensors, scalars = self._operands(args)
+        if not (scalars or len(tensors) > 1):
+            return args
+        if len(tensors) == 1 and all(dtypes.holds(next(iter(tensors)), scalar) for scalar in scalars):
+            return args
+        dtype = dtypes.promote(tensors, scalars)
+
+        def cast(value: Any) -> Any:
+            if is_scalar(value):
+                return value if tensors else OPS["full"]((), value, dtype)
+            return value if type_of(value).dtype == dtype else OPS["astype"](value, dtype)
+
+        return self._map(args, self._shared, cast)
+
+    def with_tensor_operands(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """`args` as kernels get them: each scalar among the shared tensors becomes a tensor of rank 0."""
+        tensors, scalars = self._operands(args)
+        if not scalars:
+            return args
+        dtype = tensors.pop()
+
+        def convert(value: Any) -> Any:
+            if type(value) in NUMBERS:
+                return scalar_array(value, dtype)
+            return OPS["full"]((), value, dtype) if is_scalar(value) else value
+
+        return self._map(args, self._shared, convert)
+
+    def infer(self, args: tuple[Any, ...]) -> tuple[Type, ...]:
+        """The types of the results for bound arguments. Raises `OpError` if the op cannot take them."""
+        try:
+            result = self.rule(*self._typed(args))
+            types = (result,) if self.single else tuple(result or ())
+            if any(type(found) is TensorType and len(found.shape) > MAX_RANK for found in types):
+                raise OpError(f"a tensor has at most {MAX_RANK} axes")
+        except OpError as error:
+            raise OpError(f"{self.name}: {error}") from None
+        return types
+
+    def _typed(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        tensors, scalars = self._operands(args)
+        if len(tensors) > 1 or (scalars and not tensors):
+            found = " and ".join(sorted(map(dtypes.name_of, tensors))) or "only scalars"
+            raise OpError(f"its tensors must have one dtype, but it got {found}; cast with astype")
+        for dtype in tensors:
+            if dtypes.kind(dtype) not in self.accepts:
+                raise OpError(f"it does not take {dtypes.name_of(dtype)}; cast with astype")
+            if not all(dtypes.holds(dtype, scalar) for scalar in scalars):
+                raise OpError(f"a scalar operand is of a wider kind than {dtypes.name_of(dtype)}; cast with astype")
+        typed = self.map_values(args, _static)
+        if not scalars:
+            return typed
+
+        def operand(value: Any) -> TensorType:
+            if type(value) is int:
+                scalar_array(value, dtype)
+            return value if type(value) is TensorType else TensorType(dtype, ())
+
+        return self._map(typed, self._shared, operand)
+
+    def pack(self, results: list[Any]) -> Any:
+        """What a call returns, from its flat results: one value, a tuple, or None."""
+        return results[0] if self.single else None if self.returns == "None" else tuple(results)
+
+    def unpack(self, result: Any) -> tuple[Any, ...]:
+        """The inverse of `pack`."""
+        return (result,) if self.single else tuple(result or ())
+
+
+def _static(value: Any) -> Any:
+    return type_of(value) if isinstance(value, Symbolic | np.ndarray | np.generic) else branch_type(value)
+
+
+def _find(name: str) -> Op:
+    from tracedmodule.ops import catalog
+
+    found: Op = getattr(catalog, name)
+    return found
+
+
+def is_scalar(value: Any) -> bool:
+    """Whether this is a Python number or a stand-in for one."""
+    return type(value) in NUMBERS or (isinstance(value, Symbolic) and type(value.type) is ScalarType)
+
+
+def scalar_array(value: Any, dtype: DType) -> Array:
+    """A Python number as an array of rank 0. An integer must fit an integer dtype; a float may overflow."""
+    try:
+        with np.errstate(over="ignore"):
+            return np.array(float(value) if type(value) is int and dtypes.kind(dtype) in "fc" else value, dtype)
+    except (OverflowError, ValueError, TypeError):
+        raise OpError(f"a scalar does not fit {dtypes.name_of(dtype)}") from None
+
+
+def declare(name: str, rule: Rule, **options: Any) -> Op:
+    """Add an op to the table."""
+    assert name not in OPS, f"{name} is declared twice"
+    OPS[name] = Op(name, rule, **options)
+    return OPS[name]
+
+
+def op(**options: Any) -> Callable[[Rule], Op]:
+    """Declare the op that the decorated rule describes. A trailing underscore is left out of its name."""
+    return lambda rule: declare(rule.__name__.rstrip("_"), rule, **options)
+
+
+class OpDef:
+    """An op with its attributes bound, for `tm.apply`.
+
+    >>> import numpy as np, tracedmodule as tm
+    >>> tm.apply(tm.OpDef("sum", axis=0), np.ones((2, 3)))
+    array([2., 2., 2.])
+    """
+
+    def __init__(self, op: Op | str, /, **attributes: Any) -> None:
+        if isinstance(op, str) and op not in OPS:
+            raise OpError(f"there is no op called {op!r}")
+        self.op = OPS[op] if isinstance(op, str) else op
+        params = {param.name: param for param in self.op.params[self.op.positional :]}
+        for name in attributes.keys() - params.keys():
+            raise OpError(f"{name!r} is not an attribute of {self.op.schema}")
+        given = {name: attributes.get(name, param.default) for name, param in params.items()}
+        for name in (name for name, value in given.items() if value is REQUIRED):
+            raise OpError(f"the attribute {name!r} is missing for {self.op.schema}")
+        self.attributes = MappingProxyType({name: params[name].kind.normalise(v) for name, v in given.items()})
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, OpDef) and (self.op, self.attributes) == (other.op, other.attributes)
+
+    def __hash__(self) -> int:
+        return hash((self.op, *self.attributes.values()))
+
+    def __repr__(self) -> str:
+        return f"OpDef({', '.join([repr(self.op.name), *(f'{k}={v!r}' for k, v in self.attributes.items())])})"
+
+
+def apply(opdef: OpDef, /, *tensors: Any) -> Any:
+    """Run an `OpDef` on tensors. In a trace, this becomes an `Apply`."""
+    target = opdef.op
+    if target.positional and target.params[target.positional - 1].kind.many:
+        tensors = (*tensors[: target.positional - 1], tensors[target.positional - 1 :])
+    args = target.promote(target.bind(tensors, opdef.attributes))
+    if any(isinstance(value, Symbolic) for value in target._each(args, list(range(target.positional, len(args))))):
+        raise GraphError("the attributes of an OpDef must be constants; call the op from tm.functional instead")
+    return dispatch.current().apply_def(opdef, args)
