@@ -1,0 +1,44 @@
+"""Arrays to tensors and back, sharing memory where both libraries can describe it."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+
+from tracedmodule.errors import OpError
+from tracedmodule.ops import dtypes
+from tracedmodule.ops.dtypes import Array, DType
+
+_NAME_OF = {getattr(torch, name): name for name in dtypes.NAMES}
+
+
+def to_torch_dtype(dtype: DType) -> torch.dtype:
+    return getattr(torch, dtypes.name_of(dtype))
+
+
+def to_numpy_dtype(dtype: torch.dtype) -> DType:
+    """Raises `OpError` for a dtype that the op table lacks, such as a float8 or a quantized one."""
+    if dtype not in _NAME_OF:
+        raise OpError(f"{dtype} is not supported; the dtypes are {', '.join(dtypes.NAMES)}")
+    return dtypes.from_name(_NAME_OF[dtype])
+
+
+def to_numpy(tensor: torch.Tensor) -> Array:
+    """The tensor's values. A plain CPU tensor shares its memory, so copy the array to keep it apart."""
+    dtype = to_numpy_dtype(tensor.dtype)
+    if tensor.dtype == torch.bfloat16:
+        tensor = tensor.detach().resolve_neg().view(torch.int16)
+    array: Array = tensor.numpy(force=True).view(dtype)
+    return array
+
+
+def to_tensor(array: Array | np.generic) -> torch.Tensor:
+    """A CPU tensor on the array's memory, or on a copy if that is read-only, reversed, unaligned or byte-swapped."""
+    array = np.asarray(array)
+    dtype = dtypes.as_dtype(array.dtype)
+    whole_steps = all(stride >= 0 and stride % dtype.itemsize == 0 for stride in array.strides)
+    if not (array.flags.writeable and array.flags.aligned and whole_steps and array.dtype == dtype):
+        array = array.astype(dtype, order="C")
+    if dtypes.name_of(dtype) == "bfloat16":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
