@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import DType
 from tracedmodule.ops.kinds import Ints, Scalar, Size, Sizes, Tensor, Tensors
@@ -19,6 +22,7 @@ from tracedmodule.ops.rules import (
     same_size,
 )
 from tracedmodule.ops.table import declare, op
+from tracedmodule.ops.types import ScalarType
 
 
 @op(moves=True)
@@ -27,14 +31,24 @@ def full(shape: Sizes, value: Scalar, dtype: DType) -> Tensor:
     return Tensor(dtype, known_shape(shape))
 
 
+def arange_length(start: float, stop: float, step: float) -> int:
+    """How many numbers `arange` gives."""
+    if float not in (type(start), type(stop), type(step)):
+        return int(max(0, -((start - stop) // step)))
+    count = (stop - start) / step
+    require(math.isfinite(count), "the range has no finite length")
+    return max(0, math.ceil(count))
+
+
 @op()
 def arange(start: Scalar, stop: Scalar, step: Scalar, dtype: DType) -> Tensor:
     """`start + i * step` for `i` below `ceil((stop - start) / step)`, computed in 64 bits and then cast."""
     require(dtypes.kind(dtype) in dtypes.REAL, f"it does not make {dtype}")
     require(step != 0, "the step is zero")
-    if type(start) is int and type(stop) is int and type(step) is int:
-        return Tensor(dtype, (max(0, -((start - stop) // step)),))
-    return Tensor(dtype, (None,))
+    given: list[Any] = [bound for bound in (start, stop, step) if not isinstance(bound, ScalarType)]
+    require(not any(type(bound) is complex for bound in given), "the bounds must be real")
+    require(all(-(2**63) <= bound < 2**63 for bound in given if type(bound) is int), "a bound has over 64 bits")
+    return Tensor(dtype, (arange_length(*given) if len(given) == 3 else None,))
 
 
 @op(view=True)

@@ -40,7 +40,10 @@ def einsum(tensors: Tensors, equation: str) -> Tensor:
     require([len(term) for term in terms] == [t.rank for t in tensors], "the equation does not fit the tensors' ranks")
     sizes: dict[str, int | None] = {}
     for term, tensor in zip(terms, tensors, strict=True):
+        own: dict[str, int | None] = {}
         for letter, size in zip(term, tensor.shape, strict=True):
+            own[letter] = same_size(own.get(letter), size, "the sides of a diagonal")
+        for letter, size in own.items():
             (sizes[letter],) = broadcast((sizes.get(letter, 1),), (size,))
     require(len(set(result)) == len(result) and set(result) <= set(sizes), "the result has a repeated or new letter")
     return tensors[0].with_shape(sizes[letter] for letter in result)

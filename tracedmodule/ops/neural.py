@@ -77,7 +77,10 @@ def attention(
     for heads, wanted in zip(
         same_shape(key.shape[-3:-2], value.shape[-3:-2], "heads"), query.shape[-3:-2], strict=True
     ):
-        require(not (heads and wanted and wanted % heads), "the key's heads do not divide the query's")
+        require(
+            not wanted or heads is None or (heads > 0 and wanted % heads == 0),
+            "the key's heads do not divide the query's",
+        )
     leading = (*broadcast(query.shape[:-3], key.shape[:-3], value.shape[:-3]), *query.shape[-3:-1])
     if mask is not None:
         require(mask.dtype in (BOOL, query.dtype), f"the mask must be bool or {query.dtype}")

@@ -79,7 +79,8 @@ def conv_transpose(
     settings = [per_axis(values, _spatial(x)) for values in (stride, padding, output_padding, dilation)]
     sizes = []
     for size, k, s, p, extra, d in zip(x.shape[2:], weight.shape[2:], *settings, strict=True):
-        require(s > 0 and d > 0 and p >= 0 and extra >= 0, "a window's settings are out of range")
+        require(k != 0 and s > 0 and d > 0 and p >= 0 and extra >= 0, "a window's settings are out of range")
+        require(size != 0, f"{x} has no pixels")
         sizes.append(None if size is None or k is None else (size - 1) * s - 2 * p + d * (k - 1) + extra + 1)
     return x.with_shape(
         (x.shape[0], _channels(weight.shape[1] and weight.shape[1] * groups, bias), *known_shape(sizes))
@@ -128,6 +129,7 @@ def avg_pool(
 
 
 def _adaptive(x: Tensor, size: Sizes) -> Tensor:
+    require(0 not in x.shape[2:], f"{x} has no pixels")
     return x.with_shape(x.shape[:2] + known_shape(per_axis(size, _spatial(x))))
 
 

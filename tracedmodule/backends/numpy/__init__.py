@@ -1,0 +1,23 @@
+"""The NumPy backend: the reference for every other one, and what ops compute with outside a trace.
+
+A kernel may be given NumPy scalars for tensors of rank 0, and arrays that are strided, read-only or empty. It never
+writes to them, and returns fresh memory unless its op is a view. Its caller has silenced floating-point warnings.
+"""
+
+from tracedmodule.backends.numpy import (  # noqa: F401  (each registers its kernels)
+    convolution,
+    elementwise,
+    indexing,
+    layout,
+    linalg,
+    neural,
+    pooling,
+    recurrent,
+    reduction,
+    sampling,
+    special,
+)
+from tracedmodule.backends.numpy.backend import BACKEND
+from tracedmodule.ops import dispatch
+
+dispatch.EAGER.compute = BACKEND.compute

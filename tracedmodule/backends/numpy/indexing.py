@@ -1,0 +1,95 @@
+"""Kernels that read or replace parts of a tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tracedmodule.backends.numpy.backend import along, kernel
+from tracedmodule.ops.dtypes import Array
+
+_COMBINE: dict[str, np.ufunc] = {"add": np.add, "multiply": np.multiply, "max": np.maximum, "min": np.minimum}
+
+
+def _signed(indices: Array) -> Array:
+    """Indices as an array of NumPy's own index type. Even one of rank 0 then gives a copy, not a view."""
+    if indices.dtype == np.uint64 and indices.size and indices.max() >= 2**63:
+        raise IndexError(f"index {indices.max()} is out of bounds")
+    return np.asarray(indices, np.intp)
+
+
+@kernel("slice")
+def slice_(x: Array, axis: int, start: int | None, stop: int | None, step: int) -> Any:
+    return x[along(axis, slice(start, stop, step))]
+
+
+@kernel("select")
+def select(x: Array, axis: int, index: int) -> Any:
+    return x[along(axis, index)]
+
+
+@kernel("set_slice")
+def set_slice(
+    x: Array,
+    values: Array,
+    axes: Sequence[int],
+    starts: Sequence[int | None],
+    stops: Sequence[int | None],
+    steps: Sequence[int],
+) -> Array:
+    key = [slice(None)] * x.ndim
+    for axis, *bounds in zip(axes, starts, stops, steps, strict=True):
+        key[axis] = slice(*bounds)
+    result = np.array(x)
+    result[tuple(key)] = values
+    return result
+
+
+@kernel("take")
+def take(x: Array, indices: Array, axis: int) -> Any:
+    if x.flags.c_contiguous:  # or else `take` would first copy all of `x`
+        return x.take(_signed(indices), axis)
+    return x[along(axis, _signed(indices))]
+
+
+@kernel("embedding")
+def embedding(indices: Array, weight: Array) -> Any:
+    if indices.size and indices.min() < 0:
+        raise IndexError(f"index {indices.min()} is out of bounds for an embedding of {len(weight)} rows")
+    return take(weight, indices, 0)
+
+
+@kernel("take_along_axis", recheck=True)
+def take_along_axis(x: Array, indices: Array, axis: int) -> Array:
+    return np.take_along_axis(x, _signed(indices), axis)
+
+
+@kernel("put_along_axis", recheck=True)
+def put_along_axis(x: Array, indices: Array, values: Array, axis: int, reduce: str) -> Array:
+    key = list(np.indices(indices.shape, sparse=True))
+    key[axis] = indices
+    return index_put(x, key, values, reduce)
+
+
+@kernel("index")
+def index(x: Array, indices: Sequence[Array]) -> Any:
+    np.broadcast_shapes(*(tensor.shape for tensor in indices))  # indexing would call a mismatch an IndexError
+    return x[tuple(map(_signed, indices))]
+
+
+@kernel("index_put")
+def index_put(x: Array, indices: Sequence[Array], values: Array, reduce: str) -> Array:
+    result = x.copy()
+    if reduce == "replace":
+        # NumPy writes in memory order, so only flat indices make sure that the last of repeated ones wins.
+        key = np.broadcast_arrays(*map(_signed, indices))
+        rest = x.shape[len(key) :]
+        spread = np.broadcast_to(values, key[0].shape + rest).reshape(key[0].size, *rest)
+        result[tuple(part.ravel() for part in key)] = spread
+    else:
+        # `ufunc.at` is fast only on vectors.
+        places = index(np.arange(x.size).reshape(x.shape), indices)
+        _COMBINE[reduce].at(result.reshape(-1), places.ravel(), np.broadcast_to(values, places.shape).ravel())
+    return result

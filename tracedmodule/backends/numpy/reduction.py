@@ -1,0 +1,106 @@
+"""Kernels along axes: reductions, scans, softmax and sorting."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tracedmodule.backends.numpy.backend import along, kernel
+from tracedmodule.backends.registry import Kernel
+from tracedmodule.ops.dtypes import Array
+
+Axes = tuple[int, ...] | None
+
+
+def _reduction(ufunc: np.ufunc) -> Kernel:
+    return lambda x, axis, keepdims: ufunc.reduce(x, axis, x.dtype.type, keepdims=keepdims)
+
+
+def _scan(ufunc: np.ufunc) -> Kernel:
+    return lambda x, axis: ufunc.accumulate(x, axis, x.dtype.type)
+
+
+for _name, _ufunc in {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}.items():
+    kernel(_name)(_reduction(_ufunc))
+    kernel(f"cum{_name}")(_scan(_ufunc))
+kernel("any")(_reduction(np.logical_or))
+kernel("all")(_reduction(np.logical_and))
+kernel("argmax")(np.argmax)
+kernel("argmin")(np.argmin)
+kernel("searchsorted")(np.searchsorted)
+
+
+@kernel("mean")
+def mean(x: Array, axis: Axes, keepdims: bool) -> Any:
+    return x.mean(axis, keepdims=keepdims) if x.size else x.sum(axis, keepdims=keepdims) * np.nan
+
+
+@kernel("var")
+def var(x: Array, axis: Axes, keepdims: bool, ddof: float) -> Any:
+    deviation = x - mean(x, axis, True)
+    deviation *= deviation
+    total = deviation.sum(axis, keepdims=keepdims)
+    return total / max(x.size // max(total.size, 1) - ddof, 0)
+
+
+def _peak(x: Array, axis: Axes | int) -> Any:
+    return np.maximum.reduce(x, axis, keepdims=True, initial=-np.inf)
+
+
+@kernel("logsumexp")
+def logsumexp(x: Array, axis: Axes, keepdims: bool) -> Any:
+    peak = _peak(x, axis)
+    shift = np.where(np.isfinite(peak), peak, 0)
+    result = np.log(np.exp(x - shift).sum(axis, keepdims=keepdims))
+    return result + shift.reshape(result.shape)
+
+
+@kernel("softmax")
+def softmax(x: Array, axis: int) -> Any:
+    result = x - _peak(x, axis)
+    np.exp(result, out=result)
+    result /= result.sum(axis, keepdims=True)
+    return result
+
+
+@kernel("log_softmax")
+def log_softmax(x: Array, axis: int) -> Any:
+    result = x - _peak(x, axis)
+    result -= np.log(np.exp(result).sum(axis, keepdims=True))
+    return result
+
+
+@kernel("argsort")
+def argsort(x: Array, axis: int, descending: bool) -> Array:
+    if not descending:
+        return x.argsort(axis, kind="stable")
+    # Reversing before and after keeps equal elements in their order.
+    return x.shape[axis] - 1 - np.flip(np.flip(x, axis).argsort(axis, kind="stable"), axis)
+
+
+def _top_unsorted(rows: Array, k: int, largest: bool) -> Array | None:
+    """Where the top `k` of each row are, found without sorting, unless a tie at the cut leaves a choice."""
+    cut = rows.shape[-1] - k if largest else k - 1
+    bound = np.partition(rows, cut)[..., cut, None]
+    chosen = ~(rows < bound) if largest else rows <= bound
+    if (np.count_nonzero(chosen, axis=-1) != k).any():
+        return None
+    return (np.flatnonzero(chosen) % rows.shape[-1]).reshape(*rows.shape[:-1], k)
+
+
+@kernel("topk", recheck=True)
+def topk(x: Array, k: int, axis: int, largest: bool) -> tuple[Array, Array]:
+    rows = x.swapaxes(axis, -1)
+    places = _top_unsorted(rows, k, largest) if 0 < 4 * k < rows.shape[-1] else None
+    if places is None:
+        indices = argsort(x, axis, largest)[along(axis, slice(k))].copy()
+    else:
+        order = argsort(np.take_along_axis(rows, places, -1), -1, largest)
+        indices = np.take_along_axis(places, order, -1).swapaxes(axis, -1)
+    return np.take_along_axis(x, indices, axis), indices
+
+
+@kernel("nonzero")
+def nonzero(x: Array) -> Array:
+    return np.stack(x.nonzero())
