@@ -1,0 +1,13 @@
+"""How Python's operators and NumPy's calls spell our ops.
+
+Every adapter works from types alone, so one serves tracing proxies, the Nodes of an edit and real arrays alike.
+One that writes in place says so through the current interpreter's `assign`.
+"""
+
+from tracedmodule.ops.spelling import creation  # noqa: F401  (these register adapters)
+from tracedmodule.ops.spelling.attributes import as_array, attribute
+from tracedmodule.ops.spelling.indexing import getitem, setitem, updated
+from tracedmodule.ops.spelling.registry import FUNCTIONS, function
+from tracedmodule.ops.spelling.ufuncs import operator, ufunc
+
+__all__ = ["FUNCTIONS", "as_array", "attribute", "function", "getitem", "operator", "setitem", "ufunc", "updated"]

@@ -1,0 +1,181 @@
+"""Reading NumPy's loosely typed arguments as tensors, sizes and axes."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from tracedmodule.ops import catalog as F
+from tracedmodule.ops import dtypes, sizes
+from tracedmodule.ops.dtypes import DType
+from tracedmodule.ops.kinds import KINDS
+from tracedmodule.ops.rules import axis_indices, require
+from tracedmodule.ops.table import is_scalar
+from tracedmodule.ops.types import BOOL, Symbolic, TensorType, type_of
+
+
+def has_stand_in(value: Any) -> bool:
+    """Whether this is a stand-in, or nested lists and tuples that hold one."""
+    return isinstance(value, Symbolic) or (isinstance(value, list | tuple) and any(map(has_stand_in, value)))
+
+
+def scalar_kind(value: Any) -> type:
+    """bool, int, float or complex, for a Python number or a stand-in for one."""
+    kind: type = value.type.kind if isinstance(value, Symbolic) else type(value)
+    return kind
+
+
+def tensor(value: Any, dtype: Any = None) -> Any:
+    """`np.asarray`, for values that may be or hold stand-ins."""
+    if dtype is not None:
+        dtype = dtypes.as_dtype(dtype)
+    if not has_stand_in(value):
+        if dtype is not None and not isinstance(value, np.ndarray):
+            value = np.asarray(value, dtype)
+        value = KINDS["Tensor"].normalise(value)
+    elif is_scalar(value):
+        kind = scalar_kind(value)
+        value = F.full((), value, dtype if dtype is not None and dtypes.holds(dtype, kind) else kind)
+    elif not isinstance(value, Symbolic):
+        value = F.stack([tensor(item, dtype) for item in value])
+    return value if dtype is None or value.dtype == dtype else F.astype(value, dtype)
+
+
+def operand(value: Any) -> Any:
+    """A tensor, except that a Python number or a size stays weak."""
+    return value if is_scalar(value) else tensor(value)
+
+
+def operand_of(value: Any, dtype: DType) -> Any:
+    """What an op takes for `value` beside tensors of `dtype`."""
+    return value if is_scalar(value) and dtypes.holds(dtype, scalar_kind(value)) else tensor(value, dtype)
+
+
+def inexact(value: Any) -> Any:
+    """A tensor, with bools and integers as float64."""
+    x = tensor(value)
+    return x if dtypes.kind(x.dtype) in dtypes.INEXACT else F.astype(x, dtypes.FLOAT64)
+
+
+def truth(value: Any) -> Any:
+    """A tensor of bools: whether each element is not zero."""
+    return tensor(value, dtypes.BOOL)
+
+
+def rank(value: Any) -> int:
+    """The number of axes of an operand."""
+    return 0 if is_scalar(value) else int(type_of(value).rank)
+
+
+def number(value: Any) -> Any:
+    """A Python number or a stand-in for one, also from a tensor of one element."""
+    if isinstance(value, Symbolic):
+        return F.item(value) if isinstance(value.type, TensorType) else value
+    return value.item() if isinstance(value, np.ndarray | np.generic) else value
+
+
+def size(value: Any) -> Any:
+    """An int or a stand-in for one, also from an integer tensor of rank 0."""
+    if not isinstance(value, Symbolic):
+        return operator.index(value)
+    value = number(value)
+    return value + 0 if value.type == BOOL else value
+
+
+def items(value: Any) -> list[Any]:
+    """The parts of a sequence, or of a tensor along its first axis; a lone number is its own only part."""
+    if isinstance(value, list | tuple | range) or (not is_scalar(value) and rank(value)):
+        return list(value)
+    return [value]
+
+
+def shape(value: Any) -> tuple[Any, ...]:
+    """A shape, from one size or a sequence of them."""
+    return tuple(map(size, items(value)))
+
+
+def axes(value: Any, count: int) -> tuple[int, ...]:
+    """Axes counted from the front, from None (all), one axis or a sequence."""
+    return axis_indices(None if value is None else map(operator.index, items(value)), count)
+
+
+def count(x: Any, axis: Any = None) -> Any:
+    """The number of elements along some axes."""
+    return sizes.product(sizes.dim(x, index) for index in axes(axis, x.ndim))
+
+
+def flat(x: Any) -> Any:
+    return x if x.ndim == 1 else F.reshape(x, (-1,))
+
+
+def along(value: Any, axis: Any) -> tuple[Any, int]:
+    """A tensor and one of its axes, where an axis of None flattens it."""
+    x = tensor(value)
+    return (flat(x), 0) if axis is None else (x, axes(axis, x.ndim)[0])
+
+
+def expanded(x: Any, axis: Any) -> Any:
+    """`expand_dims`, adding no step when there are no axes."""
+    axis = tuple(axis)
+    return F.expand_dims(x, axis) if axis else x
+
+
+def with_rank(x: Any, wanted: int) -> Any:
+    """`x` with axes of size 1 added or removed at the front."""
+    extra = x.ndim - wanted
+    return F.squeeze(x, range(extra)) if extra > 0 else expanded(x, range(-extra))
+
+
+def permuted(x: Any, order: Any) -> Any:
+    """`transpose`, adding no step when nothing moves."""
+    order = list(order)
+    return x if order == sorted(order) else F.transpose(x, order)
+
+
+def moved(x: Any, source: Any, destination: Any) -> Any:
+    """`np.moveaxis`."""
+    source, destination = axes(source, x.ndim), axes(destination, x.ndim)
+    require(len(source) == len(destination), "source and destination must have the same number of axes")
+    order = [axis for axis in range(x.ndim) if axis not in source]
+    for place, axis in sorted(zip(destination, source, strict=True)):
+        order.insert(place, axis)
+    return permuted(x, order)
+
+
+def broadcast_shapes(*shapes: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The shape that these broadcast to. The op that uses it checks that they agree."""
+    result: list[Any] = [1] * max(map(len, shapes), default=0)
+    for given in shapes:
+        for axis, length in enumerate(given, len(result) - len(given)):
+            so_far = result[axis]
+            if isinstance(so_far, Symbolic) and isinstance(length, Symbolic):
+                result[axis] = sizes.compute("where", so_far == 1, length, so_far)
+            elif _is_one(so_far) or (isinstance(so_far, Symbolic) and not _is_one(length)):
+                result[axis] = length
+    return tuple(result)
+
+
+def _is_one(length: Any) -> bool:
+    return type(length) is int and length == 1
+
+
+def broadcast_together(*tensors: Any) -> list[Any]:
+    target = broadcast_shapes(*map(sizes.shape_of, tensors))
+    return [F.broadcast_to(x, target) for x in tensors] if target else list(tensors)
+
+
+def fitted(value: Any, target: Any) -> Any:
+    """`value` with the dtype and shape of `target`, as a write to all of it leaves it."""
+    x, wanted = tensor(value, target.dtype), type_of(target).shape
+    if type_of(x).shape == wanted and None not in wanted:
+        return x
+    return F.broadcast_to(with_rank(x, min(x.ndim, target.ndim)), sizes.shape_of(target))
+
+
+def sample(value: Any) -> Any:
+    """A real value that promotes as this operand does, for asking NumPy which dtype a call gives."""
+    if is_scalar(value):
+        return scalar_kind(value)(1)
+    return np.ones((1,) * value.ndim, value.dtype)
