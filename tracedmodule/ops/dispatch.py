@@ -49,6 +49,14 @@ class Interpreter:
         raise GraphError(f"{target!r} cannot be written in place; compute a new value, for example with np.where")
 
 
+class Recorder(Interpreter):
+    """An interpreter that has only types, so it must be told what a user's code returns."""
+
+    def call_opaque(self, callee: Any, args: Any, kwargs: Any, result: Any, results: Any) -> list[Any]:
+        """Handle a wrapped function or registered module, given its result's template and its leaves' types."""
+        raise NotImplementedError
+
+
 class Eager(Interpreter):
     """Computes at once, on arrays."""
 

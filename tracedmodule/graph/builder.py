@@ -1,0 +1,179 @@
+"""The interpreter that adds Exprs to a graph. Tracers, importers, shims and edits all record through it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from tracedmodule.errors import GraphError
+from tracedmodule.graph import inference, probing, trees
+from tracedmodule.graph.calls import Apply, Call, CallFunction, CallMethod, callee_name
+from tracedmodule.graph.expr import Constant, Expr, GetAttr, type_of_member
+from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.nodes import ModuleNode, Node
+from tracedmodule.graph.owner import Owner, place_of
+from tracedmodule.graph.signature import Signature
+from tracedmodule.graph.trees import Slot
+from tracedmodule.ops import dispatch, types
+from tracedmodule.ops.methods import METHODS
+from tracedmodule.ops.table import Op, OpDef
+from tracedmodule.ops.types import Symbolic, Type
+from tracedmodule.ops.user_code import UserFunction
+
+
+class Builder(dispatch.Recorder):
+    """Records before the Expr `before`, or at the end. Use it under `dispatch.interpreting`, or call it directly.
+
+    Arguments may be Nodes of the graph, arrays and modules. Arrays are held as they are, not copied. Each new Expr
+    gets `source` as its place in the user's code, and is listed in `added`.
+    """
+
+    def __init__(self, graph: InternalGraph, before: Expr | None = None) -> None:
+        self.graph, self.before = graph, before
+        self.source: tuple[str, int] | None = None
+        self.added: list[Expr] = []
+        self._known: dict[int, tuple[Any, Node]] = {id(graph._owner): (graph._owner, graph._inputs[0])}
+        self._sizes: dict[tuple[Any, ...], Any] = {}
+
+    def input(self, name: str, type_: Type, example: Any = None) -> Node:
+        """Add an input. `example` is the shape, or the scalar, that the trace saw."""
+        node = self.graph._add_input(name, type_)
+        node._example = example
+        return node
+
+    def finish(self, signature: Signature, result: Any, hidden: Sequence[Any] = ()) -> None:
+        """Close the graph: it is called by `signature`, and returns `result`, then any hidden outputs."""
+        template, leaves = trees.flatten(result)
+        self.graph._return._set_inputs([self.node_for(leaf) for leaf in (*leaves, *hidden)])
+        self.graph._signature = attrs.evolve(signature, result=template)
+
+    def node_for(self, value: Any) -> Node:
+        """The Node for an array or module: a `GetAttr` if the graph's module has it below, else a `Constant`."""
+        if isinstance(value, Symbolic):
+            if not isinstance(value, Node) or value.expr._graph is not self.graph:
+                raise GraphError(f"{value!r} is not a Node of the graph {self.graph.qualname}")
+            return value
+        if id(value) not in self._known:
+            place = place_of(self.graph._owner, value)
+            node = self.member(self.node_for(place[0]), place[1]) if place else self.constant(value)
+            self._known[id(value)] = value, node
+        return self._known[id(value)][1]
+
+    def member(self, module: Node, name: str) -> Node:
+        """Add a `GetAttr`."""
+        expr = GetAttr(module, name, self.source)
+        return self._add(expr, expr._infer(), name)[0]
+
+    def constant(self, value: Any) -> Node:
+        """Add a `Constant`."""
+        held = value if isinstance(value, Owner) else np.asarray(value, types.type_of(value).dtype)
+        name = held._type_name().lower() if isinstance(held, Owner) else "const"
+        return self._add(Constant(held, self.source), [type_of_member(held)], name)[0]
+
+    def _add(self, expr: Expr, results: Sequence[Type], name: str) -> list[Node]:
+        self.graph._insert(expr, self.before)
+        self.added.append(expr)
+        return [self.graph._add_output(expr, result, name) for result in results]
+
+    def op_template(self, op: Op, args: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[Node]]:
+        """The `_args` and the inputs of an Expr for an op's bound arguments."""
+        inputs: list[Node] = []
+
+        def slot(value: Any) -> Slot:
+            inputs.append(self.node_for(value))
+            return Slot(len(inputs) - 1)
+
+        return op.map_values(args, slot), inputs
+
+    def _record(self, cls: type[Call], op: Op, args: tuple[Any, ...], method: str | None = None) -> Any:
+        results = op.infer(args)
+        template, inputs = self.op_template(op, args)
+        # A size or a guard that is asked for again is the same one. The repr tells 1 from 1.0.
+        key = (op, repr(template), *map(id, inputs)) if op.host and op.name != "cond" else None
+        if key in self._sizes:
+            return self._sizes[key]
+        expr = cls(op, inputs, template, method=method, source=self.source)
+        result = op.pack(self._add(expr, results, "size" if op.name.startswith("size") else f"{op.name}_out"))
+        if key:
+            self._sizes[key] = result
+        return result
+
+    def apply(self, op: Op, args: tuple[Any, ...]) -> Any:
+        method = dispatch.current_method()
+        if method is not None and METHODS.get(method) == op.name:
+            return self._record(CallMethod, op, args, method)
+        return self._record(CallFunction, op, args)
+
+    def apply_def(self, opdef: OpDef, args: tuple[Any, ...]) -> Any:
+        return self._record(Apply, opdef.op, args)
+
+    def call_function(self, function: UserFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Record a wrapped function. Its result's types come from one run on made-up arrays."""
+        template, results = probing.result_of(function, args, kwargs)
+        return trees.fill(template, self.call_opaque(function, args, kwargs, template, results))
+
+    def call_module(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Record a call of a module, or of a ModuleNode. One that is neither a leaf nor traced is inlined."""
+        called = module.owner if isinstance(module, ModuleNode) else module
+        category = called._category()
+        if category == "plain":
+            with dispatch.interpreting(self):
+                return called.forward(*args, **kwargs)
+        if category == "traced":
+            return self.call_graph(module, called._graph_for("forward", args, kwargs), args, kwargs)[0]
+        if category == "user":
+            template, results = probing.result_of(called, args, kwargs)
+        else:
+            call, leaves = trees.flatten((args, kwargs))
+            result = inference.layer_result(called, call, [types.type_of(leaf) for leaf in leaves])
+            template, outputs = trees.flatten(result)
+            results = [types.type_of(output) for output in outputs]
+        return trees.fill(template, self.call_opaque(module, args, kwargs, template, results))
+
+    def call_opaque(
+        self, callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any, results: Sequence[Type]
+    ) -> list[Any]:
+        """Record a call of a wrapped function or a leaf, given its result's template and types. Gives the outputs."""
+        if not isinstance(callee, UserFunction):
+            return self._call_module(callee, "__call__", args, kwargs, (), result, results).outputs
+        (templates, named), leaves = trees.flatten((tuple(args), kwargs))
+        expr = CallFunction(callee, list(map(self.node_for, leaves)), templates, named, result, source=self.source)
+        return self._add(expr, results, f"{callee_name(callee).rpartition('.')[2]}_out")
+
+    def call_graph(
+        self,
+        module: Any,
+        graph: InternalGraph,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        hidden: Sequence[Any] = (),
+    ) -> tuple[Any, list[Node]]:
+        """Record a call of one finished graph of a traced module. Gives the result, and the hidden outputs.
+
+        The arguments may be given as `graph._signature.call(leaves)` makes them.
+        """
+        method = "__call__" if graph._method == "forward" else graph._method
+        result, results = graph._signature.result, [node.type for node in graph.outputs]
+        expr = self._call_module(module, method, args, kwargs, hidden, result, results)
+        expr._callee = graph
+        return trees.fill(result, expr._outputs), expr._outputs[trees.slot_count(result) :]
+
+    def _call_module(
+        self,
+        module: Any,
+        method: str,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        hidden: Sequence[Any],
+        result: Any,
+        results: Sequence[Type],
+    ) -> CallMethod:
+        node = self.node_for(module)
+        (templates, named), leaves = trees.flatten(((node, *args), kwargs), opaque=True)
+        inputs = [self.node_for(leaf) for leaf in (*leaves, *hidden)]
+        expr = CallMethod(None, inputs, templates, named, result, method=method, source=self.source)
+        self._add(expr, results, f"{node.name}_out")
+        return expr

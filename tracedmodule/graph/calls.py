@@ -1,0 +1,332 @@
+"""The three Exprs that call something. All have one form: a target, and templates of arguments and result."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from tracedmodule.errors import FormatError, GraphError, GuardError
+from tracedmodule.graph import encoding, inference, states, trees
+from tracedmodule.graph.expr import Expr
+from tracedmodule.graph.nodes import ModuleNode, Node
+from tracedmodule.graph.owner import Owner
+from tracedmodule.graph.trees import Slot
+from tracedmodule.ops import dispatch, types
+from tracedmodule.ops.methods import METHODS
+from tracedmodule.ops.table import OPS, Op, OpDef
+from tracedmodule.ops.types import ScalarType, Symbolic, Type
+from tracedmodule.ops.user_code import DEFINITIONS, UserFunction
+
+if TYPE_CHECKING:
+    from tracedmodule.graph.internal_graph import InternalGraph
+
+
+class OtherVersion(NamedTuple):
+    """The target of a call that was saved with an op or op version that is not today's, until `compat` upgrades it."""
+
+    name: str
+    version: int
+
+
+class Call(Expr):
+    """The slots of `_args` and `_kwargs` number the inputs, and those of `_result` the outputs.
+
+    For an op, `_args` has every parameter in the schema's order, and there is no `_result`. For a module, the
+    target is None and the first argument is the module.
+    """
+
+    __slots__ = ("_args", "_callee", "_kwargs", "_method", "_result", "_target")
+    _STATE = states.CallState
+
+    def __init__(
+        self,
+        target: Op | UserFunction | OtherVersion | None,
+        inputs: Sequence[Node],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any] | None = None,
+        result: Any = None,
+        *,
+        method: str | None = None,
+        source: tuple[str, int] | None = None,
+    ) -> None:
+        super().__init__(inputs, source)
+        self._target, self._args, self._kwargs, self._result, self._method = target, args, kwargs or {}, result, method
+        self._callee: InternalGraph | int | None = None  # a traced module's graph; its index, just after loading
+
+    @property
+    def op(self) -> Op | None:
+        """The `tm.functional` op that runs, however it was spelled; None for a module or a wrapped function."""
+        return self._target if isinstance(self._target, Op) else None
+
+    def _bound(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
+        """An op's arguments, with these values for the inputs."""
+        return tuple(
+            [
+                inputs[arg.number] if type(arg) is Slot else trees.fill(arg, inputs) if type(arg) is tuple else arg
+                for arg in self._args
+            ]
+        )
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        """The positional arguments, with Nodes in them: for an op, its tensors."""
+        args: tuple[Any, ...] = trees.fill(self._args, self._inputs, registered=False)
+        return args[: self.op.positional] if self.op else args
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        """The keyword arguments, with Nodes in them: for an op, its attributes."""
+        if self.op:
+            return dict(list(self.named_args.items())[self.op.positional :])
+        kwargs: dict[str, Any] = trees.fill(self._kwargs, self._inputs, registered=False)
+        return kwargs
+
+    @property
+    def named_args(self) -> dict[str, Any]:
+        if self.op:
+            return dict(zip(self.op.names, self._bound(self._inputs), strict=True))
+        args = self.args
+        names = [*self._parameter_names(), *(f"args_{i}" for i in range(len(args)))]
+        return dict(zip(names, args, strict=False)) | self.kwargs
+
+    def _parameter_names(self) -> Sequence[str]:
+        """The names that the positional arguments of a wrapped function or a module take."""
+        function = getattr(self._target, "function", None)
+        return _positional_names(function) if function else ()
+
+    @property
+    def return_val(self) -> Any:
+        return self.op.pack(self.outputs) if self.op else trees.fill(self._result, self._outputs, registered=False)
+
+    def interpret(self, *inputs: Any) -> list[Any]:
+        if isinstance(self._target, Op):
+            return list(self._target.unpack(self._apply(self._target, self._bound(inputs))))
+        return self._call_opaque(self._target, self._args, inputs)
+
+    def _apply(self, op: Op, args: tuple[Any, ...]) -> Any:
+        return dispatch.current().apply(op, args)
+
+    def _call_opaque(self, callee: Any, args: tuple[Any, ...], inputs: Sequence[Any]) -> list[Any]:
+        """Call a user's code, whose result is known only from what the trace saw."""
+        interpreter, outputs = dispatch.current(), [node.type for node in self._outputs]
+        call = trees.fill((args, self._kwargs), inputs)
+        if isinstance(interpreter, dispatch.Recorder):
+            return interpreter.call_opaque(callee, *call, self._result, outputs)
+        return checked_result(callee, callee(*call[0], **call[1]), self._result, outputs)
+
+    def _infer(self) -> Sequence[Type]:
+        if isinstance(self._target, Op):
+            return self._target.infer(self._target.bind(self._bound(self._inputs), {}))
+        if isinstance(self._target, OtherVersion):
+            raise GraphError(f"version {self._target.version} of the op {self._target.name!r} has not been upgraded")
+        self._values_only(self._inputs)
+        return [node.type for node in self._outputs]
+
+    @staticmethod
+    def _values_only(nodes: Sequence[Node]) -> None:
+        if any(isinstance(node, ModuleNode) for node in nodes):
+            raise GraphError("a module cannot be passed as an argument")
+
+    def _fields(self) -> dict[str, Any]:
+        target, args, kwargs = self._target, self._args, self._kwargs
+        if isinstance(target, Op):
+            args, kwargs = (), dict(zip(target.names, args, strict=True))
+        return {
+            "target": "module" if target is None else "function" if isinstance(target, UserFunction) else "op",
+            "name": None if target is None else target.name,
+            "target_version": None if target is None else target.version,
+            "method": self._method,
+            "graph": None,
+            "args": [encoding.encode(arg) for arg in args],
+            "kwargs": {name: encoding.encode(arg) for name, arg in kwargs.items()},
+            "result": encoding.encode(self._result),
+        }
+
+    def _restore(self, state: states.CallState) -> None:
+        self._args = tuple([encoding.decode(arg) for arg in state.args])
+        self._kwargs = {name: encoding.decode(arg) for name, arg in state.kwargs.items()}
+        self._result, self._method, self._callee = encoding.decode(state.result), state.method, state.graph
+        self._target = target = _target_from(state)
+        if isinstance(target, Op):
+            if self._args or tuple(self._kwargs) != target.names or self._result is not None:
+                raise FormatError(f"a call of {target.name} does not have the arguments of {target.schema}")
+            self._args, self._kwargs = tuple(self._kwargs.values()), {}
+
+
+def _positional_names(function: Any) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # a C function that does not describe itself
+        return []
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+def _target_from(state: states.CallState) -> Op | UserFunction | OtherVersion | None:
+    """Look a state's target up in the registries."""
+    name, version = state.name, state.target_version
+    if (state.method is not None) == (state.kind == "CallMethod"):
+        if state.target == "module" and state.method is not None and name is None and version is None:
+            return None
+        if name is not None and version is not None and state.graph is None:
+            if state.target == "op":
+                return OPS[name] if name in OPS and OPS[name].version == version else OtherVersion(name, version)
+            if state.target == "function" and state.kind == "CallFunction":
+                found = DEFINITIONS["function"].get(name)
+                return found.value if found and found.version == version else UserFunction(name, version)
+    raise FormatError(f"a {state.kind} has a target that it cannot call")
+
+
+def callee_name(callee: Any) -> str:
+    return callee._type_name() if isinstance(callee, Owner) else str(callee.name)
+
+
+def checked_result(callee: Any, result: Any, template: Any, declared: Sequence[Type]) -> list[Any]:
+    """The leaves of what a user's code returned, which must be as the trace saw it but for dynamic sizes."""
+    name = f"the result of {callee_name(callee)}"
+    found: dict[int, Any] = {}
+    trees.match(template, result, name, found)
+    leaves = [found[number] for number in range(len(declared))]
+    for leaf, type_ in zip(leaves, declared, strict=True):
+        if not (types.is_value(leaf) or type(leaf) in types.SCALAR_TYPES):
+            raise GuardError(f"{name} is {trees.describe(leaf)}, but the trace assumed {type_}")
+        inference.admit(name, type_, leaf)
+    return [
+        leaf if isinstance(leaf, Symbolic) or isinstance(type_, ScalarType) else np.asarray(leaf, type_.dtype)  # type: ignore[union-attr]
+        for leaf, type_ in zip(leaves, declared, strict=True)
+    ]
+
+
+class CallFunction(Call):
+    """A call of a `tm.functional` op, or of a function registered with `tm.wrap`."""
+
+    __slots__ = ()
+
+    @property
+    def func(self) -> Any:
+        return self._target
+
+
+class Apply(Call):
+    """An `OpDef` applied to tensors."""
+
+    __slots__ = ()
+
+    @property
+    def opdef(self) -> OpDef:
+        assert self.op is not None
+        return OpDef(self.op, **self.kwargs)
+
+    def _apply(self, op: Op, args: tuple[Any, ...]) -> Any:
+        return dispatch.current().apply_def(self.opdef, args)
+
+    def _infer(self) -> Sequence[Type]:
+        if self.op and trees.slot_count(self._args[self.op.positional :]):
+            raise GraphError("the attributes of an OpDef must be constants")
+        return super()._infer()
+
+
+class CallMethod(Call):
+    """A call of a module, or a method or operator of a tensor, whose arguments are those of the op that it runs."""
+
+    __slots__ = ()
+
+    @property
+    def method(self) -> str:
+        """`"__call__"`, the name of another traced method, or a tensor's method such as `"__add__"`."""
+        assert self._method is not None
+        return self._method
+
+    @property
+    def _called(self) -> Any:
+        """The module that is called, or None for a tensor's method."""
+        if self._target is not None:
+            return None
+        if not self._inputs or not isinstance(self._inputs[0], ModuleNode) or self._args[:1] != (Slot(0),):
+            raise GraphError("a call of a module must have the module as its first argument")
+        return self._inputs[0].owner
+
+    @property
+    def graph(self) -> InternalGraph | None:
+        """The graph that the call runs, or None unless it calls a traced module."""
+        module, callee = self._called, self._callee
+        if module is None or module._category() != "traced":
+            return None
+        if isinstance(callee, int):
+            if not 0 <= callee < len(module._graphs):
+                raise GraphError(f"{module._type_name()} has no graph number {callee}")
+            callee = self._callee = module._graphs[callee]
+        if callee is None or callee._owner._graphs is not module._graphs:  # the child was replaced
+            args, kwargs = self.args[1:], self.kwargs
+            callee = self._callee = module._graph_for(
+                "forward" if self.method == "__call__" else self.method, args, kwargs
+            )
+        return callee
+
+    def _ports(self, graph: InternalGraph, inputs: Sequence[Any]) -> list[Any]:
+        """`inputs`, after the module, in the order of the called graph's; hidden ones come last."""
+        call = self._args[1:], self._kwargs
+        ports = graph._signature.bind(*trees.fill(call, inputs, registered=False))
+        ports += inputs[1 + trees.slot_count(call) :]
+        if len(ports) != len(graph._inputs) - 1:
+            raise GraphError(f"{graph.qualname} takes {len(graph._inputs) - 1} inputs, but is given {len(ports)}")
+        return ports
+
+    def _results(self, result: Any, hidden: Sequence[Any] = ()) -> list[Any]:
+        """A value for each output, from what the module returned and its graph's hidden outputs."""
+        found: dict[int, Any] = {}
+        trees.match(self._result, result, "the module's result", found)
+        return [*(found[number] for number in range(len(found))), *hidden]
+
+    def _graph_results(self, graph: InternalGraph, outputs: Sequence[Any]) -> list[Any]:
+        template = graph._signature.result
+        return self._results(trees.fill(template, outputs, registered=False), outputs[trees.slot_count(template) :])
+
+    def _parameter_names(self) -> Sequence[str]:
+        graph = self.graph
+        return ["self", *(graph._signature.positional if graph else _positional_names(self._called.forward))]
+
+    def interpret(self, *inputs: Any) -> list[Any]:
+        if self._target is not None:
+            with dispatch.spelled_as(self.method):
+                return super().interpret(*inputs)
+        if graph := self.graph:
+            return self._graph_results(graph, graph.interpret(inputs[0], *self._ports(graph, inputs)))
+        if self._called._category() != "layer":
+            return self._call_opaque(inputs[0], self._args[1:], inputs)
+        args, kwargs = trees.fill((self._args[1:], self._kwargs), inputs)
+        return self._results(dispatch.current().call_module(inputs[0], args, kwargs))
+
+    def _infer(self) -> Sequence[Type]:
+        module = self._called
+        if module is None:
+            if self.op and METHODS.get(self.method) != self.op.name:
+                raise GraphError(f"the tensor method {self.method!r} does not run {self.op.name}")
+            return super()._infer()
+        self._values_only(self._inputs[1:])
+        try:
+            results = self._module_results(module)
+        except GuardError as error:
+            raise GraphError(f"the call does not fit {module._type_name()}: {error}") from None
+        if not all(map(types.is_value, results)):
+            raise GraphError(f"{module._type_name()} does not return what the call expects")
+        return [types.type_of(result) for result in results]
+
+    def _module_results(self, module: Any) -> Sequence[Any]:
+        if graph := self.graph:
+            for port, node in zip(self._ports(graph, self._inputs), graph._inputs[1:], strict=True):
+                if not isinstance(port, Node) or not types.compatible(node.type, port.type):
+                    raise GuardError(f"{node.name} is {getattr(port, 'type', port)}, but the trace assumed {node.type}")
+            return self._graph_results(graph, graph.outputs)
+        if self.method != "__call__" or len(self._inputs) != trees.slot_count((self._args, self._kwargs)):
+            raise GuardError("only a traced module has other methods, or hidden inputs")
+        if module._category() != "layer":
+            return self._outputs
+        inputs = [node.type for node in self._inputs]
+        return self._results(inference.layer_result(module, (self._args[1:], self._kwargs), inputs))
+
+    def _fields(self) -> dict[str, Any]:
+        graph = self.graph
+        return super()._fields() | {"graph": graph._owner._graphs.index(graph) if graph else None}

@@ -1,0 +1,97 @@
+"""Templates and attribute values as plain data, and back. docs/format.md lists the tags."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tracedmodule.errors import FormatError
+from tracedmodule.graph.owner import MAX_NESTING
+from tracedmodule.graph.trees import Packed, Slot, Token
+from tracedmodule.ops import dtypes
+
+_PLAIN = (type(None), bool, float, str, bytes)
+
+
+def encode(value: Any, refs: list[Any] | None = None) -> Any:
+    """Plain data, in which every list starts with a tag. Any other object is added to `refs`, and named by index."""
+    cls = type(value)
+    if cls is Slot:
+        return ["slot", value.number]
+    if cls is int:
+        return value if -(2**63) <= value < 2**63 else ["int", hex(value)]
+    if cls in _PLAIN:
+        return value
+    if cls is tuple or cls is list:
+        return [cls.__name__, *[encode(item, refs) for item in value]]
+    if cls is dict:
+        return ["dict", *[encode(part, refs) for pair in value.items() for part in pair]]
+    if cls is slice:
+        return ["slice", *[encode(bound, refs) for bound in (value.start, value.stop, value.step)]]
+    if cls is Packed:
+        return [value.kind, value.name, encode(value.aux), *[encode(item, refs) for item in value.items]]
+    if cls is Token:
+        return ["token", value.text, value.exact]
+    if cls is complex:
+        return ["complex", value.real, value.imag]
+    if value is ...:
+        return ["ellipsis"]
+    if isinstance(value, np.dtype) and dtypes.name_of(value) in dtypes.NAMES:
+        return ["dtype", dtypes.name_of(value)]
+    if isinstance(value, np.generic) and dtypes.name_of(value.dtype) in dtypes.NAMES:
+        return ["scalar", dtypes.name_of(value.dtype), encode(value.item())]
+    if refs is None:
+        raise FormatError(f"a {cls.__qualname__} cannot be stored in a graph")
+    refs.append(value)
+    return ["ref", len(refs) - 1]
+
+
+def decode(data: Any, refs: Sequence[Any] = (), depth: int = 0) -> Any:
+    """The inverse of `encode`. Data that `encode` could not have made is a `FormatError`."""
+    if type(data) is not list:
+        if type(data) is int or type(data) in _PLAIN:
+            return data
+    elif depth > MAX_NESTING:
+        raise FormatError(f"a value is nested deeper than the limit of {MAX_NESTING}")
+    else:
+        match data:
+            case ["slot", int(number)] if number >= 0:
+                return Slot(number)
+            case ["tuple", *items]:
+                return tuple([decode(item, refs, depth + 1) for item in items])
+            case ["ref", int(index)] if 0 <= index < len(refs):
+                return refs[index]
+            case ["dtype", str(name)] if name in dtypes.NAMES:
+                return dtypes.from_name(name)
+            case [str(tag), *items]:
+                return _decode_tagged(tag, [decode(item, refs, depth + 1) for item in items])
+    raise FormatError("a value is not in the format's encoding")
+
+
+def _decode_tagged(tag: str, items: list[Any]) -> Any:
+    match tag, items:
+        case "list", _:
+            return items
+        case "dict", _ if len(items) % 2 == 0:
+            return dict(zip(items[::2], items[1::2], strict=True))
+        case "slice", [start, stop, step]:
+            return slice(start, stop, step)
+        case "registered", [str(name), aux, *rest]:
+            return Packed(tag, name, aux, tuple(rest))
+        case "namedtuple" | "record", [str(name), (tuple(fields), tuple(absent)), *rest] if all(
+            type(field) is str for field in fields + absent
+        ) and len(set(fields)) == len(fields) == len(rest):
+            return Packed(tag, name, (fields, absent), tuple(rest))
+        case "token", [str(text), bool(exact)]:
+            return Token(text, exact)
+        case "complex", [float(real), float(imag)]:
+            return complex(real, imag)
+        case "int", [str(digits)]:
+            return int(digits, 16)
+        case "ellipsis", []:
+            return ...
+        case "scalar", [str(name), int() | float() | complex() as number] if name in dtypes.NAMES:
+            return dtypes.from_name(name).type(number)
+    raise FormatError(f"a value tagged {tag[:40]!r} is not in the format's encoding")

@@ -1,0 +1,261 @@
+"""The base of the six Exprs, and the three that compute nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from tracedmodule.errors import FormatError, GraphError
+from tracedmodule.graph import printer, states
+from tracedmodule.graph.nodes import ModuleNode, Node, node_from_state
+from tracedmodule.graph.owner import Owner, join
+from tracedmodule.graph.pickled import Pickled
+from tracedmodule.ops import dispatch
+from tracedmodule.ops.types import ModuleType, Type, type_of
+
+if TYPE_CHECKING:
+    from tracedmodule.graph.internal_graph import InternalGraph
+
+
+def type_of_member(value: Any) -> Type:
+    found: Type = ModuleType(value) if isinstance(value, Owner) else type_of(value)
+    return found
+
+
+class Expr(Pickled):
+    """One step of a graph. `source` is the base name and line of the code that made it, or None."""
+
+    __slots__ = ("_graph", "_inputs", "_kept", "_next", "_order", "_outputs", "_previous", "id", "source")
+    _STATE: ClassVar[type[states.ExprState]] = states.ExprState
+    _next: Expr
+    _previous: Expr
+
+    def __init__(self, inputs: Sequence[Any] = (), source: tuple[str, int] | None = None) -> None:
+        self._inputs: list[Node] = list(inputs)  # they count this Expr as a user only while it is in a graph
+        self._outputs: list[Node] = []
+        self._graph: InternalGraph | None = None
+        self._kept, self._order, self.id, self.source = False, 0, -1, source
+
+    @property
+    def inputs(self) -> list[Node]:
+        """A copy; `replace_inputs` changes them."""
+        return list(self._inputs)
+
+    @property
+    def outputs(self) -> list[Node]:
+        return list(self._outputs)
+
+    @property
+    def top_graph(self) -> InternalGraph:
+        """The graph that holds this Expr."""
+        if self._graph is None:
+            raise GraphError(f"`{self}` is no longer in a graph")
+        return self._graph
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        return tuple(self._inputs)
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        return {}
+
+    @property
+    def named_args(self) -> dict[str, Any]:
+        """Every argument of a call, by its parameter's name."""
+        return {}
+
+    @property
+    def return_val(self) -> Any:
+        """The outputs, nested as the call returns them."""
+        return self._outputs[0]
+
+    def interpret(self, *inputs: Any) -> list[Any]:
+        """The values of the outputs, from those of the inputs."""
+        raise NotImplementedError
+
+    def replace_inputs(self, replacements: Mapping[Node, Node]) -> None:
+        """Take other Nodes as inputs. Raises `GraphError`, and changes nothing, if that would break the graph."""
+        from tracedmodule.graph import surgery
+
+        surgery.replace_inputs(self, replacements)
+
+    def set_arg(self, name: str | int, value: Any) -> None:
+        """Change one argument of a call, given by name or position."""
+        from tracedmodule.graph import surgery
+
+        surgery.set_arg(self, name, value)
+
+    def set_args_kwargs(self, *args: Any, **kwargs: Any) -> None:
+        """Replace all the arguments of a call."""
+        from tracedmodule.graph import surgery
+
+        surgery.set_args_kwargs(self, args, kwargs)
+
+    def disable_remove(self) -> None:
+        """Keep this Expr even if nothing uses it."""
+        self.top_graph._edited()
+        self._kept = True
+
+    def enable_remove(self) -> None:
+        """Undo `disable_remove`. A guard stays all the same."""
+        self.top_graph._edited()
+        self._kept = False
+
+    def _set_input(self, slot: int, node: Node) -> None:
+        """The one place that rewires an edge."""
+        del self._inputs[slot]._uses[self, slot]
+        self._inputs[slot] = node
+        node._uses[self, slot] = None
+        self.top_graph._edited()
+
+    def _set_inputs(self, nodes: Sequence[Node]) -> None:
+        self._unlink()
+        self._inputs = list(nodes)
+        self._link()
+        self.top_graph._edited()
+
+    def _link(self) -> None:
+        for slot, node in enumerate(self._inputs):
+            node._uses[self, slot] = None
+
+    def _unlink(self) -> None:
+        for slot, node in enumerate(self._inputs):
+            del node._uses[self, slot]
+
+    def _infer(self) -> Sequence[Type]:
+        """The types of the outputs, from those of the inputs. Raises `GraphError` if these do not fit."""
+        raise NotImplementedError
+
+    def _module(self) -> Any:
+        """The module that a `ModuleNode` among the outputs stands for."""
+        raise GraphError(f"`{self}` cannot give a module")
+
+    def _path_of(self, node: Node) -> str:
+        return node.name
+
+    def __repr__(self) -> str:
+        return printer.format_expr(self)
+
+    def _fields(self) -> dict[str, Any]:
+        """The fields of the state that are this kind's own."""
+        return {}
+
+    def _restore(self, state: Any) -> None:
+        """The inverse of `_fields`."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        file, line = self.source or (None, 0)
+        state = self._STATE(
+            kind=type(self).__name__,
+            id=self.id,
+            inputs=[node.id for node in self._inputs],
+            outputs=[node._state() for node in self._outputs],
+            file=file,
+            line=line,
+            kept=self._kept,
+            **self._fields(),
+        )
+        return states.as_plain(state)
+
+    def __setstate__(self, plain: dict[str, Any]) -> None:
+        """Until its graph's `__setstate__` connects it, the inputs are the ids of Nodes."""
+        state = states.from_plain(self._STATE, plain)
+        Expr.__init__(self, state.inputs, None if state.file is None else (state.file, state.line))
+        self.id, self._kept = state.id, state.kept
+        self._outputs = [node_from_state(self, output) for output in state.outputs]
+        self._restore(state)
+
+
+class Input(Expr):
+    """An argument of the graph. The first is the module itself."""
+
+    __slots__ = ()
+
+    def interpret(self, *inputs: Any) -> list[Any]:
+        return list(inputs)
+
+    def _infer(self) -> Sequence[Type]:
+        return [ModuleType(self._module()) if isinstance(node, ModuleNode) else node.type for node in self._outputs]
+
+    def _module(self) -> Any:
+        return self.top_graph._owner
+
+    def _path_of(self, node: Node) -> str:
+        return "" if isinstance(node, ModuleNode) else node.name
+
+
+class Constant(Expr):
+    """A tensor or module that is not an attribute at or below the graph's module."""
+
+    __slots__ = ("_value",)
+    _STATE = states.ConstantState
+
+    def __init__(self, value: Any, source: tuple[str, int] | None = None) -> None:
+        super().__init__((), source)
+        self._value = value
+
+    @property
+    def value(self) -> Any:
+        return self._value
+
+    def interpret(self, *inputs: Any) -> list[Any]:
+        return [self._value]
+
+    def _infer(self) -> Sequence[Type]:
+        return [type_of_member(self._value)]
+
+    def _module(self) -> Any:
+        return self._value
+
+    def _fields(self) -> dict[str, Any]:
+        return {"refs": [self._value]}
+
+    def _restore(self, state: states.ConstantState) -> None:
+        if len(state.refs) != 1 or not isinstance(state.refs[0], np.ndarray | Owner) or state.inputs:
+            raise FormatError("a Constant must hold one tensor or module, and have no inputs")
+        self._value = state.refs[0]
+
+
+class GetAttr(Expr):
+    """A weight or child of a module."""
+
+    __slots__ = ("_name",)
+    _STATE = states.GetAttrState
+
+    def __init__(self, module: Node, name: str, source: tuple[str, int] | None = None) -> None:
+        super().__init__([module], source)
+        self._name = name
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    def _member(self, module: Any) -> Any:
+        value = vars(module).get(self._name)
+        if not isinstance(value, np.ndarray | Owner):
+            raise GraphError(f"{module._type_name()} has no weight or child called {self._name!r}")
+        return value
+
+    def interpret(self, *inputs: Any) -> list[Any]:
+        value = self._member(inputs[0])
+        return [value if isinstance(value, Owner) else dispatch.current().read_member(inputs[0], self._name, value)]
+
+    def _infer(self) -> Sequence[Type]:
+        return [type_of_member(self._module())]
+
+    def _module(self) -> Any:
+        if len(self._inputs) != 1 or not isinstance(self._inputs[0], ModuleNode):
+            raise GraphError("an attribute can be read only from a module")
+        return self._member(self._inputs[0].owner)
+
+    def _path_of(self, node: Node) -> str:
+        return join(self._inputs[0].expr._path_of(self._inputs[0]), self._name)
+
+    def _fields(self) -> dict[str, Any]:
+        return {"name": self._name}
+
+    def _restore(self, state: states.GetAttrState) -> None:
+        self._name = state.name

@@ -1,0 +1,87 @@
+"""What every tracer and importer does to a model once its graphs are complete."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from tracedmodule.graph import verifier
+from tracedmodule.graph.calls import CallMethod
+from tracedmodule.graph.internal_graph import Ids, InternalGraph
+from tracedmodule.graph.owner import Owner, all_modules, members
+from tracedmodule.ops.dtypes import Array, name_of
+
+
+def content_key(array: Array) -> tuple[Any, ...]:
+    """Equal for arrays with the same dtype, shape and bits."""
+    return name_of(array.dtype), array.shape, xxhash.xxh3_128_digest(array.ravel().view(np.uint8))
+
+
+def _fingerprint(graph: InternalGraph, weights: set[int]) -> str:
+    """Equal for graphs of one module that differ only in ids, places in the source, and examples' sizes."""
+    state = graph.__getstate__()
+    names = {node.id: node.name for node in graph._names.values()}
+    for expr in state["inputs"] + state["exprs"]:
+        expr["id"] = expr["file"] = expr["line"] = None
+        expr["inputs"] = [names[id] for id in expr["inputs"]]
+        expr["outputs"] = [output[1:4] for output in expr["outputs"]]
+        held = expr.get("refs", ())
+        expr["refs"] = [id(v) if isinstance(v, Owner) or id(v) in weights else content_key(v) for v in held]
+    return repr(state | {"qualname": None, "outputs": [names[id] for id in state["outputs"]]})
+
+
+def merge_equal_graphs(root: Owner) -> None:
+    """Make the calls of a shared module that do the same share one graph."""
+    modules = all_modules(root)
+    weights = {id(member) for module in modules for _, member in members(module)}
+    first: dict[tuple[int, str], InternalGraph] = {}
+    merged: dict[InternalGraph, InternalGraph] = {}
+    for graph in verifier.graphs_in_order(modules):
+        for expr in graph._exprs:
+            if isinstance(expr, CallMethod) and (called := expr.graph) in merged:
+                expr._callee = merged[called]
+        if len(graph._owner._graphs) > 1:
+            kept = first.setdefault((id(graph._owner), _fingerprint(graph, weights)), graph)
+            if kept is not graph:
+                merged[graph] = kept
+    for module in modules:
+        module._graphs[:] = [graph for graph in module._graphs if graph not in merged]
+
+
+def share_ids(modules: list[Owner]) -> None:
+    """Let later edits take ids that are free in all these modules' graphs."""
+    ids = Ids()
+    for graph in (graph for module in modules for graph in module._graphs):
+        ids.expr, ids.node = max(ids.expr, graph._ids.expr), max(ids.node, graph._ids.node)
+        graph._ids = ids
+
+
+def renumber(root: Owner) -> None:
+    """Give every Expr and Node an id that is unique in the model, in run order."""
+    ids = Ids()
+    done: set[InternalGraph] = set()
+
+    def visit(graph: InternalGraph) -> None:
+        done.add(graph)
+        graph._ids = ids
+        for expr in (*(node.expr for node in graph._inputs), *graph._exprs):
+            expr.id, ids.expr = ids.expr, ids.expr + 1
+            for node in expr._outputs:
+                node.id, ids.node = ids.node, ids.node + 1
+            for called in verifier.called_graphs(expr):
+                if called not in done:
+                    visit(called)
+
+    for module in reversed(all_modules(root)):
+        for graph in module._graphs:
+            if graph not in done:
+                visit(graph)
+
+
+def finish_model(root: Owner) -> None:
+    """Merge equal graphs, number the model and verify it."""
+    merge_equal_graphs(root)
+    renumber(root)
+    verifier.verify(root)

@@ -1,0 +1,64 @@
+"""Running a layer's `forward` on types alone, and fitting values to a graph's typed inputs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tracedmodule.errors import GraphError, GuardError
+from tracedmodule.graph import trees
+from tracedmodule.ops import dispatch, sizes, types
+from tracedmodule.ops.operators import ScalarLike, TensorLike
+from tracedmodule.ops.table import Op
+from tracedmodule.ops.types import Symbolic, TensorType, Type, type_of
+
+
+class _Typed(Symbolic):
+    __slots__ = ("type",)
+
+    def __init__(self, type: Type) -> None:
+        self.type = type
+
+    def __repr__(self) -> str:
+        return f"<{self.type}>"
+
+
+class _Tensor(_Typed, TensorLike):
+    __slots__ = ()
+
+
+class _Scalar(_Typed, ScalarLike):
+    __slots__ = ()
+
+
+def stand_in(type_: Type) -> Symbolic:
+    """A value of which only the type is known."""
+    return (_Tensor if isinstance(type_, TensorType) else _Scalar)(type_)
+
+
+class _Inference(dispatch.Interpreter):
+    def apply(self, op: Op, args: tuple[Any, ...]) -> Any:
+        return op.pack([stand_in(result) for result in op.infer(args)])
+
+
+INFERENCE = _Inference()
+
+
+def layer_result(layer: Any, call: Any, inputs: list[Type]) -> Any:
+    """What a built-in layer returns, as stand-ins, for the template of `(args, kwargs)` and its leaves' types."""
+    args, kwargs = trees.fill(call, [stand_in(type_) for type_ in inputs], registered=False)
+    try:
+        with dispatch.interpreting(INFERENCE):
+            return layer.forward(*args, **kwargs)
+    except (TypeError, AttributeError, ValueError, LookupError, ArithmeticError) as error:
+        raise GraphError(f"{layer._type_name()} cannot take these arguments: {error}") from error
+
+
+def admit(name: str, declared: Type, value: Any, given: Type | None = None) -> None:
+    """Check a value against an input's type, with a guard for each size that is dynamic only in the value."""
+    given = given or type_of(value)
+    if not types.compatible(declared, given):
+        raise GuardError(f"{name} is {given}, but the trace assumed {declared}")
+    if isinstance(declared, TensorType) and isinstance(given, TensorType):
+        for axis, (fixed, size) in enumerate(zip(declared.shape, given.shape, strict=True)):
+            if fixed is not None and size is None:
+                sizes.assume(sizes.dim(value, axis) == fixed, f"the trace assumed {name}.shape[{axis}] == {fixed}")

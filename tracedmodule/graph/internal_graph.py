@@ -1,0 +1,322 @@
+"""InternalGraph: one traced method of a module, for one call signature."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
+
+from tracedmodule.errors import FormatError, GraphError
+from tracedmodule.graph import encoding, inference, printer, states, trees
+from tracedmodule.graph.calls import Apply, CallFunction, CallMethod
+from tracedmodule.graph.expr import Constant, Expr, GetAttr, Input
+from tracedmodule.graph.expr_list import ExprList
+from tracedmodule.graph.nodes import Node, new_node
+from tracedmodule.graph.owner import Owner
+from tracedmodule.graph.pickled import Pickled
+from tracedmodule.graph.signature import Signature
+from tracedmodule.ops import dispatch
+from tracedmodule.ops.types import ModuleType, Type
+
+if TYPE_CHECKING:
+    from tracedmodule.graph.search import Filter
+
+EXPR_CLASSES: dict[str, type[Expr]] = {
+    cls.__name__: cls for cls in (Input, Constant, GetAttr, CallMethod, CallFunction, Apply)
+}
+
+
+class Ids:
+    """The next free ids. The graphs of one model share these, so that an id is unique in all of it."""
+
+    __slots__ = ("expr", "node")
+
+    def __init__(self) -> None:
+        self.expr = self.node = 0
+
+
+def _search() -> Any:
+    from tracedmodule.graph import search
+
+    return search
+
+
+def _surgery() -> Any:
+    from tracedmodule.graph import surgery
+
+    return surgery
+
+
+class InternalGraph(Pickled):
+    """Exprs in run order, between inputs (the module itself first) and outputs.
+
+    Searches go into the graphs of called modules unless `recursive=False`. An edit that would break the graph
+    raises `GraphError` and changes nothing.
+    """
+
+    def __init__(self, owner: Owner, method: str = "forward", qualname: str | None = None) -> None:
+        """An empty graph, which becomes the last of `owner`'s."""
+        self._reset(method, owner._type_name() if qualname is None else qualname)
+        self._owner = owner
+        owner._graphs.append(self)
+        self._add_input("self", ModuleType(owner))
+
+    def _reset(self, method: str, qualname: str) -> None:
+        self._method, self._qualname, self._signature = method, qualname, Signature()
+        self._inputs: list[Node] = []
+        self._return = Expr()  # takes the graph's outputs as its inputs, so that they count as uses
+        self._return._graph = self
+        self._exprs = ExprList(self._return)
+        self._constant_exprs: dict[Constant, None] = {}
+        self._names: dict[str, Node] = {}
+        self._suffixes: dict[str, int] = {}
+        self._ids = Ids()
+
+    @property
+    def name(self) -> str:
+        """The name of the source's class or function."""
+        return self._owner._type_name()
+
+    @property
+    def qualname(self) -> str:
+        """The top module's name, then the path to this graph's module, as they were when it was traced."""
+        return self._qualname
+
+    @property
+    def inputs(self) -> list[Node]:
+        return list(self._inputs)
+
+    @property
+    def outputs(self) -> list[Node]:
+        return list(self._return._inputs)
+
+    def __repr__(self) -> str:
+        return printer.format_graph(self)
+
+    def interpret(self, *inputs: Any) -> list[Any]:
+        """The values of `outputs`, from a value for each of `inputs`. This goes Expr by Expr, with no plan."""
+        if len(inputs) != len(self._inputs):
+            raise GraphError(f"{self.qualname} takes {len(self._inputs)} inputs, the module first, not {len(inputs)}")
+        for node, value in zip(self._inputs[1:], inputs[1:], strict=True):
+            inference.admit(node.name, node.type, value)
+        values = dict(zip(self._inputs, inputs, strict=True))
+        for expr in self._exprs:
+            values.update(zip(expr._outputs, expr.interpret(*[values[node] for node in expr._inputs]), strict=True))
+        return [values[node] for node in self._return._inputs]
+
+    def eval(self, *inputs: Any) -> list[Any]:
+        """`interpret` on the graph's own module."""
+        with dispatch.interpreting(dispatch.EAGER):
+            return self.interpret(self._owner, *inputs)
+
+    # Searches
+
+    def exprs(self, recursive: bool = True) -> Filter[Expr]:
+        """The Exprs in run order, without the Inputs."""
+        return _search().exprs(self, recursive)
+
+    def nodes(self, recursive: bool = True) -> Filter[Node]:
+        return _search().nodes(self, recursive)
+
+    def get_function_by_type(self, func: Any = None, recursive: bool = True) -> Filter[CallFunction]:
+        """The calls of a `tm.functional` op or a wrapped function; of any by default."""
+        return _search().get_function_by_type(self, func, recursive)
+
+    def get_method_by_type(self, method: str | None = None, recursive: bool = True) -> Filter[CallMethod]:
+        """The calls of a method, such as `"__add__"` or `"__call__"`; of any by default."""
+        return _search().get_method_by_type(self, method, recursive)
+
+    def get_module_by_type(self, module_cls: type | tuple[type, ...], recursive: bool = True) -> Filter[Node]:
+        """The ModuleNodes whose module is an instance of `module_cls`."""
+        return _search().get_module_by_type(self, module_cls, recursive)
+
+    def get_expr_by_id(self, expr_id: int | Iterable[int], recursive: bool = True) -> Filter[Expr]:
+        return _search().get_expr_by_id(self, expr_id, recursive)
+
+    def get_node_by_id(self, node_id: int | Iterable[int], recursive: bool = True) -> Filter[Node]:
+        return _search().get_node_by_id(self, node_id, recursive)
+
+    def get_node_by_name(self, name: str, ignorecase: bool = True, recursive: bool = True) -> Filter[Node]:
+        """The Nodes whose name or qualname matches a glob."""
+        return _search().get_node_by_name(self, name, ignorecase, recursive)
+
+    def get_dep_exprs(self, nodes: Node | Iterable[Node]) -> list[Expr]:
+        """The Exprs of this graph that these Nodes depend on, in run order."""
+        found: list[Expr] = _search().get_dep_exprs(self, nodes)
+        return found
+
+    # Edits
+
+    def insert_exprs(self, expr: Expr | None = None) -> AbstractContextManager[None]:
+        """A context in which Nodes act as tensors, and what is computed from them is added to the graph.
+
+        The new Exprs go after `expr`, or by default as early as their inputs allow.
+        """
+        context: AbstractContextManager[None] = _surgery().insert_exprs(self, expr)
+        return context
+
+    def replace_node(self, repl_dict: Mapping[Node, Node]) -> None:
+        """Make the users of each old Node, apart from those that the new one is computed by, use the new one."""
+        _surgery().replace_node(self, repl_dict)
+
+    def reset_inputs(self, *args: Any, **kwargs: Any) -> None:
+        """Give the top graph a new signature, from example arguments that have a tensor for each input."""
+        _surgery().reset_inputs(self, args, kwargs)
+
+    def add_input_node(self, shape: Sequence[int | None], dtype: Any = "float32", name: str = "args") -> Node:
+        """Add an argument to the top graph."""
+        node: Node = _surgery().add_input_node(self, shape, dtype, name)
+        return node
+
+    def reset_outputs(self, outputs: Any) -> None:
+        """Make the top graph return `outputs`, a Node or any nesting of Nodes."""
+        _surgery().reset_outputs(self, outputs)
+
+    def add_output_node(self, node: Node) -> None:
+        """Make the top graph return `(what it returned, node)`."""
+        _surgery().add_output_node(self, node)
+
+    def compile(self) -> None:
+        """Drop the Exprs that no output and no guard needs, here and in the graphs of called modules."""
+        _surgery().remove_dead_exprs(self)
+
+    # What the builder and every edit are made of. These check nothing.
+
+    def _edited(self) -> None:
+        self._owner._revision.advance()
+
+    def _constants(self) -> list[Constant]:
+        return sorted(self._constant_exprs, key=lambda expr: expr._order)
+
+    def _fresh_name(self, wanted: str) -> str:
+        name = stem = (
+            wanted if wanted.isidentifier() else re.sub(r"^(?=\d|$)", "_", "_".join(re.findall(r"\w+", wanted)))
+        )
+        while name in self._names:
+            self._suffixes[stem] = self._suffixes.get(stem, 0) + 1
+            name = f"{stem}_{self._suffixes[stem]}"
+        return name
+
+    def _rename(self, node: Node, name: str) -> None:
+        if not isinstance(name, str) or not name or self._names.get(name, node) is not node:
+            raise GraphError(f"cannot rename {node.name} to {name!r}: a name must be a string, unique in its graph")
+        del self._names[node.name]
+        self._names[name], node._name = node, name
+        self._edited()
+
+    def _add_output(self, expr: Expr, type_: Type, name: str) -> Node:
+        """Give an Expr of this graph one more output."""
+        node = new_node(expr, type_, self._fresh_name(name), self._ids.node)
+        self._ids.node += 1
+        self._names[node._name] = node
+        expr._outputs.append(node)
+        return node
+
+    def _adopt(self, expr: Expr) -> None:
+        expr._graph, expr.id = self, self._ids.expr
+        self._ids.expr += 1
+        self._edited()
+
+    def _add_input(self, name: str, type_: Type) -> Node:
+        expr = Input()
+        self._adopt(expr)
+        self._inputs.append(self._add_output(expr, type_, name))
+        return self._inputs[-1]
+
+    def _insert(self, expr: Expr, before: Expr | None = None) -> None:
+        """Add a new Expr, still without outputs; at the end by default."""
+        self._adopt(expr)
+        self._place(expr, before or self._return)
+
+    def _place(self, expr: Expr, before: Expr) -> None:
+        self._exprs.insert(expr, before)
+        expr._link()
+        if type(expr) is Constant:
+            self._constant_exprs[expr] = None
+
+    def _move(self, expr: Expr, before: Expr) -> None:
+        if expr is not before:
+            self._exprs.remove(expr)
+            self._exprs.insert(expr, before)
+            self._edited()
+
+    def _remove(self, expr: Expr) -> None:
+        """Take out an Expr whose outputs nothing uses."""
+        self._exprs.remove(expr)
+        expr._unlink()
+        expr._graph = None
+        for node in expr._outputs:
+            del self._names[node._name]
+        if type(expr) is Constant:
+            del self._constant_exprs[expr]
+        self._edited()
+
+    def _result(self, outputs: Sequence[Any]) -> Any:
+        """What a call returns, from the values of the outputs."""
+        return trees.fill(self._signature.result, outputs)
+
+    # State
+
+    def __getstate__(self) -> dict[str, Any]:
+        signature = self._signature
+        state = states.GraphState(
+            method=self._method,
+            qualname=self._qualname,
+            positional=list(signature.positional),
+            arguments={name: encoding.encode(template) for name, template in signature.arguments.items()},
+            defaults={name: encoding.encode(template) for name, template in signature.defaults.items()},
+            result=encoding.encode(signature.result),
+            ordered=signature.ordered,
+            refusal=signature.refusal,
+            notes=list(signature.notes),
+            inputs=[node.expr.__getstate__() for node in self._inputs],
+            exprs=[expr.__getstate__() for expr in self._exprs.snapshot()],
+            outputs=[node.id for node in self._return._inputs],
+        )
+        return states.as_plain(state)
+
+    def __setstate__(self, plain: dict[str, Any]) -> None:
+        """The graph has no module until one's `__setstate__` takes it."""
+        state = states.from_plain(states.GraphState, plain)
+        self._reset(state.method, state.qualname)
+        self._signature = Signature(
+            tuple(state.positional),
+            {name: encoding.decode(data) for name, data in state.arguments.items()},
+            {name: encoding.decode(data) for name, data in state.defaults.items()},
+            encoding.decode(state.result),
+            state.ordered,
+            state.refusal,
+            tuple(state.notes),
+        )
+        nodes: dict[int, Node] = {}
+        for expr_state in state.inputs:
+            expr = self._restore_expr(expr_state, nodes)
+            if type(expr) is not Input or expr._inputs or len(expr._outputs) != 1:
+                raise FormatError("an input of a graph is not an Input with one output")
+            self._inputs += expr._outputs
+        for expr_state in state.exprs:
+            self._place(self._restore_expr(expr_state, nodes), self._return)
+        self._return._inputs = _defined(state.outputs, nodes)
+        self._return._link()
+        self._ids.node = max(nodes, default=-1) + 1
+
+    def _restore_expr(self, state: Any, nodes: dict[int, Node]) -> Expr:
+        cls = EXPR_CLASSES.get(state.get("kind")) if type(state) is dict else None  # type: ignore[arg-type]
+        if cls is None:
+            raise FormatError("an Expr is of no known kind")
+        expr = cls.__new__(cls)
+        expr.__setstate__(state)
+        expr._graph, expr._inputs = self, _defined(expr._inputs, nodes)
+        self._ids.expr = max(self._ids.expr, expr.id + 1)
+        for node in expr._outputs:
+            if nodes.setdefault(node.id, node) is not node or self._names.setdefault(node._name, node) is not node:
+                raise FormatError(f"two Nodes of one graph have the id or the name of {node!r}")
+        return expr
+
+
+def _defined(ids: Sequence[Any], nodes: dict[int, Node]) -> list[Node]:
+    try:
+        return [nodes[id] for id in ids]
+    except KeyError as error:
+        raise FormatError(f"Node {error} is used before any Expr makes it") from None

@@ -1,0 +1,143 @@
+"""Nodes: the values of a graph. Each is made by one Expr."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from tracedmodule.errors import FormatError, GraphError
+from tracedmodule.graph.owner import join
+from tracedmodule.graph.pickled import Pickled
+from tracedmodule.ops import dispatch, dtypes, types
+from tracedmodule.ops.operators import ScalarLike, TensorLike
+from tracedmodule.ops.types import ModuleType, ScalarType, Symbolic, TensorType, Type
+
+if TYPE_CHECKING:
+    from tracedmodule.graph.expr import Expr
+    from tracedmodule.graph.internal_graph import InternalGraph
+
+
+def _recording() -> bool:
+    return isinstance(dispatch.current(), dispatch.Recorder)
+
+
+class Node(Pickled, Symbolic):
+    """A value. Inside `insert_exprs` it acts as that value; elsewhere it is only equal to itself."""
+
+    __slots__ = ("_example", "_name", "_uses", "expr", "id", "type")
+
+    def __init__(self, expr: Expr, type: Any, name: str, id: int = -1) -> None:
+        self.expr, self.type, self._name, self.id = expr, type, name, id
+        self._uses: dict[tuple[Expr, int], None] = {}
+        self._example: Any = None  # the shape, or a scalar's value, that the trace saw; never relied on
+
+    @property
+    def name(self) -> str:
+        """Unique in its graph."""
+        return self._name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self.top_graph._rename(self, name)
+
+    @property
+    def qualname(self) -> str:
+        """The dotted path from the top module to the attribute that this is, or to this Node in its graph."""
+        return join(self.top_graph.qualname, self.expr._path_of(self))
+
+    @property
+    def users(self) -> list[Expr]:
+        """The Exprs that take this Node, each once."""
+        return [expr for expr in {expr: None for expr, _ in self._uses} if expr is not self.top_graph._return]
+
+    @property
+    def top_graph(self) -> InternalGraph:
+        """The graph that holds this Node."""
+        return self.expr.top_graph
+
+    def __eq__(self, other: object) -> Any:
+        return super().__eq__(other) if _recording() else self is other
+
+    def __ne__(self, other: object) -> Any:
+        return super().__ne__(other) if _recording() else self is not other
+
+    __hash__ = object.__hash__
+
+    def __bool__(self) -> bool:
+        return bool(dispatch.current().concretize(self, "bool()")) if _recording() else True
+
+    def __str__(self) -> str:
+        return self._name
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._name}: {self.type}>"
+
+    def _state(self) -> list[Any]:
+        if type(self.type) is not TensorType:
+            return [self.id, self._name, str(self.type), None, self._example]
+        example = None if self._example is None or None not in self.type.shape else list(self._example)
+        return [self.id, self._name, dtypes.name_of(self.type.dtype), list(self.type.shape), example]
+
+
+class TensorNode(Node, TensorLike):
+    """A tensor, with a static dtype and rank."""
+
+    __slots__ = ()
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """An int for each static size, and None for each dynamic one, which inside `insert_exprs` is a Node."""
+        shape: tuple[Any, ...] = super().shape if _recording() else self.type.shape
+        return shape
+
+
+class SizeNode(Node, ScalarLike):
+    """A size, or another Python scalar that is known only during a run."""
+
+    __slots__ = ()
+
+
+class ModuleNode(Node):
+    """A module, which can be called inside `insert_exprs`."""
+
+    __slots__ = ()
+
+    @property
+    def owner(self) -> Any:
+        """The module itself."""
+        return self.expr._module()
+
+    @property
+    def module_type(self) -> type:
+        return type(self.owner)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not _recording():
+            raise GraphError(f"{self!r} can be called only inside `with graph.insert_exprs():`")
+        return dispatch.current().call_module(self, args, kwargs)
+
+
+_CLASSES = {TensorType: TensorNode, ScalarType: SizeNode, ModuleType: ModuleNode}
+_SCALARS = {str(scalar): scalar for scalar in types.SCALAR_TYPES.values()}
+
+
+def new_node(expr: Expr, type_: Type, name: str, id: int = -1) -> Node:
+    node: Node = _CLASSES[type(type_)](expr, type_, name, id)
+    return node
+
+
+def node_from_state(expr: Expr, state: Any) -> Node:
+    match state:
+        case [int(id), str(name), "module", None, None]:
+            return ModuleNode(expr, ModuleType(None), name, id)  # the verifier finds which module it is
+        case [int(id), str(name), str(kind), None, None | int() | float() as example] if kind in _SCALARS:
+            node: Node = SizeNode(expr, _SCALARS[kind], name, id)
+            node._example = example
+            return node
+        case [int(id), str(name), str(dtype), list(shape), None | list() as example] if (
+            dtype in dtypes.NAMES and len(shape) <= types.MAX_RANK and len(example or shape) == len(shape)
+        ):
+            if all(size is None or (type(size) is int and size >= 0) for size in shape + (example or [])):
+                node = TensorNode(expr, TensorType(dtypes.from_name(dtype), tuple(shape)), name, id)
+                node._example = tuple(example) if example and None not in example else None
+                return node
+    raise FormatError("the state of a Node is malformed")

@@ -1,0 +1,152 @@
+"""What a graph needs of a module: its members, and a way to notice that anything below it was edited."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from tracedmodule.errors import GraphError
+from tracedmodule.ops.dtypes import Array
+
+if TYPE_CHECKING:
+    from tracedmodule.graph.internal_graph import InternalGraph
+
+MAX_NESTING = 100
+
+# "traced" has graphs; "layer" is one of ours, whose `forward` can be run on types; "user" is registered with
+# `tm.register_as_builtin` and only ever runs on arrays; "plain" is any other, which a tracer looks into.
+Category = Literal["traced", "layer", "user", "plain"]
+
+_ticks = itertools.count(1)
+_latest = {"edit": 0, "member": 0}
+
+
+class Revision:
+    """When a module, or one of its graphs, last changed."""
+
+    __slots__ = ("indexed", "tick")
+
+    def __init__(self) -> None:
+        self.tick, self.indexed = 0, False
+
+    def advance(self) -> None:
+        self.tick = _latest["edit"] = next(_ticks)
+
+    def advance_members(self) -> None:
+        self.advance()
+        if self.indexed:
+            _latest["member"] = self.tick
+
+
+class Owner:
+    """The base of `Module`. Its members live in `__dict__`, and all bookkeeping in slots."""
+
+    __slots__ = ("__dict__", "__weakref__", "_graphs", "_places", "_revision")
+    _graphs: list[InternalGraph]
+    _places: tuple[int, dict[int, tuple[Owner, str]]] | None
+    _revision: Revision
+
+    def _category(self) -> Category:
+        raise NotImplementedError
+
+    def _type_name(self) -> str:
+        return type(self).__name__
+
+
+def join(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
+def members(module: Owner) -> Iterator[tuple[str, Array | Owner]]:
+    """The module's own arrays and children. Those in lists, tuples and dicts have names such as `layers.0`."""
+
+    def within(name: str, value: Any, holders: tuple[int, ...]) -> Iterator[tuple[str, Array | Owner]]:
+        if isinstance(value, np.ndarray | Owner):
+            yield name, value
+        elif isinstance(value, list | tuple | dict) and id(value) not in holders:
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from within(f"{name}.{key}", item, (*holders, id(value)))
+
+    for name, value in list(vars(module).items()):
+        yield from within(name, value, ())
+
+
+def named_modules(root: Owner, *, repeats: bool = False) -> Iterator[tuple[str, Owner]]:
+    """The module tree, parents first. A shared module comes under its first path only, or with `repeats` under all."""
+    seen: set[int] = set()
+    pending: list[tuple[str, Owner, tuple[int, ...]]] = [("", root, ())]
+    while pending:
+        path, module, parents = pending.pop()
+        if id(module) not in (parents if repeats else seen):
+            seen.add(id(module))
+            yield path, module
+            children = [(join(path, name), child) for name, child in members(module) if isinstance(child, Owner)]
+            pending += [(name, child, (*parents, id(module))) for name, child in reversed(children)]
+
+
+def named_arrays(root: Owner) -> Iterator[tuple[str, Array]]:
+    """The arrays of every module in the tree. A tied one comes once for each attribute that holds it."""
+    for path, module in named_modules(root):
+        yield from ((join(path, name), value) for name, value in members(module) if isinstance(value, np.ndarray))
+
+
+def holdings(module: Owner) -> list[Any]:
+    """The module's members, and the arrays and modules in its graphs' Constants."""
+    return [value for _, value in members(module)] + [e.value for graph in module._graphs for e in graph._constants()]
+
+
+def all_modules(root: Owner) -> list[Owner]:
+    """Every module that `root` holds, in its tree or in Constants, each after all that it holds."""
+    done: dict[int, Owner] = {}
+    entered: set[int] = set()
+
+    def visit(module: Owner, depth: int) -> None:
+        if id(module) in entered:
+            raise GraphError(f"the module {module._type_name()} holds itself")
+        if depth > MAX_NESTING:
+            raise GraphError(f"modules are nested deeper than the limit of {MAX_NESTING}")
+        entered.add(id(module))
+        for held in holdings(module):
+            if isinstance(held, Owner) and id(held) not in done:
+                visit(held, depth + 1)
+        done[id(module)] = module
+
+    visit(root, 0)
+    return list(done.values())
+
+
+def place_of(root: Owner, value: Any) -> tuple[Owner, str] | None:
+    """The module nearest to `root` that has `value` itself as an attribute, and that attribute's name."""
+    if root._places is None or root._places[0] != _latest["member"]:
+        places: dict[int, tuple[Owner, str]] = {}
+        queue = [root]
+        for module in queue:
+            module._revision.indexed = True
+            for name, member in vars(module).items():
+                if isinstance(member, np.ndarray | Owner) and id(member) not in places and member is not root:
+                    places[id(member)] = module, name
+                    if isinstance(member, Owner):
+                        queue.append(member)
+        root._places = _latest["member"], places
+    return root._places[1].get(id(value))
+
+
+class Stamp:
+    """Tells whether a module, anything that it holds, or any of their graphs has been edited since now."""
+
+    __slots__ = ("_checked", "_revisions", "_tick")
+
+    def __init__(self, modules: list[Owner]) -> None:
+        self._tick = self._checked = _latest["edit"]
+        self._revisions = [module._revision for module in modules]
+
+    def holds(self) -> bool:
+        latest = _latest["edit"]
+        if latest != self._checked:  # something was edited, but perhaps in another model
+            if any(revision.tick > self._tick for revision in self._revisions):
+                return False
+            self._checked = latest
+        return True

@@ -1,0 +1,16 @@
+"""The hook by which pickle and copy reach `serialization`, which a process that does neither never imports."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+class Pickled:
+    """Pickles and copies go through the same states, shims and checks as a file."""
+
+    __slots__ = ()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        from tracedmodule.serialization import pickling
+
+        return pickling.reduce(self, protocol)

@@ -1,0 +1,134 @@
+"""Graphs as text that reads like the Python they stand for. Names from a file are shown escaped."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from tracedmodule.graph import trees
+from tracedmodule.ops.types import TensorType
+
+if TYPE_CHECKING:
+    from tracedmodule.graph.internal_graph import InternalGraph
+
+_SYMBOLS = {
+    "add": "+", "subtract": "-", "multiply": "*", "divide": "/", "floor_divide": "//", "remainder": "%", "power": "**",
+    "matmul": "@", "bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^", "left_shift": "<<", "right_shift": ">>",
+    "equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">=",
+}  # fmt: skip
+_SIZE_SYMBOLS = {
+    "add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**", "and": "&",
+    "or": "|", "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
+}  # fmt: skip
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with control characters escaped."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def format_template(template: Any, names: list[str]) -> str:
+    """A template, with a name in each slot."""
+    cls = type(template)
+    if cls is trees.Slot:
+        return names[template.number] if template.number < len(names) else "?"
+    if cls is tuple or cls is list:
+        items = ", ".join(format_template(item, names) for item in template)
+        return f"[{items}]" if cls is list else f"({items}{',' * (len(template) == 1)})"
+    if cls is dict:
+        return "{" + ", ".join(f"{key!r}: {format_template(item, names)}" for key, item in template.items()) + "}"
+    if cls is trees.Packed and template.kind == "registered":
+        return _call(template.name, template.items, {}, names)
+    if cls is trees.Packed:
+        return _call(template.name, (), dict(zip(template.aux[0], template.items, strict=True)), names)
+    if cls is slice:
+        return _call("slice", (template.start, template.stop, template.step), {}, names)
+    if cls is int and template.bit_length() > 256:
+        return hex(template)  # Python refuses to write a huge integer in decimal
+    return str(template.text) if cls is trees.Token else repr(template) if cls in trees.ATOMS else str(template)
+
+
+def _call(name: str, args: Any, kwargs: dict[str, Any], names: list[str], hidden: int = 0) -> str:
+    listed = [format_template(arg, names) for arg in args]
+    listed += [f"{key}={format_template(arg, names)}" for key, arg in kwargs.items()]
+    return f"{name}({', '.join(listed)}{_hidden(names[len(names) - hidden :])})"
+
+
+def _hidden(names: list[str]) -> str:
+    return f"; {', '.join(names)}" if names else ""
+
+
+def _op_call(expr: Any, names: list[str]) -> str:
+    op, args, method = expr.op, list(expr._args), expr._method
+    attributes = zip(op.params[op.positional :], args[op.positional :], strict=True)
+    kwargs = {param.name: arg for param, arg in attributes if arg != param.default or type(arg) is trees.Slot}
+    tensors = args[: op.positional]
+    while tensors and tensors[-1] is None:
+        tensors.pop()
+    if type(expr).__name__ == "Apply":
+        return f"apply({_call(op.name, (), kwargs, names)}, {', '.join(format_template(t, names) for t in tensors)})"
+    if op.name == "size_math" and args[0] in _SIZE_SYMBOLS:
+        return f" {_SIZE_SYMBOLS[args[0]]} ".join(format_template(operand, names) for operand in args[1])
+    if method and op.name in _SYMBOLS:
+        return f" {_SYMBOLS[op.name]} ".join(format_template(tensor, names) for tensor in tensors)
+    if method:
+        return _call(f"{format_template(tensors[0], names)}.{method}", tensors[1:], kwargs, names)
+    return _call(op.name, tensors, kwargs, names)
+
+
+def format_computation(expr: Any) -> str:
+    """What an Expr computes, such as `relu(x)`, without its id and outputs."""
+    names = [str(node) for node in expr._inputs]
+    kind = type(expr).__name__
+    if kind == "GetAttr":
+        return f"{''.join(names)}.{expr.name}"
+    if kind == "Constant":
+        value = expr.value
+        if not hasattr(type(value), "dtype"):
+            return f"Constant({value._type_name()})"
+        return f"Constant({value.tolist() if 0 < value.size <= 4 else '...'})"
+    if not hasattr(expr, "_target"):
+        return f"{kind}({', '.join(names)})"
+    if expr.op:
+        return _op_call(expr, names)
+    if expr._target is not None:
+        return _call(expr._target.name, expr._args, expr._kwargs, names)
+    hidden = max(0, len(names) - trees.slot_count((expr._args, expr._kwargs)))
+    callee = "".join(names[:1]) + ("" if expr._method == "__call__" else f".{expr._method}")
+    return _call(callee, expr._args[1:], expr._kwargs, names, hidden)
+
+
+def _typed(node: Any) -> str:
+    module = getattr(node.type, "module", None)
+    return f"{node.name}: {node.type if module is None else module._type_name()}"
+
+
+def format_expr(expr: Any) -> str:
+    outputs = ", ".join(map(_typed, expr._outputs))
+    return printable(f"%{expr.id}: {outputs}{' = ' * bool(outputs)}{format_computation(expr)}")
+
+
+def format_signature(graph: InternalGraph) -> str:
+    """The traced call with its types, such as `forward(x: float32[?, 6], scale=2) -> float32[?, 3]`."""
+    inputs, signature = graph._inputs[1:], graph._signature
+    types = [str(node.type) for node in inputs]
+    listed = [
+        f"{name}{': ' if trees.slot_count(template) else '='}{format_template(template, types)}"
+        for name, template in signature.arguments.items()
+    ]
+    hidden = _hidden([_typed(node) for node in inputs[trees.slot_count(signature.arguments) :]])
+    result = format_template(signature.result, [str(node.type) for node in graph.outputs])
+    return printable(f"{graph._method}({', '.join(listed)}{hidden}) -> {result}")
+
+
+def format_graph(graph: InternalGraph) -> str:
+    inputs = ", ".join(
+        _typed(n) if isinstance(n.type, TensorType) or i else n.name for i, n in enumerate(graph._inputs)
+    )
+    outputs, result = [node.name for node in graph.outputs], graph._signature.result
+    returned = format_template(result, outputs) + _hidden(outputs[trees.slot_count(result) :])
+    lines = [
+        printable(f"{graph.qualname}.{graph._method}({inputs}):"),
+        *(f"    {format_expr(expr)}" for expr in graph._exprs),
+        printable(f"    return {returned}"),
+    ]
+    return "\n".join(lines)

@@ -1,0 +1,63 @@
+"""The containers that stand for a model's own result classes, which a loaded file does not need."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import lru_cache
+from operator import itemgetter
+from typing import Any
+
+
+class Record(dict[str, Any]):
+    """A `ModelOutput` or dataclass: a mapping that also takes attributes and integer indices."""
+
+    def __init__(self, items: Any = (), name: str = "Record", absent: Iterable[str] = ()) -> None:
+        super().__init__(items)
+        self._name, self._absent = name, tuple(absent)  # a ModelOutput leaves out the fields that are None
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.to_tuple()[key] if isinstance(key, int | slice) else super().__getitem__(key)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self or name in vars(self).get("_absent", ()):
+            return self.get(name)
+        raise AttributeError(f"the result has no field {name!r}; it has {', '.join(self)}")
+
+    def to_tuple(self) -> tuple[Any, ...]:
+        return tuple(self.values())
+
+    def __repr__(self) -> str:
+        return f"{self._name}({', '.join(f'{key}={value!r}' for key, value in self.items())})"
+
+
+class _Named(tuple[Any, ...]):
+    """A namedtuple made without `collections.namedtuple`, which would evaluate names that a file gave."""
+
+    __slots__ = ()
+    _fields: tuple[str, ...]
+    _name: str
+
+    def __new__(cls, *items: Any) -> _Named:
+        return super().__new__(cls, items)
+
+    def _asdict(self) -> dict[str, Any]:
+        return dict(zip(self._fields, self, strict=True))
+
+    def _replace(self, **changes: Any) -> _Named:
+        return type(self)(*(self._asdict() | changes).values())
+
+    def __reduce__(self) -> Any:
+        return named_tuple, (self._name, self._fields, tuple(self))
+
+    def __repr__(self) -> str:
+        return f"{self._name}({', '.join(f'{key}={value!r}' for key, value in self._asdict().items())})"
+
+
+@lru_cache(maxsize=256)
+def _named_class(name: str, fields: tuple[str, ...]) -> type:
+    getters = {field: property(itemgetter(i)) for i, field in enumerate(fields) if not field.startswith("_")}
+    return type("NamedTuple", (_Named,), {**getters, "__slots__": (), "_fields": fields, "_name": name})
+
+
+def named_tuple(name: str, fields: tuple[str, ...], items: Iterable[Any]) -> Any:
+    return _named_class(name, fields)(*items)

@@ -1,0 +1,96 @@
+"""How a call's arguments reach a graph's inputs, and how its outputs become the result."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import attrs
+
+from tracedmodule.errors import GuardError, TraceError
+from tracedmodule.graph import trees
+from tracedmodule.ops.types import is_value
+
+
+@attrs.frozen(eq=False)
+class Signature:
+    """The slots of `arguments` number the graph's inputs after `self`, and those of `result` its outputs.
+
+    Inputs and outputs past the last slot are hidden ports, which only a calling Expr can connect.
+    """
+
+    positional: tuple[str, ...] = ()  # the names that positional arguments take
+    arguments: dict[str, Any] = attrs.Factory(dict)  # a template for each argument of the traced call
+    defaults: dict[str, Any] = attrs.Factory(dict)  # the source's defaults, where they are plain data
+    result: Any = None
+    ordered: bool = False  # the result depends on the order of the keys of a mapping among the arguments
+    refusal: str | None = None  # why the graph is only right when its parent calls it
+    notes: tuple[str, ...] = ()  # what was assumed on evidence, with no guard
+
+    @classmethod
+    def of(
+        cls,
+        function: Callable[..., Any] | None,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        is_leaf: Callable[[Any], bool] = is_value,
+        *,
+        opaque: bool = False,
+    ) -> tuple[Signature, list[Any]]:
+        """The signature of one call, still without a result, and the leaves that become the graph's inputs."""
+        parameters: list[inspect.Parameter] = []
+        with suppress(TypeError, ValueError):  # None, or a C function that does not describe itself
+            parameters = list(inspect.signature(function).parameters.values())  # type: ignore[arg-type]
+        positional = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
+        positional += [f"{rest}_{i}" for i in range(len(args) - len(positional))]
+        given = dict(zip(positional, args, strict=False))
+        for name in given.keys() & kwargs.keys():
+            raise TraceError(f"the argument {name!r} is given both by position and by name")
+        given |= {name: kwargs[name] for name in positional if name in kwargs} | dict(kwargs)
+        arguments, leaves = trees.flatten(given, is_leaf, opaque=opaque)
+        defaults = {}
+        for parameter in parameters:
+            template, tensors = trees.flatten(parameter.default, is_leaf, opaque=True)
+            if not tensors and not any(type(part) is trees.Token and not part.exact for part in trees.parts(template)):
+                defaults[parameter.name] = template
+        return cls(tuple(positional), arguments, defaults), leaves
+
+    def input_names(self) -> list[str]:
+        """What the caller calls each input, such as `x` or `batch['ids']`."""
+        paths = {n: path for name, part in self.arguments.items() for n, path in trees.slot_paths(part, name).items()}
+        return [paths[number] for number in range(len(paths))]
+
+    def call(self, leaves: Sequence[Any], positional: int = 0) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The `(args, kwargs)` that have these leaves, with the first `positional` arguments by position."""
+        kwargs = trees.fill(self.arguments, leaves)
+        return tuple(kwargs.pop(name) for name in self.positional[:positional]), kwargs
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """What a call gives for each slot. Any other difference from the traced call is a `GuardError`."""
+        if len(args) > len(self.positional):
+            raise GuardError(f"{len(args)} positional arguments were given, but it takes {list(self.positional)}")
+        given = dict(zip(self.positional, args, strict=False))
+        for name, value in kwargs.items():
+            if name in given:
+                raise GuardError(f"the argument {name!r} is given both by position and by name")
+            given[name] = value
+        leaves: dict[int, Any] = {}
+        for name, template in self.arguments.items():
+            if name not in given and (name not in self.defaults or trees.slot_count(template)):
+                raise GuardError(f"the argument {name!r} is missing, but the trace had it")
+            trees.match(template, given.get(name, self.defaults.get(name)), name, leaves, ordered=self.ordered)
+        for name in given:
+            if name not in self.arguments:
+                if name not in self.defaults:
+                    raise GuardError(f"the argument {name!r} was not traced; the trace had {list(self.arguments)}")
+                trees.match(self.defaults[name], given[name], name, leaves)
+        if self.ordered and self._unnamed(given) != self._unnamed(self.arguments):
+            raise GuardError(f"the trace assumed the keyword arguments in the order {self._unnamed(self.arguments)}")
+        return [leaves[number] for number in range(len(leaves))]
+
+    def _unnamed(self, arguments: Mapping[str, Any]) -> list[str]:
+        """The arguments that may have gone to the source's `**kwargs`."""
+        return [name for name in arguments if name not in self.positional and name not in self.defaults]

@@ -1,0 +1,177 @@
+"""The verifier: everything that a well-formed model promises, checked from scratch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from tracedmodule.errors import GraphError
+from tracedmodule.graph import trees
+from tracedmodule.graph.calls import Call, CallMethod
+from tracedmodule.graph.expr import Expr, GetAttr, Input
+from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.nodes import ModuleNode, Node
+from tracedmodule.graph.owner import MAX_NESTING, Owner, all_modules, holdings, members
+from tracedmodule.graph.printer import printable
+from tracedmodule.ops import types
+from tracedmodule.ops.types import ModuleType
+
+MAX_EXPRS = 5_000_000
+
+
+def called_graphs(expr: Expr) -> list[InternalGraph]:
+    """The graph that a module call runs, or the two between which a `cond` chooses."""
+    if not isinstance(expr, Call):
+        return []
+    if expr.op is None:
+        return [graph] if isinstance(expr, CallMethod) and (graph := expr.graph) else []
+    if expr.op.name != "cond":
+        return []
+    return [graph for node in expr._inputs if isinstance(node, ModuleNode) for graph in node.owner._graphs[:1]]
+
+
+def graphs_in_order(modules: list[Owner]) -> list[InternalGraph]:
+    """The graphs of these modules, each after those that it calls. Calls that loop or exceed a limit are refused."""
+    measures: dict[InternalGraph, tuple[int, int] | None] = {}  # Exprs once calls are expanded, and levels of calls
+    ordered = []
+
+    def measure(graph: InternalGraph, depth: int) -> tuple[int, int]:
+        if graph not in measures and depth <= MAX_NESTING:
+            measures[graph] = None
+            inner = [measure(called, depth + 1) for expr in graph._exprs.snapshot() for called in called_graphs(expr)]
+            measures[graph] = (
+                len(graph._exprs) + sum(count for count, _ in inner),
+                max((levels + 1 for _, levels in inner), default=0),
+            )
+            ordered.append(graph)
+        found = measures.get(graph, (0, MAX_NESTING))
+        if found is None:
+            raise GraphError(f"{printable(graph.qualname)} calls itself")
+        if depth + found[1] > MAX_NESTING:
+            raise GraphError(f"calls are nested deeper than the limit of {MAX_NESTING}")
+        if found[0] > MAX_EXPRS:
+            raise GraphError(f"the model has more than the limit of {MAX_EXPRS:,} Exprs once calls are expanded")
+        return found
+
+    for module in modules:
+        for graph in module._graphs:
+            measure(graph, 0)
+    return ordered
+
+
+def _check_tree(modules: list[Owner]) -> None:
+    """Sharing must not hide a tree that is too deep, or has more paths than `state_dict` could list."""
+    paths: dict[int, int] = {}
+    levels: dict[int, int] = {}
+    for module in modules:
+        paths[id(module)] = 1 + sum(paths.get(id(member), 1) for _, member in members(module))
+        levels[id(module)] = max((levels.get(id(held), -1) + 1 for held in holdings(module)), default=0)
+        if paths[id(module)] > MAX_EXPRS:
+            raise GraphError(f"the module tree has more than the limit of {MAX_EXPRS:,} paths")
+        if levels[id(module)] > MAX_NESTING:
+            raise GraphError(f"modules are nested deeper than the limit of {MAX_NESTING}")
+
+
+def _check_slots(template: Any, count: int, what: str, *, hidden: bool) -> None:
+    """The slots must number the first of `count` values, each once; all of them unless some may be hidden."""
+    numbers = sorted(trees.slot_numbers(template))
+    if numbers != list(range(min(count, len(numbers)) if hidden else count)):
+        raise GraphError(f"the slots of {what} do not match its {count} values")
+
+
+def _check_edges(graph: InternalGraph, exprs: list[Expr]) -> None:
+    """Order, ownership, names and uses."""
+    uses: dict[Node, int] = dict.fromkeys(graph._inputs, 0)
+    order = 0
+    for expr in (*exprs, graph._return):
+        if expr._graph is not graph or expr._order <= order or type(expr) is Input:
+            raise GraphError(f"`{expr}` is out of place")
+        order = expr._order
+        for slot, node in enumerate(expr._inputs):
+            if node not in uses or (expr, slot) not in node._uses:
+                raise GraphError(f"`{expr}` uses {node!r}, which no earlier Expr of its graph makes")
+            uses[node] += 1
+        for node in expr._outputs:
+            uses[node] = 0
+    for node, count in uses.items():
+        if count != len(node._uses) or graph._names.get(node._name) is not node:
+            raise GraphError(f"the users or the name of {node!r} are not as recorded")
+    if len(graph._names) != len(uses):
+        raise GraphError("a name belongs to no Node of the graph")
+
+
+def _check_form(graph: InternalGraph) -> None:
+    """All that can be checked without looking at types or at other graphs."""
+    exprs, signature, inputs, outputs = graph._exprs.snapshot(), graph._signature, graph._inputs, graph.outputs
+    _check_edges(graph, exprs)
+    if [isinstance(node, ModuleNode) for node in (*inputs, *outputs)] != [True] + [False] * (len(inputs + outputs) - 1):
+        raise GraphError("the first input, and no other input or output, must be a module")
+    _check_slots(signature.arguments, len(inputs) - 1, "the signature", hidden=True)
+    _check_slots(signature.result, len(outputs), "the result", hidden=True)
+    _check_slots(signature.defaults, 0, "the defaults", hidden=False)
+    if len(set(signature.positional)) != len(signature.positional):
+        raise GraphError("two parameters have one name")
+    depths: dict[Node, int] = {}
+    for expr in exprs:
+        if isinstance(expr, Call):
+            traced = expr._target is None and expr._callee is not None
+            _check_slots((expr._args, expr._kwargs), len(expr._inputs), "a call", hidden=traced)
+            if expr.op is None:
+                _check_slots(expr._result, len(expr._outputs), "a call's result", hidden=traced)
+            if any(isinstance(node, ModuleNode) for node in expr._outputs):
+                raise GraphError("a call cannot give a module")
+        elif isinstance(expr, GetAttr):
+            depth = 1 + max((depths.get(node, 0) for node in expr._inputs), default=0)
+            depths |= dict.fromkeys(expr._outputs, depth)
+            if depth > MAX_NESTING + 1:
+                raise GraphError(f"attributes are nested deeper than the limit of {MAX_NESTING}")
+
+
+def update_types(expr: Expr, *, repair: bool) -> bool:
+    """Check the outputs' types against the inputs'. With `repair`, take the inferred ones where they disagree.
+
+    A type may say more than inference can find, as an importer's does. Returns whether any type changed.
+    """
+    try:
+        inferred = expr._infer()
+        if len(inferred) != len(expr._outputs):
+            raise GraphError(f"it gives {len(inferred)} results, not {len(expr._outputs)}")
+        changed = False
+        for node, found in zip(expr._outputs, inferred, strict=True):
+            if type(found) is ModuleType and isinstance(node, ModuleNode):
+                node.type = found
+            elif not types.compatible(node.type, found):
+                if not repair or type(found) is not type(node.type):
+                    raise GraphError(f"{node.name} is {found}, not {node.type}")
+                node.type, node._example, changed = found, None, True
+    except GraphError as error:
+        raise GraphError(f"in {printable(expr.top_graph.qualname)}, `{expr}`: {printable(str(error))}") from error
+    return changed
+
+
+def _typed_exprs(graph: InternalGraph) -> Iterator[Expr]:
+    yield graph._inputs[0].expr
+    yield from graph._exprs.snapshot()
+
+
+def verify_graph(graph: InternalGraph) -> None:
+    """Raise `GraphError` unless this one graph is well formed and well typed."""
+    _check_form(graph)
+    for expr in _typed_exprs(graph):
+        update_types(expr, repair=False)
+
+
+def verify(root: Owner, *, repair: bool = False) -> list[Owner]:
+    """Raise `GraphError` unless the whole model is well formed, well typed and within the limits.
+
+    With `repair`, types follow any weight or child that was replaced. Returns all the model's modules.
+    """
+    modules = all_modules(root)
+    _check_tree(modules)
+    for module in modules:
+        for graph in module._graphs:
+            _check_form(graph)
+    for graph in graphs_in_order(modules):
+        for expr in _typed_exprs(graph):
+            update_types(expr, repair=repair)
+    return modules

@@ -1,0 +1,230 @@
+"""Module, the base of every model and layer."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+import tracedmodule.functional  # noqa: F401  (a module's `forward` needs the ops' kernels)
+from tracedmodule.errors import FormatError
+from tracedmodule.graph import encoding, owner, states
+from tracedmodule.graph.owner import Category, Owner, Revision, join
+from tracedmodule.graph.printer import printable
+from tracedmodule.nn import weights
+from tracedmodule.ops import dispatch, dtypes, user_code
+from tracedmodule.ops.dtypes import Array
+
+ROLES = ("parameter", "buffer", "non_persistent")
+LAYERS: dict[str, type[Layer]] = {}  # the built-in layers, by the names that files use
+
+_BOOKKEEPING = frozenset({"_graphs", "_places", "_revision", "_roles", "__dict__"})
+_INTERCEPTED = (np.ndarray, list, tuple, dict)
+
+
+class Role(NamedTuple):
+    """What a weight is for. One that is "non_persistent" is saved, but left out of `state_dict`."""
+
+    name: str
+    requires_grad: bool
+
+
+class Module(Owner):
+    """A model in NumPy. Arrays among its attributes are its weights, and modules its children; so are those in
+    lists, tuples and dicts. Calling it runs `forward`. There is no training mode.
+
+    >>> import numpy as np, tracedmodule as tm
+    >>> class Scale(tm.nn.Module):
+    ...     def __init__(self):
+    ...         super().__init__()
+    ...         self.gain = np.full(2, 3.0)
+    ...
+    ...     def forward(self, x):
+    ...         return x * self.gain
+    >>> Scale()(np.ones(2))
+    array([3., 3.])
+    """
+
+    __slots__ = ("_roles",)
+    _roles: dict[str, Role]
+    training: ClassVar[bool] = False
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        module = super().__new__(cls)
+        module._graphs, module._places, module._revision, module._roles = [], None, Revision(), {}
+        return module
+
+    def __init__(self) -> None:
+        pass
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} has no forward method")
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return dispatch.current().call_module(self, args, kwargs)
+
+    def __getattribute__(self, name: str) -> Any:
+        value = object.__getattribute__(self, name)
+        if isinstance(value, _INTERCEPTED) and name not in _BOOKKEEPING:
+            interpreter = dispatch.current()
+            if interpreter is not dispatch.EAGER and name in object.__getattribute__(self, "__dict__"):
+                return interpreter.read_member(self, name, value)
+        return value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in _BOOKKEEPING:
+            dispatch.current().write_member(self, name)
+            self._revision.advance_members()
+        object.__setattr__(self, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        dispatch.current().write_member(self, name)
+        self._revision.advance_members()
+        object.__delattr__(self, name)
+
+    def _set_member(self, name: str, value: Any, role: str | None = None, requires_grad: bool = False) -> None:
+        """Set an attribute of any name, out of any tracer's sight. An array gets `role`, where one is given."""
+        vars(self)[name] = value
+        if role is not None:
+            self._roles[name] = Role(role, requires_grad)
+        self._revision.advance_members()
+
+    def _role(self, name: str, array: Array) -> Role:
+        return self._roles.get(name) or Role("parameter", dtypes.kind(array.dtype) in dtypes.INEXACT)
+
+    def register_buffer(self, name: str, array: Array | None, persistent: bool = True) -> None:
+        """Set a weight that training leaves alone. Unless `persistent`, it is left out of `state_dict`."""
+        setattr(self, name, array)
+        self._roles[name] = Role("buffer" if persistent else "non_persistent", False)
+
+    def eval(self) -> Self:
+        """The module itself, which always computes as a framework's does in eval mode."""
+        return self
+
+    def named_modules(self) -> Iterator[tuple[str, Any]]:
+        """This module, under the path `""`, and all below it. A shared module comes once."""
+        return owner.named_modules(self)
+
+    def named_children(self) -> Iterator[tuple[str, Any]]:
+        return ((name, member) for name, member in owner.members(self) if isinstance(member, Owner))
+
+    def get_submodule(self, path: str) -> Any:
+        """The module at a dotted path, whatever its name hides or is hidden by. Raises `AttributeError`."""
+        if not path:
+            return self
+        for name, child in Module.named_children(self):
+            if path == name or path.startswith(f"{name}."):
+                try:
+                    return Module.get_submodule(child, path[len(name) + 1 :])
+                except AttributeError:
+                    continue
+        raise AttributeError(f"{self._type_name()} has no module at {path!r}")
+
+    def state_dict(self) -> dict[str, Array]:
+        """The weights themselves, not copies, by path. A tied weight comes under each of its paths."""
+        state = {
+            join(path, name): member
+            for path, module in owner.named_modules(self, repeats=True)
+            for name, member in owner.members(module)
+            if isinstance(member, np.ndarray) and module._role(name, member).name != "non_persistent"  # type: ignore[attr-defined]
+        }
+        weights.check_files(state.values())
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
+        """Replace the weights by copies of these arrays or torch tensors, keeping ties, shapes and dtypes.
+
+        Unless `strict`, keys may be missing or unknown. A `GraphError` leaves every weight as it was.
+        """
+        weights.replace(self, weights.replacements(Module.state_dict(self), state, strict))
+
+    def _category(self) -> Category:
+        cls = type(self)
+        return "user" if cls in user_code.MODULE_CLASSES else "layer" if LAYERS.get(cls.__name__) is cls else "plain"
+
+    def _definition(self) -> tuple[str, int]:
+        """The name and version under which a file holds this module's class."""
+        found = user_code.MODULE_CLASSES.get(type(self))
+        return (found.name, found.version) if found else (self._type_name(), getattr(type(self), "_version", 1))
+
+    def __repr__(self) -> str:
+        children = [f"({printable(name)}): {child!r}" for name, child in Module.named_children(self)]
+        body = "".join(f"\n  {line}" for child in children for line in child.splitlines())
+        return f"{printable(self._type_name())}({body}{chr(10) * bool(body)})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        refs: list[Any] = list(self._graphs)
+        name, version = self._definition()
+        members = vars(self)
+        state = states.ModuleState(
+            category=self._category(),
+            name=name,
+            type_version=version,
+            members={key: encoding.encode(value, refs) for key, value in members.items()},
+            roles={key: list(role) for key, role in self._roles.items()},
+            graphs=list(range(len(self._graphs))),
+            refs=refs,
+        )
+        return states.as_plain(state)
+
+    def __setstate__(self, plain: dict[str, Any]) -> None:
+        self._restore(states.from_plain(states.ModuleState, plain))
+
+    def _restore(self, state: states.ModuleState) -> None:
+        vars(self).update({key: encoding.decode(data, state.refs) for key, data in state.members.items()})
+        for key, role in state.roles.items():
+            match role:
+                case [str(name), bool(requires_grad)] if name in ROLES:
+                    self._roles[key] = Role(name, requires_grad)
+                case _:
+                    raise FormatError(f"the role of the weight {key!r} is malformed")
+        self._revision.advance_members()
+
+
+class Layer(Module):
+    """The base of the built-in layers, which are leaves: a file holds one's name, version and attributes.
+
+    A layer annotates its attributes in its class, and a loaded one must have them all. `forward` calls only ops,
+    since it is also run on stand-ins. A change of either is a new `_version`, with a loader for the one before.
+    """
+
+    _version: ClassVar[int] = 1
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__.startswith("tracedmodule.nn.") and not cls.__name__.startswith("_"):
+            LAYERS[cls.__name__] = cls
+
+    @classmethod
+    @functools.cache
+    def _fields(cls) -> dict[str, str]:
+        """The annotated attributes, with their annotations."""
+        bases = [base for base in reversed(cls.__mro__) if issubclass(base, Layer)]
+        notes = {name: str(note) for base in bases for name, note in inspect.get_annotations(base).items()}
+        return {name: note for name, note in notes.items() if not note.startswith("ClassVar")}
+
+    def __repr__(self) -> str:
+        settings = {k: v for k, v in vars(self).items() if v is not None and not isinstance(v, np.ndarray)}
+        return printable(f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in settings.items())})")
+
+    def _restore(self, state: states.ModuleState) -> None:
+        super()._restore(state)
+        for name in self._fields().keys() - vars(self).keys():
+            raise FormatError(f"a {type(self).__name__} lacks its attribute {name!r}")
+
+
+def register_as_builtin(cls: type | None = None, /, *, name: str | None = None, version: int = 1) -> Any:
+    """Keep a `tm.nn.Module` subclass as a leaf: tracing does not look inside, and its own `forward` runs.
+
+    A file holds the module's attributes, `name` (by default `module.qualname`) and `version`, so the process that
+    loads it must register the class too. Works as a decorator.
+    """
+    if cls is None:
+        return functools.partial(register_as_builtin, name=name, version=version)
+    if not (isinstance(cls, type) and issubclass(cls, Module)):
+        raise TypeError(f"tm.register_as_builtin takes a subclass of tm.nn.Module, not {cls!r}")
+    if LAYERS.get(cls.__name__) is not cls:
+        user_code.register_module_class(cls, name, version)
+    return cls
