@@ -74,13 +74,10 @@ def attention(
     require(2 <= query.rank == key.rank == value.rank, "query, key and value need one rank, of at least 2")
     same_size(query.shape[-1], key.shape[-1], "the widths of query and key")
     length = same_size(key.shape[-2], value.shape[-2], "the lengths of key and value")
-    for heads, wanted in zip(
-        same_shape(key.shape[-3:-2], value.shape[-3:-2], "heads"), query.shape[-3:-2], strict=True
-    ):
-        require(
-            not wanted or heads is None or (heads > 0 and wanted % heads == 0),
-            "the key's heads do not divide the query's",
-        )
+    if query.rank > 2:
+        heads, wanted = same_size(key.shape[-3], value.shape[-3], "the heads of key and value"), query.shape[-3]
+        divides = heads is None or not wanted or (heads > 0 and wanted % heads == 0)
+        require(divides, "the key's heads do not divide the query's")
     leading = (*broadcast(query.shape[:-3], key.shape[:-3], value.shape[:-3]), *query.shape[-3:-1])
     if mask is not None:
         require(mask.dtype in (BOOL, query.dtype), f"the mask must be bool or {query.dtype}")
