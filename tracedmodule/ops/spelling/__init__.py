@@ -4,7 +4,7 @@ Every adapter works from types alone, so one serves tracing proxies, the Nodes o
 One that writes in place says so through the current interpreter's `assign`.
 """
 
-from tracedmodule.ops.spelling import creation  # noqa: F401  (these register adapters)
+from tracedmodule.ops.spelling import fourier, joining, linalg, numeric, sorting  # noqa: F401  (they register adapters)
 from tracedmodule.ops.spelling.attributes import as_array, attribute
 from tracedmodule.ops.spelling.indexing import getitem, setitem, updated
 from tracedmodule.ops.spelling.registry import FUNCTIONS, function

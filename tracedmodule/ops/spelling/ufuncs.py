@@ -30,8 +30,8 @@ def _never(x: Any) -> Any:
     return F.full(sizes.shape_of(x), False, dtypes.BOOL)
 
 
-def _matmul(x: Any, y: Any) -> Any:
-    if x.dtype == dtypes.BOOL:
+def matmul(x: Any, y: Any) -> Any:
+    if x.dtype == y.dtype == dtypes.BOOL:
         return truth(F.matmul(tensor(x, dtypes.FLOAT32), tensor(y, dtypes.FLOAT32)))
     return F.matmul(x, y)
 
@@ -84,10 +84,10 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "ldexp": lambda x, y: F.multiply(tensor(x, dtypes.FLOAT64), F.power(2.0, tensor(y, dtypes.FLOAT64))),
     "divmod": lambda x, y: (F.floor_divide(x, y), F.remainder(x, y)),
     "modf": _modf,
-    "matmul": _matmul,
-    "vecdot": lambda x, y: F.squeeze(_matmul(F.expand_dims(conj(x), -2), F.expand_dims(y, -1)), (-2, -1)),
-    "matvec": lambda x, y: F.squeeze(_matmul(x, F.expand_dims(y, -1)), -1),
-    "vecmat": lambda x, y: F.squeeze(_matmul(F.expand_dims(conj(x), -2), y), -2),
+    "matmul": matmul,
+    "vecdot": lambda x, y: F.squeeze(matmul(F.expand_dims(conj(x), -2), F.expand_dims(y, -1)), (-2, -1)),
+    "matvec": lambda x, y: F.squeeze(matmul(x, F.expand_dims(y, -1)), -1),
+    "vecmat": lambda x, y: F.squeeze(matmul(F.expand_dims(conj(x), -2), y), -2),
 }
 _SPECIAL = {"erf": F.erf, "erfc": F.erfc, "erfinv": F.erfinv, "expit": F.sigmoid, "gammaln": F.lgamma}  # SciPy's
 
