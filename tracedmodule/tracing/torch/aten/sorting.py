@@ -1,0 +1,155 @@
+"""Sorting, order statistics, searching and counting.
+
+Among equal elements torch's `topk`, `kthvalue` and `mode` may pick any index. These pick as a stable sort does.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tracedmodule.ops import catalog as F
+from tracedmodule.ops.dtypes import FLOAT32, FLOAT64, INT64, as_dtype
+from tracedmodule.ops.sizes import assume, compute, dim, shape_of
+from tracedmodule.tracing.torch.aten.dtypes import as_tensor, cast, dtype_of, result_type
+from tracedmodule.tracing.torch.aten.indexing import coordinates
+from tracedmodule.tracing.torch.aten.registry import Unsupported, adapter
+from tracedmodule.tracing.torch.aten.shapes import flatten, head, positions, rank, reshape, static, takes_rank_0
+
+_NOT_ASKED_FOR = Unsupported("this result was not asked for")
+
+
+@adapter("sort.default sort.stable")
+@takes_rank_0
+def sort(x: Any, dim: int = -1, descending: bool = False, stable: bool | None = None) -> Any:
+    order = F.argsort(x, dim, descending)
+    return F.take_along_axis(x, order, dim), order
+
+
+@adapter("topk")
+@takes_rank_0
+def topk(x: Any, k: Any, axis: int, largest: bool, is_sorted: bool) -> Any:
+    return F.topk(x, k, axis, largest)
+
+
+def _picked(x: Any, indices: Any, axis: int, keepdim: bool) -> tuple[Any, ...]:
+    """The values at one index in each row, and those indices."""
+    results = F.take_along_axis(x, indices, axis), indices
+    return results if keepdim else tuple(F.squeeze(one, axis) for one in results)
+
+
+@adapter("kthvalue.default")
+@takes_rank_0
+def kthvalue(x: Any, k: Any, axis: int, keepdim: bool) -> Any:
+    return _picked(x, F.take(F.argsort(x, axis), F.full((1,), compute("sub", k, 1), INT64), axis), axis, keepdim)
+
+
+def _register_median(name: str, skips_nan: bool) -> None:
+    @adapter(f"{name}.dim")
+    @takes_rank_0
+    def along_axis(x: Any, axis: int, keepdim: bool) -> Any:
+        is_number = F.equal(x, x)
+        numbers = F.sum(cast(is_number, INT64), axis, keepdims=True)
+        place = F.floor_divide(F.maximum(F.subtract(numbers, 1), 0), 2)
+        if not skips_nan:  # NaN sorts last, so the first one follows the numbers
+            place = F.where(F.less(numbers, dim(x, axis)), numbers, place)
+        return _picked(x, F.take_along_axis(F.argsort(x, axis), place, axis), axis, keepdim)
+
+    @adapter(f"{name}.default")
+    def overall(x: Any) -> Any:
+        return along_axis(flatten(x), 0, False)[0]
+
+
+_register_median("median", skips_nan=False)
+_register_median("nanmedian", skips_nan=True)
+
+
+def _starts_run(x: Any, axis: int) -> Any:
+    """Whether each element differs from the one before it."""
+    return F.bitwise_or(F.not_equal(x, F.roll(x, 1, axis)), F.equal(positions(x, axis), 0))
+
+
+@adapter("mode.default")
+@takes_rank_0
+def mode(x: Any, axis: int, keepdim: bool) -> Any:
+    values, order = sort(x, axis)
+    place = positions(x, axis)
+    repeats = F.subtract(place, F.cummax(F.where(_starts_run(values, axis), place, 0), axis))
+    return _picked(x, F.take_along_axis(order, F.argmax(repeats, axis, keepdims=True), axis), axis, keepdim)
+
+
+def _runs(x: Any, starts_run: Any, axis: int) -> tuple[Any, Any, Any]:
+    """The first part of each run along an axis, the run of each part, and the runs' lengths."""
+    (starts,) = coordinates(starts_run)
+    stops = F.slice(F.pad(starts, [0], [1], value=dim(x, axis)), 0, 1)
+    return F.take(x, starts, axis), F.subtract(F.cumsum(cast(starts_run, INT64)), 1), F.subtract(stops, starts)
+
+
+@adapter("unique_consecutive")
+def unique_consecutive(x: Any, with_inverse: bool, with_counts: bool, axis: int | None) -> Any:
+    if axis is None:
+        values, inverse, counts = _runs(flatten(x), _starts_run(flatten(x), 0), 0)
+        inverse = reshape(inverse, shape_of(x))
+    else:
+        others = [other for other in range(rank(x)) if other != axis % rank(x)]
+        values, inverse, counts = _runs(x, F.any(_starts_run(x, axis), others), axis)
+    return values, inverse if with_inverse else _NOT_ASKED_FOR, counts if with_counts else _NOT_ASKED_FOR
+
+
+@adapter("_unique2")
+def unique(x: Any, is_sorted: bool, with_inverse: bool, with_counts: bool) -> Any:
+    ordered, order = sort(flatten(x))
+    values, runs, counts = _runs(ordered, _starts_run(ordered, 0), 0)
+    inverse = reshape(F.index_put(runs, [order], runs), shape_of(x)) if with_inverse else _NOT_ASKED_FOR
+    return values, inverse, counts if with_counts else _NOT_ASKED_FOR
+
+
+@adapter("searchsorted.Tensor searchsorted.Scalar")
+def searchsorted(
+    ordered: Any, values: Any, *, out_int32: bool, right: bool, side: str | None = None, sorter: Any = None
+) -> Any:
+    dtype, right = result_type(ordered, values), right or side == "right"
+    ordered, values = cast(ordered, dtype), as_tensor(values, dtype)
+    if sorter is not None:
+        ordered = F.take_along_axis(ordered, sorter, -1)
+    if rank(ordered) == 1:
+        places = F.searchsorted(ordered, values, "right" if right else "left")
+    else:
+        places = _search_rows(ordered, values, right)
+    return cast(places, as_dtype("int32") if out_int32 else INT64)
+
+
+def _search_rows(ordered: Any, values: Any, right: bool) -> Any:
+    """Sort each row with its values, so that a value's place is the number of the row's own elements before it."""
+    length, extra = dim(ordered, -1), dim(values, -1)
+    order = F.argsort(F.concatenate([ordered, values] if right else [values, ordered], -1))
+    is_own = F.less(order, length) if right else F.greater_equal(order, extra)
+    before = F.cumsum(cast(is_own, INT64))
+    places = F.put_along_axis(before, order, before)
+    return F.slice(places, -1, length) if right else head(places, -1, extra)
+
+
+@adapter("bucketize.Tensor bucketize.Scalar")
+def bucketize(values: Any, boundaries: Any, *, out_int32: bool, right: bool) -> Any:
+    return searchsorted(boundaries, values, out_int32=out_int32, right=right)
+
+
+@adapter("bincount")
+def bincount(x: Any, weights: Any, least: Any) -> Any:
+    x = cast(x, INT64)
+    assume(F.item(F.all(F.greater_equal(x, 0))), "bincount() needs values that are not negative")
+    length = compute("max", compute("add", F.item(F.max(F.pad(x, [1], [0], value=-1))), 1), least)
+    dtype = INT64 if weights is None else FLOAT32 if dtype_of(weights) == FLOAT32 else FLOAT64
+    return F.index_put(F.full([length], 0, dtype), [x], 1 if weights is None else cast(weights, dtype), "add")
+
+
+@adapter("histc")
+def histc(x: Any, bins: int, low: float, high: float) -> Any:
+    x, dtype = flatten(x), dtype_of(x)
+    first, last = as_tensor(low, dtype), as_tensor(high, dtype)
+    if low == high and static(x) != (0,):
+        first, last = F.min(x), F.max(x)
+    margin = cast(F.equal(first, last), dtype)
+    first, last = F.subtract(first, margin), F.add(last, margin)
+    inside = F.bitwise_and(F.greater_equal(x, first), F.less_equal(x, last))
+    place = F.divide(F.multiply(F.subtract(F.where(inside, x, first), first), bins), F.subtract(last, first))
+    return F.index_put(F.full([bins], 0, dtype), [F.minimum(cast(place, INT64), bins - 1)], cast(inside, dtype), "add")

@@ -1,0 +1,1 @@
+"""Special functions that follow from our ops."""
