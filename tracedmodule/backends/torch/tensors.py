@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -42,3 +45,15 @@ def to_tensor(array: Array | np.generic) -> torch.Tensor:
     if dtypes.name_of(dtype) == "bfloat16":
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
+
+
+def mapped(function: Callable[[Any], Any], value: Any) -> Any:
+    """A kernel's arguments or results, with `function` applied to each tensor in them."""
+    if isinstance(value, tuple):
+        return tuple([mapped(function, item) for item in value])
+    return None if value is None else function(value)
+
+
+def has_values(tensor: torch.Tensor) -> bool:
+    """Whether there are elements to check, which a tensor on the "meta" device never has."""
+    return bool(tensor.numel()) and not tensor.is_meta

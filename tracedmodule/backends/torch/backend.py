@@ -1,0 +1,81 @@
+"""Fits the torch kernels to a step's dtypes, for tensors and for the arrays that a plan passes."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+import torch
+
+from tracedmodule.backends.program import Step
+from tracedmodule.backends.registry import Backend, Kernel, add_backend
+from tracedmodule.backends.torch import unsigned
+from tracedmodule.backends.torch.tensors import mapped, to_numpy, to_tensor, to_torch_dtype
+from tracedmodule.ops import dtypes
+from tracedmodule.ops.table import Op
+from tracedmodule.ops.types import TensorType
+
+# Where ops that read no tensor put their result.
+DEVICE: ContextVar[Any] = ContextVar("device", default="cpu")
+
+
+class TorchBackend(Backend):
+    """Its registered kernels take torch tensors, and never see half precision or unsigned integers past 8 bits."""
+
+    def tensor_kernel(self, step: Step) -> Kernel:
+        """The step's kernel on torch tensors of any dtype."""
+        op = step.op
+        assert isinstance(op, Op)
+        kernel, dtype = super()._bind(step), op.shared_dtype(step.args)
+        if dtype is None or op.name in ("astype", "bitcast"):
+            return kernel
+        results = [to_torch_dtype(var.type.dtype) for var in step.outputs if isinstance(var.type, TensorType)]
+        if dtypes.is_half(dtype) and not op.moves:
+            return _in_float32(op, kernel, to_torch_dtype(dtype), results)
+        if dtype.kind == "u" and dtype.itemsize > 1:
+            return unsigned.in_int64(op, kernel, to_torch_dtype(dtype), results)
+        return kernel
+
+    def _bind(self, step: Step) -> Kernel:
+        kernel = self.tensor_kernel(step)
+
+        def on_arrays(*arrays: Any, **attributes: Any) -> Any:
+            tensors = mapped(_borrowed, arrays)
+            try:
+                result = kernel(*tensors, **attributes)
+            except (NotImplementedError, torch.OutOfMemoryError):
+                raise
+            except RuntimeError as error:  # torch's class for sizes and values that an op cannot take
+                raise ValueError(str(error)) from error
+            return mapped(to_numpy, result)
+
+        return on_arrays
+
+
+class _Unlocked:
+    """Describes a read-only array's memory as writable, the only kind that torch shares."""
+
+    def __init__(self, array: dtypes.Array) -> None:
+        self.array = array
+        self.__array_interface__ = {**array.__array_interface__, "data": (array.ctypes.data, False)}
+
+
+def _borrowed(array: Any) -> torch.Tensor:
+    """A tensor for a kernel to read. No kernel writes to its arguments, so a read-only weight needs no copy."""
+    if isinstance(array, np.ndarray) and not array.flags.writeable:
+        array = np.asarray(_Unlocked(array)).view(array.dtype)
+    return to_tensor(array)
+
+
+def _in_float32(op: Op, kernel: Kernel, half: torch.dtype, results: list[torch.dtype]) -> Kernel:
+    def widened(*tensors: Any, **attributes: Any) -> Any:
+        wide = kernel(*mapped(lambda x: x.float() if x.dtype == half else x, tensors), **attributes)
+        return op.pack([x.to(dtype) for x, dtype in zip(op.unpack(wide), results, strict=True)])
+
+    return widened
+
+
+BACKEND = TorchBackend("torch")
+add_backend(BACKEND)
+kernel = BACKEND.kernel

@@ -1,0 +1,36 @@
+"""Kernels for products, decompositions and Fourier transforms."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from tracedmodule.backends.torch.backend import kernel
+
+kernel("matmul")(torch.matmul)
+kernel("linear")(functional.linear)
+kernel("einsum")(lambda tensors, equation: torch.einsum(equation, *tensors).to(tensors[0].dtype))
+for _name in ("inv", "det", "slogdet", "cholesky", "qr", "svd", "eigh"):
+    kernel(_name)(getattr(torch.linalg, _name))
+
+
+@kernel("solve")
+def solve(a: Tensor, b: Tensor) -> Tensor:
+    # With fewer axes than `a`, torch may read `b` as a stack of vectors.
+    return torch.linalg.solve(a, b[(None,) * (a.ndim - b.ndim)])
+
+
+def _transform(function: Callable[..., Tensor], x: Tensor, n: int, axis: int) -> Tensor:
+    """torch's transforms refuse an empty tensor, so one is padded to have elements, and the result is cut back."""
+    if x.numel():
+        return function(x, n, axis)
+    padded = functional.pad(x, [width for size in reversed(x.shape) for width in (0, int(size == 0))])
+    return function(padded, n, axis)[tuple(slice(None if i == axis % x.ndim else m) for i, m in enumerate(x.shape))]
+
+
+kernel("fft")(lambda x, n, axis, inverse: _transform(torch.fft.ifft if inverse else torch.fft.fft, x, n, axis))
+kernel("rfft")(lambda x, n, axis: _transform(torch.fft.rfft, x, n, axis))
+kernel("irfft")(lambda x, n, axis: _transform(torch.fft.irfft, x, n, axis))

@@ -1,0 +1,169 @@
+"""Kernels for convolution, pooling and resampling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from tracedmodule.backends.torch.backend import kernel
+from tracedmodule.ops.kinds import Floats, Ints
+from tracedmodule.ops.rules import per_axis
+from tracedmodule.ops.spatial import window_count
+
+_TORCH_MODES = {"nearest": "nearest", "linear": "bilinear", "cubic": "bicubic"}
+
+
+def _for_rank(name: str, x: Tensor) -> Callable[..., Any]:
+    function: Callable[..., Any] = getattr(functional, f"{name}{x.ndim - 2}d")
+    return function
+
+
+def _settings(x: Tensor, *settings: tuple[Any, ...]) -> list[tuple[Any, ...]]:
+    return [per_axis(values, x.ndim - 2) for values in settings]
+
+
+def _padded(x: Tensor, before: Ints, after: Ints, value: float = 0) -> Tensor:
+    widths = [width for pair in zip(before[::-1], after[::-1], strict=True) for width in pair]
+    return functional.pad(x, widths, value=value)
+
+
+def _convolve(function: Callable[..., Tensor], x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
+    if x.is_floating_point() or x.is_complex():
+        return function(x, weight, bias, *rest)
+    return function(x.long(), weight.long(), None if bias is None else bias.long(), *rest).to(x.dtype)
+
+
+@kernel("conv")
+def conv(
+    x: Tensor, weight: Tensor, bias: Tensor | None, stride: Ints, padding: Ints, dilation: Ints, groups: int
+) -> Tensor:
+    return _convolve(_for_rank("conv", x), x, weight, bias, *_settings(x, stride, padding, dilation), groups)
+
+
+@kernel("conv_transpose")
+def conv_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Ints,
+    padding: Ints,
+    output_padding: Ints,
+    dilation: Ints,
+    groups: int,
+) -> Tensor:
+    stride, padding, extra, dilation = _settings(x, stride, padding, output_padding, dilation)
+    function = _for_rank("conv_transpose", x)
+    if all(e < max(s, d) for e, s, d in zip(extra, stride, dilation, strict=True)):
+        return _convolve(function, x, weight, bias, stride, padding, extra, groups, dilation)
+    # torch limits the output padding, so the whole result is made first, and then cut and extended.
+    whole = _convolve(function, x, weight, None, stride, 0, 0, groups, dilation)
+    result = _padded(whole, tuple(-p for p in padding), tuple(e - p for e, p in zip(extra, padding, strict=True)))
+    return result if bias is None else result + bias.reshape(-1, *[1] * len(stride))
+
+
+def _pool_maximum(
+    x: Tensor, kernel: Ints, stride: Ints | None, padding: Ints, dilation: Ints, ceil_mode: bool
+) -> tuple[Tensor, Tensor]:
+    """Each window's maximum, and its place in the flattened channel."""
+    settings = _settings(x, kernel, stride or kernel, padding, dilation)
+    if x.is_floating_point() and all(2 * p <= k for k, _, p, _ in zip(*settings, strict=True)):
+        return tuple(_for_rank("max_pool", x)(x, *settings, ceil_mode=ceil_mode, return_indices=True))
+    # torch limits the padding, and has no integer pooling on a GPU, so gather the windows.
+    places = torch.zeros((), dtype=torch.int64, device=x.device)
+    for size, k, s, p, d in zip(x.shape[2:], *settings, strict=True):
+        starts = torch.arange(window_count(size, k, s, p, d, ceil_mode), device=x.device) * s - p
+        line = starts[:, None] + torch.arange(k, device=x.device) * d
+        earlier = places[..., None, None]
+        places = torch.where((earlier < 0) | (line < 0) | (line >= size), -1, earlier * size + line)
+    places = places.permute(*range(0, places.ndim, 2), *range(1, places.ndim, 2)).flatten(x.ndim - 2)
+    # Repeating a window's first real element in place of its padding changes neither result.
+    places = torch.where(places < 0, places.gather(-1, (places >= 0).byte().argmax(-1, keepdim=True)), places)
+    return _window_maximum(x, places)
+
+
+def _window_maximum(x: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:
+    """As `_pool_maximum`, where the last axis of `places` lists a window's elements, and -1 is padding."""
+    lowest = -math.inf if x.is_floating_point() else torch.iinfo(x.dtype).min
+    windows = x.flatten(2)[:, :, places].masked_fill(places < 0, lowest)
+    largest, first = windows.max(-1)
+    places = places.expand(windows.shape)
+    last_nan = places.masked_fill(~windows.isnan(), -1).amax(-1)
+    return largest, torch.where(largest.isnan(), last_nan, places.gather(-1, first[..., None])[..., 0])
+
+
+kernel("max_pool")(lambda x, **settings: _pool_maximum(x, **settings)[0])
+kernel("argmax_pool")(lambda x, **settings: _pool_maximum(x, **settings)[1])
+
+
+@kernel("avg_pool")
+def avg_pool(
+    x: Tensor,
+    kernel: Ints,
+    stride: Ints | None,
+    padding: Ints,
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor: int | None,
+) -> Tensor:
+    kernel, stride, padding = _settings(x, kernel, stride or kernel, padding)
+    if x.ndim == 3:  # torch has no divisor for one axis
+        wide = avg_pool(x[:, :, None], (1, *kernel), (1, *stride), (0, *padding), ceil_mode, count_include_pad, divisor)
+        return wide[:, :, 0]
+    pool, axes = _for_rank("avg_pool", x), list(zip(x.shape[2:], kernel, stride, padding, strict=True))
+    if all(2 * p <= k <= size for size, k, _, p in axes):
+        return pool(x, kernel, stride, padding, ceil_mode, count_include_pad, divisor)
+    # torch limits the padding, so it is added here, with room for the last window.
+    after = tuple((window_count(size, k, s, p, 1, ceil_mode) - 1) * s + k - size - p for size, k, s, p in axes)
+    sums = pool(_padded(x, padding, after), kernel, stride, divisor_override=1)
+    counted = _padded(x.new_ones((1, 1, *x.shape[2:])), padding, padding, float(count_include_pad))
+    counted = _padded(counted, (0,) * len(axes), tuple(a - p for a, p in zip(after, padding, strict=True)))
+    return sums / (divisor or pool(counted, kernel, stride, divisor_override=1))
+
+
+@kernel("adaptive_avg_pool")
+def adaptive_avg_pool(x: Tensor, size: Ints) -> Tensor:
+    return _for_rank("adaptive_avg_pool", x)(x, *_settings(x, size))
+
+
+def _adaptive_maximum(x: Tensor, size: Ints) -> tuple[Tensor, Tensor]:
+    # An integer's rank within its channel is a float64 that orders as it does, however large it is.
+    flat = x.flatten(2)
+    keys = x if x.is_floating_point() else torch.searchsorted(flat.sort().values, flat.contiguous()).double()
+    _, places = _for_rank("adaptive_max_pool", x)(keys.reshape(x.shape), *_settings(x, size), return_indices=True)
+    return flat.gather(2, places.flatten(2)).reshape(places.shape), places
+
+
+kernel("adaptive_max_pool")(lambda x, size: _adaptive_maximum(x, size)[0])
+kernel("adaptive_argmax_pool")(lambda x, size: _adaptive_maximum(x, size)[1])
+
+
+@kernel("resize")
+def resize(x: Tensor, size: Ints, mode: str, align_corners: bool, scales: Floats | None, antialias: bool) -> Tensor:
+    size, factors = _settings(x, size, scales or (None,))
+    rank, aten = x.ndim - 2, torch.ops.aten
+    if mode in ("nearest", "nearest_exact"):
+        name = f"upsample_nearest{rank}d" if mode == "nearest" else f"_upsample_nearest_exact{rank}d"
+        return getattr(aten, name).default(x, size, *factors)
+    if rank == 2:
+        name = f"_upsample_{_TORCH_MODES[mode]}2d_aa" if antialias else f"upsample_{_TORCH_MODES[mode]}2d"
+        return getattr(aten, name).default(x, size, align_corners, *factors)
+    if mode == "linear" and not antialias:
+        function = aten.upsample_linear1d if rank == 1 else aten.upsample_trilinear3d
+        return function.default(x, size, align_corners, *factors)
+    # torch has the remaining filters for images only. They are separable, so each axis is resized as a row.
+    for axis, (length, factor) in enumerate(zip(size, factors, strict=True), start=2):
+        rows = x.movedim(axis, -1)
+        image = rows.reshape(math.prod(rows.shape[:-1]), 1, 1, rows.shape[-1])
+        resized = resize(image, (1, length), mode, align_corners, factor and (1.0, factor), antialias)
+        x = resized.reshape(*rows.shape[:-1], length).movedim(-1, axis)
+    return x
+
+
+@kernel("grid_sample")
+def grid_sample(x: Tensor, grid: Tensor, mode: str, padding_mode: str, align_corners: bool) -> Tensor:
+    return functional.grid_sample(x, grid, _TORCH_MODES[mode], padding_mode, align_corners)
