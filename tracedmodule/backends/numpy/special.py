@@ -93,8 +93,9 @@ def digamma(x: Array) -> Any:
     positive = np.where(wide < 0, 1 - wide, wide)
     far = positive + 10  # where the series has converged; the recurrence leads back
     result = np.log(far) - (0.5 + _odd_polynomial(1 / far, _DIGAMMA)) / far
-    for offset in reversed(range(10)):
+    for offset in range(9, 0, -1):
         result -= 1 / (positive + offset)
+    result -= 1 / positive  # apart, since adding 0 would lose the sign of -0.0
     fraction = wide - np.rint(wide)
     reflection = np.where(fraction == 0, np.nan, math.pi / np.tan(math.pi * fraction))
     return np.where(wide < 0, result - reflection, result).astype(x.dtype)
