@@ -10,7 +10,7 @@ import numpy as np
 
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dtypes
-from tracedmodule.ops.dtypes import BOOL, INEXACT, DType
+from tracedmodule.ops.dtypes import BOOL, INEXACT, INT64, DType
 from tracedmodule.ops.sizes import shape_of
 from tracedmodule.ops.types import is_value
 from tracedmodule.tracing.torch.aten.dtypes import (
@@ -231,7 +231,8 @@ def masked_fill(x: Any, mask: Any, value: Any) -> Any:
 @adapter("clamp clamp_min")
 def clamp(x: Any, low: Any = None, high: Any = None) -> Any:
     dtype = result_type(x, low, high)
-    return F.clip(cast(x, dtype), cast(low, dtype), cast(high, dtype))
+    inner = INT64 if dtype == BOOL else dtype
+    return cast(F.clip(cast(x, inner), cast(low, inner), cast(high, inner)), dtype)
 
 
 @adapter("clamp_max")

@@ -31,13 +31,11 @@ def slice_(x: Any, axis: int, start: Any, stop: Any, step: Any) -> Any:
     return F.slice(x, axis, start, stop, step)
 
 
-def diagonal_indices(x: Any, offset: int, first: int, second: int) -> tuple[Any, Any]:
+def diagonal_indices(x: Any, offset: int, first: int, second: int) -> list[Any]:
     """The rows and the columns of a diagonal."""
     row, column = max(-offset, 0), max(offset, 0)
     length = compute("min", compute("sub", dim(x, first), row), compute("sub", dim(x, second), column))
-    return F.arange(row, compute("add", length, row), 1, INT64), F.arange(
-        column, compute("add", length, column), 1, INT64
-    )
+    return [F.arange(start, compute("add", length, start), 1, INT64) for start in (row, column)]
 
 
 @adapter("diagonal.default")

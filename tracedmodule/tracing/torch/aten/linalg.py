@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from tracedmodule.graph.calls import Call
+from tracedmodule.graph.nodes import Node
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dtypes
-from tracedmodule.ops.dtypes import as_dtype
-from tracedmodule.ops.sizes import compute, dim, shape_of
+from tracedmodule.ops.dtypes import FLOAT64, as_dtype
+from tracedmodule.ops.sizes import assume, compute, dim, shape_of
 from tracedmodule.tracing.torch.aten.creation import eye
 from tracedmodule.tracing.torch.aten.dtypes import cast, dtype_of, kind_of, promoted, rounds_once
 from tracedmodule.tracing.torch.aten.elementwise import is_number, scaled
@@ -21,6 +23,7 @@ from tracedmodule.tracing.torch.aten.shapes import positions, rank, static, swap
 
 _NOT_UNIQUE = Unsupported("the signs of singular vectors and eigenvectors are not unique, so torch's cannot be matched")
 _NO_PIVOTS = Unsupported("there is no op for the LU factorisation")
+_MOST_HALVINGS, _TAYLOR_TERMS = 32, 18
 
 adapter("matmul mm.default bmm.default mv dot")(F.matmul)
 adapter("linalg_inv")(F.inv)
@@ -44,7 +47,17 @@ def _blend(base: Any, product: Any, beta: Any, alpha: Any) -> Any:
 
 @adapter("addmm.default baddbmm.default addmv")
 def add_product(base: Any, x: Any, y: Any, *, beta: Any, alpha: Any) -> Any:
+    weight = _before_transposing(y)
+    if weight is not None and is_number(beta, 1) and is_number(alpha, 1):
+        return linear(x, weight, base)
     return _blend(base, F.matmul(x, y), beta, alpha)
+
+
+def _before_transposing(y: Any) -> Any:
+    """The matrix that the graph transposed to get `y`, if it did. That is how torch decomposes a linear layer."""
+    if isinstance(y, Node) and rank(y) == 2 and isinstance(y.expr, Call) and y.expr.op is F.transpose:
+        return y.expr.inputs[0] if y.expr.kwargs["axes"] == (1, 0) else None
+    return None
 
 
 @adapter("addbmm")
@@ -185,6 +198,36 @@ def svd(a: Any, full_matrices: bool, compute_uv: bool, *, driver: str | None) ->
 @adapter("_linalg_eigh")
 def eigh(a: Any, triangle: str, compute_vectors: bool) -> Any:
     return F.eigh(_adjoint(a) if triangle.upper() == "U" else a)[0], _NOT_UNIQUE
+
+
+@adapter("linalg_matrix_exp")
+def matrix_exp(a: Any) -> Any:
+    """Halve each matrix until Taylor's series is exact in float64, and square the sum as often."""
+    x = cast(a, dtypes.promote([dtype_of(a), FLOAT64]))
+    halvings = F.maximum(F.ceil(F.log2(F.sum(F.abs(x), (-2, -1), keepdims=True))), 0)
+    fits = F.item(F.all(F.less_equal(halvings, _MOST_HALVINGS)))
+    assume(fits, f"matrix_exp() needs a finite norm of at most 2**{_MOST_HALVINGS}")
+    x = F.multiply(x, cast(F.power(0.5, halvings), dtype_of(x)))
+    total = identity = _identity_like(x)
+    for term in range(_TAYLOR_TERMS, 0, -1):
+        total = F.add(identity, F.divide(F.matmul(x, total), term))
+    for done in range(_MOST_HALVINGS):
+        total = F.where(F.greater(halvings, done), F.matmul(total, total), total)
+    return cast(total, dtype_of(a))
+
+
+@adapter("linalg_householder_product")
+def householder_product(vectors: Any, factors: Any) -> Any:
+    steps = static(factors)[-1]
+    if steps is None:
+        raise Unsupported("the number of reflectors must be static")
+    identity = eye(dim(vectors, -2), dim(vectors, -1), dtype=dtype_of(vectors))
+    vectors = _triangle(vectors, upper=False, unit=True)
+    q = F.broadcast_to(identity, shape_of(vectors))
+    for step in reversed(range(steps)):
+        vector, factor = F.slice(vectors, -1, step, step + 1), F.expand_dims(F.select(factors, -1, step), (-2, -1))
+        q = F.subtract(q, F.matmul(F.multiply(vector, factor), F.matmul(_adjoint(vector), q)))
+    return q
 
 
 @adapter("linalg_pinv.atol_rtol_tensor")

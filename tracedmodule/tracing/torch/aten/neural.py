@@ -124,7 +124,15 @@ def flash_attention(
     return attention(query, key, value, attn_mask, dropout, causal, scale=scale), _FOR_GRADIENTS
 
 
-@adapter("embedding_bag _embedding_bag _embedding_bag_forward_only")
+@adapter("embedding_bag.padding_idx")
+def embedding_bag_with_padding(weight: Any, *args: Any) -> Any:
+    """Here a negative padding index counts from the end; in the other overloads it stands for none."""
+    if args[-1] is not None:
+        args = (*args[:-1], compute("mod", args[-1], dim(weight, 0)))
+    return embedding_bag(weight, *args)
+
+
+@adapter("embedding_bag.default _embedding_bag _embedding_bag_forward_only")
 def embedding_bag(
     weight: Any,
     indices: Any,
@@ -134,11 +142,11 @@ def embedding_bag(
     sparse: bool,
     factors: Any,
     include_last_offset: bool,
-    padding_index: int | None = None,
+    padding_index: Any = None,
 ) -> Any:
     bags = compute("sub", dim(offsets, 0), int(include_last_offset))
     bag_of = F.subtract(F.searchsorted(cast(offsets, INT64), iota(dim(indices, 0)), "right"), 1)
-    if padding_index is not None and padding_index >= 0:
+    if padding_index is not None:
         bag_of = F.where(F.equal(indices, padding_index), bags, bag_of)
     rows = F.embedding(indices, weight)
     if factors is not None:

@@ -9,7 +9,7 @@ from typing import Any
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import INT64
 from tracedmodule.ops.rules import axis_index, known
-from tracedmodule.ops.sizes import compute, dim, product, shape_of
+from tracedmodule.ops.sizes import compute, dim, product
 from tracedmodule.ops.types import Shape, type_of
 from tracedmodule.tracing.torch.aten.dtypes import is_tensor
 
@@ -38,10 +38,6 @@ def axes_of(x: Any, dims: int | Sequence[int] | None) -> tuple[int, ...]:
 def count(x: Any, axes: Sequence[int]) -> Any:
     """The product of these axes' sizes."""
     return product(dim(x, axis) for axis in axes)
-
-
-def numel(x: Any) -> Any:
-    return product(shape_of(x))
 
 
 def reshape(x: Any, shape: Sequence[Any]) -> Any:

@@ -1,6 +1,6 @@
 """Sorting, order statistics, searching and counting.
 
-Among equal elements torch's `topk`, `kthvalue` and `mode` may pick any index. These pick as a stable sort does.
+Among equal elements torch's `sort`, `topk`, `kthvalue` and `mode` may give any index; we give a stable sort's.
 """
 
 from __future__ import annotations
@@ -13,9 +13,18 @@ from tracedmodule.ops.sizes import assume, compute, dim, shape_of
 from tracedmodule.tracing.torch.aten.dtypes import as_tensor, cast, dtype_of, result_type
 from tracedmodule.tracing.torch.aten.indexing import coordinates
 from tracedmodule.tracing.torch.aten.registry import Unsupported, adapter
-from tracedmodule.tracing.torch.aten.shapes import flatten, head, positions, rank, reshape, static, takes_rank_0
-
-_NOT_ASKED_FOR = Unsupported("this result was not asked for")
+from tracedmodule.tracing.torch.aten.shapes import (
+    count,
+    flatten,
+    head,
+    iota,
+    move_axes,
+    positions,
+    rank,
+    reshape,
+    static,
+    takes_rank_0,
+)
 
 
 @adapter("sort.default sort.stable")
@@ -47,9 +56,8 @@ def _register_median(name: str, skips_nan: bool) -> None:
     @adapter(f"{name}.dim")
     @takes_rank_0
     def along_axis(x: Any, axis: int, keepdim: bool) -> Any:
-        is_number = F.equal(x, x)
-        numbers = F.sum(cast(is_number, INT64), axis, keepdims=True)
-        place = F.floor_divide(F.maximum(F.subtract(numbers, 1), 0), 2)
+        numbers = F.sum(cast(F.equal(x, x), INT64), axis, keepdims=True)
+        place = F.floor_divide(F.subtract(F.where(F.equal(numbers, 0), dim(x, axis), numbers), 1), 2)
         if not skips_nan:  # NaN sorts last, so the first one follows the numbers
             place = F.where(F.less(numbers, dim(x, axis)), numbers, place)
         return _picked(x, F.take_along_axis(F.argsort(x, axis), place, axis), axis, keepdim)
@@ -68,6 +76,11 @@ def _starts_run(x: Any, axis: int) -> Any:
     return F.bitwise_or(F.not_equal(x, F.roll(x, 1, axis)), F.equal(positions(x, axis), 0))
 
 
+def _starts_run_of_parts(x: Any, axis: int) -> Any:
+    """For each index along an axis, whether the part of `x` there differs from the one before it."""
+    return F.any(_starts_run(x, axis), [other for other in range(rank(x)) if other != axis % rank(x)])
+
+
 @adapter("mode.default")
 @takes_rank_0
 def mode(x: Any, axis: int, keepdim: bool) -> Any:
@@ -84,23 +97,44 @@ def _runs(x: Any, starts_run: Any, axis: int) -> tuple[Any, Any, Any]:
     return F.take(x, starts, axis), F.subtract(F.cumsum(cast(starts_run, INT64)), 1), F.subtract(stops, starts)
 
 
+def _asked_for(values: Any, inverse: Any, counts: Any, with_inverse: bool, with_counts: bool) -> tuple[Any, ...]:
+    left_out = Unsupported("this result was not asked for")
+    return values, inverse if with_inverse else left_out, counts if with_counts else left_out
+
+
 @adapter("unique_consecutive")
 def unique_consecutive(x: Any, with_inverse: bool, with_counts: bool, axis: int | None) -> Any:
     if axis is None:
         values, inverse, counts = _runs(flatten(x), _starts_run(flatten(x), 0), 0)
         inverse = reshape(inverse, shape_of(x))
     else:
-        others = [other for other in range(rank(x)) if other != axis % rank(x)]
-        values, inverse, counts = _runs(x, F.any(_starts_run(x, axis), others), axis)
-    return values, inverse if with_inverse else _NOT_ASKED_FOR, counts if with_counts else _NOT_ASKED_FOR
+        values, inverse, counts = _runs(x, _starts_run_of_parts(x, axis), axis)
+    return _asked_for(values, inverse, counts, with_inverse, with_counts)
 
 
 @adapter("_unique2")
 def unique(x: Any, is_sorted: bool, with_inverse: bool, with_counts: bool) -> Any:
-    ordered, order = sort(flatten(x))
-    values, runs, counts = _runs(ordered, _starts_run(ordered, 0), 0)
-    inverse = reshape(F.index_put(runs, [order], runs), shape_of(x)) if with_inverse else _NOT_ASKED_FOR
-    return values, inverse, counts if with_counts else _NOT_ASKED_FOR
+    values, inverse, counts = _distinct_parts(flatten(x), 0, F.argsort(flatten(x)))
+    return _asked_for(values, reshape(inverse, shape_of(x)), counts, with_inverse, with_counts)
+
+
+@adapter("unique_dim")
+def unique_along(x: Any, axis: int, is_sorted: bool, with_inverse: bool, with_counts: bool) -> Any:
+    parts = move_axes(x, [axis], [0])
+    if None in static(parts)[1:]:
+        raise Unsupported("the parts that it compares must have static sizes")
+    width = count(parts, range(1, rank(x)))
+    rows, order = F.reshape(parts, (dim(x, axis), width)), iota(dim(x, axis))
+    for column in reversed(range(width)):
+        order = F.take(order, F.argsort(F.take(F.select(rows, 1, column), order)))
+    return _asked_for(*_distinct_parts(x, axis, order), with_inverse, with_counts)
+
+
+def _distinct_parts(x: Any, axis: int, order: Any) -> tuple[Any, Any, Any]:
+    """As `_runs`, once the parts are put in this order."""
+    ordered = F.take(x, order, axis)
+    values, runs, counts = _runs(ordered, _starts_run_of_parts(ordered, axis), axis)
+    return values, F.index_put(runs, [order], runs), counts
 
 
 @adapter("searchsorted.Tensor searchsorted.Scalar")
