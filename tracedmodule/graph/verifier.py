@@ -161,17 +161,27 @@ def verify_graph(graph: InternalGraph) -> None:
         update_types(expr, repair=False)
 
 
+def verify_form(modules: list[Owner]) -> None:
+    """The first half of `verify`, for modules as `all_modules` orders them. Old ops may still be among the calls."""
+    _check_tree(modules)
+    for module in modules:
+        for graph in module._graphs:
+            _check_form(graph)
+
+
+def verify_types(modules: list[Owner], *, repair: bool = False) -> None:
+    """The second half of `verify`."""
+    for graph in graphs_in_order(modules):
+        for expr in _typed_exprs(graph):
+            update_types(expr, repair=repair)
+
+
 def verify(root: Owner, *, repair: bool = False) -> list[Owner]:
     """Raise `GraphError` unless the whole model is well formed, well typed and within the limits.
 
     With `repair`, types follow any weight or child that was replaced. Returns all the model's modules.
     """
     modules = all_modules(root)
-    _check_tree(modules)
-    for module in modules:
-        for graph in module._graphs:
-            _check_form(graph)
-    for graph in graphs_in_order(modules):
-        for expr in _typed_exprs(graph):
-            update_types(expr, repair=repair)
+    verify_form(modules)
+    verify_types(modules, repair=repair)
     return modules

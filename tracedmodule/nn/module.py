@@ -13,6 +13,7 @@ import tracedmodule.functional  # noqa: F401  (a module's `forward` needs the op
 from tracedmodule.errors import FormatError
 from tracedmodule.graph import encoding, owner, states
 from tracedmodule.graph.owner import Category, Owner, Revision, join
+from tracedmodule.graph.pickled import Pickled
 from tracedmodule.graph.printer import printable
 from tracedmodule.nn import weights
 from tracedmodule.ops import dispatch, dtypes, user_code
@@ -184,7 +185,7 @@ class Module(Owner):
         self._revision.advance_members()
 
 
-class Layer(Module):
+class Layer(Pickled, Module):
     """The base of the built-in layers, which are leaves: a file holds one's name, version and attributes.
 
     A layer annotates its attributes in its class, and a loaded one must have them all. `forward` calls only ops,

@@ -88,7 +88,7 @@ def replacements(current: Mapping[str, Array], given: Mapping[str, Any], strict:
 
 
 def replace(root: Owner, new: Mapping[int, Array]) -> None:
-    """Put each new array wherever the old one is held. The old ones stay as they are, for any model that shares them."""
+    """Put each new array wherever the old one is held. The old ones are spared, as other models may share them."""
 
     def replaced(value: Any) -> Any:
         if type(value) in (list, tuple):

@@ -1,0 +1,213 @@
+"""The safetensors container and its trailer of digests. docs/format.md describes both."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+
+from tracedmodule.errors import CorruptFileError, FormatError
+from tracedmodule.ops import dtypes
+from tracedmodule.ops.dtypes import Array, DType
+from tracedmodule.ops.types import MAX_RANK
+from tracedmodule.serialization import limits
+from tracedmodule.serialization.sources import Source
+
+GRAPH_KEY, VERSION_KEY, WRITER_KEY = "__graph__", "tracedmodule", "tracedmodule_writer"
+CHUNK = 16 * 2**20
+_DIGEST, _ALIGNMENT = 8, 64
+_CODES = {
+    "bool": "BOOL", "int8": "I8", "int16": "I16", "int32": "I32", "int64": "I64", "uint8": "U8", "uint16": "U16",
+    "uint32": "U32", "uint64": "U64", "float16": "F16", "bfloat16": "BF16", "float32": "F32", "float64": "F64",
+}  # fmt: skip
+
+
+class TensorInfo(NamedTuple):
+    key: str
+    dtype: DType
+    shape: tuple[int, ...]
+
+    @classmethod
+    def checked(cls, row: Any) -> TensorInfo:
+        """From a row of the record's tensor table."""
+        match row:
+            case [str(key), str(dtype), list(shape)] if dtype in dtypes.NAMES and len(shape) <= MAX_RANK:
+                # NumPy multiplies the other sizes of an empty array too, so they must not overflow either.
+                if all(type(n) is int and n >= 0 for n in shape) and math.prod(n or 1 for n in shape) < 2**58:
+                    return cls(key, dtypes.from_name(dtype), tuple(shape))
+                raise FormatError(f"the tensor {key!r} has an impossible shape")
+        raise FormatError("a row of the tensor table is malformed")
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def entry(self, start: int) -> dict[str, Any]:
+        """The header's entry. Complex numbers, which most safetensors readers lack, are stored as their bytes."""
+        code = _CODES.get(dtypes.name_of(self.dtype))
+        shape = [*self.shape] if code else [*self.shape, self.dtype.itemsize]
+        return {"dtype": code or "U8", "shape": shape, "data_offsets": [start, start + self.nbytes]}
+
+    def view(self, data: Any, start: int = 0) -> Array:
+        return np.ndarray(self.shape, _little_endian(self.dtype), data, start).astype(self.dtype, copy=False)
+
+
+def _little_endian(dtype: DType) -> DType:
+    return dtype if np.little_endian else dtype.newbyteorder("<")
+
+
+def raw_bytes(array: Array) -> Array:
+    """The little-endian, C-order bytes of an array; no copy if it is already so."""
+    return array.astype(_little_endian(dtypes.as_dtype(array.dtype)), copy=False).ravel().view(np.uint8)
+
+
+def _digest(*parts: Any) -> bytes:
+    hasher = xxhash.xxh3_64()
+    for part in parts:
+        hasher.update(part)
+    return hasher.intdigest().to_bytes(_DIGEST, "little")
+
+
+def _trailer_size(data_size: int) -> int:
+    return (-(-data_size // CHUNK) + 1) * _DIGEST
+
+
+def pieces(tensors: Sequence[tuple[TensorInfo, Array]], tables: bytes, metadata: Mapping[str, str]) -> Iterator[Any]:
+    """The file's bytes, piece by piece. Tensors are not copied."""
+    # Those whose length has the largest power of two as a factor go first, so each is aligned without gaps.
+    ordered = sorted(tensors, key=lambda tensor: -math.gcd(tensor[0].nbytes, _ALIGNMENT))
+    entries: dict[str, Any] = {"__metadata__": dict(sorted(metadata.items()))}
+    size = 0
+    for info, _ in ordered:
+        entries[info.key] = info.entry(size)
+        size += info.nbytes
+    entries[GRAPH_KEY] = TensorInfo("", np.dtype("uint8"), (len(tables) + _trailer_size(size),)).entry(size)
+    text = json.dumps(entries, ensure_ascii=False, separators=(",", ":")).encode()
+    text += b" " * (-(len(text) + 8) % _ALIGNMENT)
+    limits.check_header(len(text))
+    header = len(text).to_bytes(8, "little") + text
+    yield header
+    digests, hasher, filled = bytearray(), xxhash.xxh3_64(), 0
+    for _, array in ordered:
+        data = raw_bytes(array).data
+        while data:
+            piece, data = data[: CHUNK - filled % CHUNK], data[CHUNK - filled % CHUNK :]
+            hasher.update(piece)
+            yield piece
+            filled += len(piece)
+            if filled % CHUNK == 0 or filled == size:
+                digests += hasher.intdigest().to_bytes(_DIGEST, "little")
+                hasher.reset()
+    yield tables
+    yield digests + _digest(header, tables, digests)
+
+
+class Layout(NamedTuple):
+    """A file's parts, apart from the tensors' bytes. `intact` says whether the digest over them is right."""
+
+    entries: dict[str, Any]
+    metadata: dict[str, str]
+    start: int  # of the tensor data
+    size: int  # of the tensor data
+    tables: bytes
+    digests: bytes
+    intact: bool
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) != len(pairs):
+        raise ValueError("a key is repeated")
+    return found
+
+
+def _read_header(source: Source) -> tuple[bytes, dict[str, Any], dict[str, str]]:
+    length = int.from_bytes(source.read(0, 8), "little")
+    limits.check_header(length)
+    if 8 + length > source.size:
+        raise CorruptFileError(f"it is cut short: it has {source.size:,} bytes, and its header alone needs more")
+    header = source.read(0, 8 + length)
+    try:
+        entries = json.loads(header[8:].decode(), object_pairs_hook=_unique)
+    except (ValueError, RecursionError) as error:
+        raise CorruptFileError(f"it is damaged: its header is not valid JSON ({error})") from None
+    metadata = entries.pop("__metadata__", None) or {}
+    if type(metadata) is not dict or any(type(value) is not str for value in metadata.values()):
+        raise CorruptFileError("it is damaged: its metadata is not a map of strings")
+    if VERSION_KEY not in metadata and GRAPH_KEY not in entries:
+        raise FormatError(
+            "it is a bare safetensors file, which has weights but no graph. Trace the model that they belong to"
+        )
+    return header, entries, metadata
+
+
+def read_layout(source: Source) -> Layout:
+    """Read all but the tensors of a source that starts as safetensors does. This is the same in every version."""
+    header, entries, metadata = _read_header(source)
+    match entries.pop(GRAPH_KEY, None):
+        case {"dtype": "U8", "shape": [int(length)], "data_offsets": [int(size), int(end)]} if (
+            size >= 0 and length == end - size >= _trailer_size(size)
+        ):
+            expected = len(header) + end
+        case _:
+            raise CorruptFileError(f"it is damaged: its {GRAPH_KEY} entry is missing or malformed")
+    if source.size != expected:
+        fault = "is cut short" if source.size < expected else "has bytes after its end"
+        raise CorruptFileError(f"it {fault}: it has {source.size:,} bytes, and its header describes {expected:,}")
+    split = length - _trailer_size(size)
+    limits.check_record(split)
+    tables, trailer = source.read(len(header) + size, split), source.read(len(header) + size + split, length - split)
+    digests = trailer[:-_DIGEST]
+    intact = _digest(header, tables, digests) == trailer[-_DIGEST:]
+    return Layout(entries, metadata, len(header), size, tables, digests, intact)
+
+
+def tensor_starts(layout: Layout, infos: Sequence[TensorInfo]) -> list[int]:
+    """Where each tensor starts in the data. The header must agree with the table, and cover the data exactly."""
+    if len(infos) != len(layout.entries) or {info.key for info in infos} != layout.entries.keys():
+        raise FormatError("the header and the tensor table list other tensors")
+    starts = []
+    for info in infos:
+        match layout.entries[info.key]:
+            case {"data_offsets": [int(start), _]} as entry if entry == info.entry(start):
+                starts.append(start)
+            case _:
+                raise FormatError(f"the header's entry for the tensor {info.key!r} does not match its dtype and shape")
+    end = 0
+    for start, nbytes, info in sorted((start, info.nbytes, info) for start, info in zip(starts, infos, strict=True)):
+        if start != end or (layout.start + start) % min(info.dtype.itemsize, 8):
+            raise FormatError(f"the tensor {info.key!r} overlaps another, follows a gap, or is not aligned")
+        end += nbytes
+    if end != layout.size:
+        raise FormatError("the tensors do not cover the file's data exactly")
+    return starts
+
+
+def check_digests(layout: Layout, data: memoryview, infos: Sequence[TensorInfo], starts: Sequence[int]) -> None:
+    """Compare every chunk of the tensor data with its digest, on several threads if there are many."""
+    count = len(layout.digests) // _DIGEST
+    found: list[bytes] = [b""] * count
+    pending = iter(range(count))
+
+    def work() -> None:
+        for index in pending:
+            found[index] = _digest(data[index * CHUNK : (index + 1) * CHUNK])
+
+    threads = [threading.Thread(target=work) for _ in range(min(count // 2, os.cpu_count() or 1, 8) - 1)]
+    for thread in threads:
+        thread.start()
+    work()
+    for thread in threads:
+        thread.join()
+    for index, digest in enumerate(found):
+        if digest != layout.digests[index * _DIGEST : (index + 1) * _DIGEST]:
+            spans = zip(infos, starts, strict=True)
+            keys = [info.key for info, start in spans if start // CHUNK <= index <= (start + info.nbytes - 1) // CHUNK]
+            listed = ", ".join(map(repr, keys[:4])) + (f" and {len(keys) - 4} more" if len(keys) > 4 else "")
+            raise CorruptFileError(f"it is damaged: a digest is wrong, for the data that holds {listed}")

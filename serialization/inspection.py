@@ -1,0 +1,105 @@
+"""Describing and checking a file."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from tracedmodule.errors import FormatError
+from tracedmodule.graph import printer, trees
+from tracedmodule.graph.calls import Call
+from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.nodes import Node
+from tracedmodule.graph.owner import Owner, all_modules, holdings, members, named_modules
+from tracedmodule.graph.results import Record
+from tracedmodule.ops import dtypes
+from tracedmodule.ops.types import TensorType
+from tracedmodule.runtime import agreement
+from tracedmodule.serialization import loading, needs, sources
+
+
+def _port(name: str, node: Node) -> dict[str, Any]:
+    if isinstance(node.type, TensorType):
+        return {"name": name, "dtype": dtypes.name_of(node.type.dtype), "shape": list(node.type.shape)}
+    return {"name": name, "dtype": str(node.type), "shape": None}
+
+
+def _signature(graph: InternalGraph) -> dict[str, Any]:
+    signature = graph._signature
+    places = trees.slot_paths(signature.result, "output")
+    return {
+        "method": graph._method,
+        "text": printer.format_signature(graph),
+        "inputs": list(map(_port, signature.input_names(), graph._inputs[1:])),
+        "outputs": [_port(place, graph.outputs[number]) for number, place in places.items()],
+    }
+
+
+def _sizes(modules: list[Owner]) -> dict[str, int]:
+    """Of the arrays that these modules hold, a tied one counted once."""
+    arrays = {id(held): held for module in modules for held in holdings(module) if isinstance(held, np.ndarray)}
+    return {"elements": sum(a.size for a in arrays.values()), "bytes": sum(a.nbytes for a in arrays.values())}
+
+
+def _module(path: str, module: Owner) -> dict[str, Any]:
+    own = {name: member for name, member in members(module) if isinstance(member, np.ndarray)}
+    weights = {name: {"dtype": dtypes.name_of(a.dtype), "shape": list(a.shape)} for name, a in own.items()}
+    return {"path": path, "type": module._type_name(), "weights": weights, **_sizes(all_modules(module))}
+
+
+def describe(loaded: loading.Loaded, file_size: int) -> Record:
+    model = loaded.model
+    modules = all_modules(model)
+    graphs = [graph for module in reversed(modules) for graph in module._graphs]
+    calls = [expr for graph in graphs for expr in graph._exprs if isinstance(expr, Call)]
+    guards = [str(call.named_args["message"]) for call in calls if call.op and call.op.name == "guard"]
+    layers = [module._definition() for module in modules if module._category() == "layer"]  # type: ignore[attr-defined]
+    fields = {
+        "name": model._type_name(),
+        "format": loaded.format,
+        "format_version": loaded.version,
+        "writer": loaded.writer,
+        "metadata": dict(model._attachments.metadata),
+        "signatures": [_signature(graph) for graph in model._graphs],
+        "guards": list(dict.fromkeys(guards)),
+        "notes": list(dict.fromkeys(note for graph in graphs for note in graph._signature.notes)),
+        "needs": [need._asdict() for need in needs.needs_of(modules)],
+        "ops": {
+            op.name: {"version": op.version, "count": count}
+            for op, count in Counter(call.op for call in calls if call.op).most_common()
+        },
+        "layers": {name: {"version": version, "count": n} for (name, version), n in Counter(layers).most_common()},
+        "modules": [_module(path, module) for path, module in named_modules(model)],
+        "exprs": sum(len(graph._exprs) for graph in graphs),
+        "examples": len(model._attachments.examples),
+        "file_bytes": file_size,
+    }
+    return Record(fields, "FileInfo")
+
+
+def inspect(f: sources.File) -> Record:
+    """Describe a file without reading its weights, and without needing its user code.
+
+    The result is a mapping of plain data, fit for JSON, which also takes attributes. docs/files.md lists its keys.
+    """
+    with sources.opened(f) as source:
+        return describe(
+            loading.read(source, verify=False, mmap=None, strict=False, formats=loading.FORMATS), source.size
+        )
+
+
+def verify(f: sources.File, *, tolerance: float | None = None) -> Record:
+    """Check every digest, and replay the embedded examples. Raises `FormatError`, or gives what `inspect` does."""
+    with sources.opened(f) as source:
+        loaded = loading.read(source, verify=True, mmap=True, strict=False, formats=loading.FORMATS)
+    with sources.naming(sources.name_of(f), "verify"):
+        examples = loaded.model._attachments.examples
+        if examples:
+            needs.require_registered(all_modules(loaded.model))
+        for number, (template, tensors) in enumerate(examples):
+            args, kwargs, want = trees.fill(template, tensors)
+            if fault := agreement.difference(loaded.model(*args, **kwargs), want, tolerance):
+                raise FormatError(f"embedded example {number} does not give its recorded result: {fault}")
+    return describe(loaded, source.size)

@@ -1,0 +1,19 @@
+"""The limits on a file's parts, which hold for saving and loading alike. The graph's own are in the verifier."""
+
+from __future__ import annotations
+
+from tracedmodule.errors import FormatError
+
+MAX_HEADER = 100_000_000  # the limit of the safetensors libraries
+MAX_RECORD = 256_000_000
+MAP_ABOVE = 16 * 2**20
+
+
+def check_header(size: int) -> None:
+    if size > MAX_HEADER:
+        raise FormatError(f"its header has {size:,} bytes, which is over the limit of {MAX_HEADER:,}")
+
+
+def check_record(size: int) -> None:
+    if size > MAX_RECORD:
+        raise FormatError(f"its graph record has {size:,} bytes, which is over the limit of {MAX_RECORD:,}")

@@ -1,0 +1,114 @@
+"""Loading a model: check the bytes, migrate the states, rebuild, upgrade and verify."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from tracedmodule.backends.registry import get_backend
+from tracedmodule.compat import migrations
+from tracedmodule.errors import CorruptFileError, FormatError, VersionError
+from tracedmodule.ops.dtypes import Array
+from tracedmodule.runtime.traced_module import TracedModule
+from tracedmodule.serialization import container, rebuilding, record, sniffing, sources
+from tracedmodule.serialization.container import VERSION_KEY, WRITER_KEY, Layout, TensorInfo
+from tracedmodule.serialization.sources import File, Source
+
+FORMATS = ("tm", "megengine")
+
+
+class Loaded(NamedTuple):
+    model: TracedModule
+    format: str
+    version: int | None = None
+    writer: str | None = None
+
+
+def _format_version(layout: Layout) -> int:
+    text = layout.metadata.get(VERSION_KEY, "")
+    version = int(text) if text.isascii() and text.isdecimal() and len(text) < 10 else 0
+    if version > migrations.FORMAT_VERSION:
+        doubt = "" if layout.intact else " (or is damaged, since its digest is wrong too)"
+        raise VersionError(f"it has format {version}{doubt}, and this release reads up to {migrations.FORMAT_VERSION}")
+    if not layout.intact:
+        raise CorruptFileError("it is damaged: the digest of its header and graph record is wrong")
+    if not version:
+        raise FormatError("its format version is missing or malformed")
+    return version
+
+
+def _tensors(source: Source, layout: Layout, infos: list[TensorInfo], verify: bool, mmap: bool | None) -> list[Array]:
+    starts = container.tensor_starts(layout, infos)
+    if mmap is None:
+        return [np.broadcast_to(np.zeros((), info.dtype), info.shape) for info in infos]
+    data = source.data(layout.start, layout.size, mmap)
+    if verify:
+        container.check_digests(layout, data, infos, starts)
+    return [info.view(data, start) for info, start in zip(infos, starts, strict=True)]
+
+
+def read(source: Source, *, verify: bool, mmap: bool | None, strict: bool, formats: Collection[str]) -> Loaded:
+    """Load from a source. With `mmap` None, a .tm file's weights are not read, and zeros stand for them."""
+    found = sniffing.format_of(source)
+    if found not in formats:
+        what = "a pickle, perhaps MegEngine's" if found == "megengine" else "a .tm file"
+        raise FormatError(f"it is {what}, and formats={tuple(formats)} does not allow {found!r}")
+    if found == "megengine":
+        from tracedmodule.compat.megengine import reader
+
+        return Loaded(reader.read(source.read(0, source.size), strict=strict), found)
+    layout = container.read_layout(source)
+    metadata = {key: value for key, value in layout.metadata.items() if key not in (VERSION_KEY, WRITER_KEY)}
+    writer = layout.metadata.get(WRITER_KEY, "an unknown release")
+    with rebuilding.checking(writer):
+        version = _format_version(layout)
+        state = record.unpack(layout.tables, version)
+        infos = [TensorInfo.checked(row) for row in state.tensors]
+    tensors = _tensors(source, layout, infos, verify, mmap)
+    with rebuilding.checking(writer):
+        model = rebuilding.rebuild(state, tensors, metadata, strict)
+    if not isinstance(model, TracedModule):
+        raise FormatError("its last module is not a traced one")
+    return Loaded(model, found, version, writer)
+
+
+def load(
+    f: File,
+    *,
+    backend: str = "numpy",
+    verify: bool = True,
+    mmap: bool = True,
+    strict: bool = True,
+    formats: Collection[str] = FORMATS,
+) -> TracedModule:
+    """Open a .tm file or a MegEngine pickle, from a path or a binary stream. Nothing that it names is run.
+
+    `verify=False` skips the digests of the weights. `mmap=False` reads a large file where it would be mapped.
+    With `strict=False` a model opens although user code is missing, and raises when that part runs.
+    Raises `FormatError` or `MissingDefinitionError`; the operating system's errors pass through.
+    """
+    formats = (formats,) if isinstance(formats, str) else formats
+    if unknown := set(formats) - set(FORMATS):
+        raise ValueError(f"formats may name {FORMATS}, not {sorted(unknown)}")
+    get_backend(backend)
+    with sources.opened(f) as source:
+        model = read(source, verify=verify, mmap=bool(mmap), strict=strict, formats=formats).model
+    model._backend = backend
+    return model
+
+
+def loads(
+    data: bytes | bytearray | memoryview,
+    *,
+    backend: str = "numpy",
+    verify: bool = True,
+    strict: bool = True,
+    formats: Collection[str] = FORMATS,
+) -> TracedModule:
+    """`load` from bytes. The weights are copied out of them."""
+    stream = io.BytesIO(data)
+    stream.name = "the data"
+    return load(stream, backend=backend, verify=verify, strict=strict, formats=formats)

@@ -1,0 +1,86 @@
+"""pickle and copy, on the same record as a file. A pickle names `tracedmodule._rebuild` and nothing else of ours."""
+
+from __future__ import annotations
+
+import pickle
+from typing import Any
+
+import numpy as np
+
+import tracedmodule
+from tracedmodule.compat import migrations
+from tracedmodule.errors import FormatError, VersionError
+from tracedmodule.graph.expr import Expr
+from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.nodes import Node
+from tracedmodule.graph.owner import all_modules
+from tracedmodule.nn.module import Module
+from tracedmodule.ops.dtypes import Array
+from tracedmodule.runtime.attachments import Attachments
+from tracedmodule.runtime.traced_module import TracedModule
+from tracedmodule.serialization import container, needs, rebuilding, record
+from tracedmodule.serialization.container import TensorInfo
+
+
+def _reduce_module(module: Module, protocol: int) -> tuple[Any, ...]:
+    attached, backend = Attachments({}, {}), "numpy"
+    if isinstance(module, TracedModule):
+        module._prepare()
+        attached, backend = module._attachments, module._backend
+    modules = all_modules(module)
+    tables, tensors = record.pack(modules, attached.valid_examples(), attached.extra)
+    wrap = pickle.PickleBuffer if protocol >= 5 else bytes
+    options = {
+        "writer": record.WRITER,
+        "metadata": attached.metadata,
+        "backend": backend,
+        "strict": all(need.registered for need in needs.needs_of(modules)),
+    }
+    buffers = [wrap(container.raw_bytes(array).data) for _, array in tensors]
+    return "module", migrations.FORMAT_VERSION, tables, buffers, options
+
+
+def reduce(value: Any, protocol: int) -> Any:
+    """What `__reduce_ex__` returns. A lone graph, Expr or Node pickles as its module and an index."""
+    if isinstance(value, InternalGraph):
+        return tracedmodule._rebuild, ("graph", value._owner, value._owner._graphs.index(value))
+    if isinstance(value, Expr):
+        first = value._outputs[0].name if value._outputs else None
+        return tracedmodule._rebuild, ("expr", value.top_graph, value.id, first)
+    if isinstance(value, Node):
+        return tracedmodule._rebuild, ("node", value.top_graph, value.name)
+    if value._category() == "plain":  # a user's subclass of one of our layers
+        return object.__reduce_ex__(value, max(protocol, 2))
+    return tracedmodule._rebuild, _reduce_module(value, protocol)
+
+
+def _tensor(info: TensorInfo, buffer: Any) -> Array:
+    """A buffer that came out of band is used as it is."""
+    data = np.frombuffer(buffer, np.uint8)
+    if data.size != info.nbytes:
+        raise FormatError(f"the tensor {info.key!r} has {data.size:,} bytes, not {info.nbytes:,}")
+    array = info.view(data)
+    return array.copy() if isinstance(buffer, bytes) or not array.flags.aligned else array
+
+
+def _rebuild_module(version: int, tables: bytes, buffers: list[Any], options: dict[str, Any]) -> Module:
+    with rebuilding.checking(options["writer"]):
+        state = record.unpack(tables, version)
+        tensors = [_tensor(TensorInfo.checked(row), data) for row, data in zip(state.tensors, buffers, strict=True)]
+        module = rebuilding.rebuild(state, tensors, dict(options["metadata"]), options["strict"])
+    if isinstance(module, TracedModule):
+        module._backend = options["backend"]
+    return module
+
+
+def rebuild(kind: str, *args: Any) -> Any:
+    match kind, args:
+        case "module", _:
+            return _rebuild_module(*args)
+        case "graph", (module, index):
+            return module._graphs[index]
+        case "node", (graph, name):
+            return graph._names[name]
+        case "expr", (graph, id, first):
+            return graph._names[first].expr if first in graph._names else next(e for e in graph._exprs if e.id == id)
+    raise VersionError(f"the pickle holds a {kind!r}, which {record.WRITER} does not know")

@@ -1,0 +1,103 @@
+"""From a record to a verified model. Names are looked up in registries, and nothing that they name is run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from tracedmodule.compat import upgrades
+from tracedmodule.errors import FormatError, GraphError, GuardError, VersionError
+from tracedmodule.graph import finishing, verifier
+from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.owner import all_modules
+from tracedmodule.graph.printer import printable
+from tracedmodule.nn.module import Module
+from tracedmodule.ops.dtypes import Array
+from tracedmodule.runtime.attachments import Attachments
+from tracedmodule.runtime.copying import from_state
+from tracedmodule.runtime.traced_module import TracedModule
+from tracedmodule.serialization import needs, record
+from tracedmodule.serialization.record import WRITER, RecordState
+
+
+@contextmanager
+def checking(writer: str) -> Iterator[None]:
+    """Report a malformed record as a `FormatError`, and say who wrote one that is too new.
+
+    The states' fields and the graph are checked one by one. What is left for Python's own exceptions is a value
+    of a kind that its place cannot take, such as a list as a key or text as a layer's stride.
+    """
+    try:
+        yield
+    except VersionError as error:
+        error.args = (f"{error}. It was written by {printable(writer)}, and this is {WRITER}",)
+        raise
+    except (GraphError, GuardError) as error:
+        raise FormatError(f"its graph is not valid: {error}") from error
+    except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
+        raise FormatError(f"its graph record is malformed: {type(error).__name__}: {printable(str(error))}") from error
+
+
+class _Rebuilder:
+    def __init__(self, state: RecordState, tensors: Sequence[Array], strict: bool) -> None:
+        self.tensors, self.strict = tensors, strict
+        self.graphs = dict(enumerate(state.graphs))  # each is taken once
+        self.modules: list[Module] = []
+
+    def _resolved(self, state: Any, graphs: bool = False) -> Any:
+        """The state with the objects that its `refs` name."""
+        refs: list[Any] = []
+        for reference in state["refs"]:
+            match reference:
+                case ["tensor", int(index)] if 0 <= index < len(self.tensors):
+                    refs.append(self.tensors[index])
+                case ["module", int(index)] if 0 <= index < len(self.modules):
+                    refs.append(self.modules[index])
+                case ["module", int(index)]:
+                    raise FormatError(
+                        f"module {len(self.modules)} refers to module {index}: a cycle, or no such module"
+                    )
+                case ["graph", int(index)] if graphs and index in self.graphs:
+                    refs.append(self._graph(self.graphs.pop(index)))
+                case _:
+                    raise FormatError("a state refers to a tensor or graph that is not there")
+        return {**state, "refs": refs}
+
+    def _graph(self, state: Any) -> InternalGraph:
+        exprs = [self._resolved(expr) if "refs" in expr else expr for expr in state["exprs"]]
+        return from_state(InternalGraph, {**state, "exprs": exprs})
+
+    def add_module(self, state: Any) -> None:
+        traced = state["category"] == "traced"
+        state = self._resolved(state, traced)
+        graphs = [index for index, value in enumerate(state["refs"]) if isinstance(value, InternalGraph)]
+        if state["graphs"] != graphs:
+            raise FormatError("a module does not list its graphs, each once")
+        cls, state = upgrades.resolve_module(state, self.strict)
+        for name in state["members"] if not traced else ():
+            if name.startswith("__") or callable(getattr(cls, name, None)):
+                raise FormatError(f"an attribute of a {cls.__name__} would replace its method {name!r}")
+        self.modules.append(from_state(cls, state))
+
+
+def rebuild(state: RecordState, tensors: Sequence[Array], metadata: dict[str, str], strict: bool) -> Module:
+    """The record's last module. Unless `strict`, user code may be missing. Call this under `checking`."""
+    rebuilder = _Rebuilder(state, tensors, strict)
+    for module_state in state.modules:
+        rebuilder.add_module(module_state)
+    if not rebuilder.modules:
+        raise FormatError("it holds no module")
+    root = rebuilder.modules[-1]
+    modules = all_modules(root)
+    finishing.share_ids(modules)
+    verifier.verify_form(modules)
+    if upgrades.upgrade_calls(modules, strict):
+        modules = all_modules(root)
+    verifier.verify_types(modules)
+    if strict:
+        needs.require_registered(modules)
+    if isinstance(root, TracedModule):
+        examples = tuple(record.example_from(row, tensors) for row in state.examples)
+        root._attachments = Attachments(metadata, state.extra, examples, root._mark_verified(modules).stamp)
+    return root

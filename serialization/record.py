@@ -1,0 +1,143 @@
+"""The graph record: a model's states as msgpack tables, in which every reference is an index."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import msgpack
+import numpy as np
+
+from tracedmodule import __version__
+from tracedmodule.compat import migrations
+from tracedmodule.errors import FormatError, VersionError
+from tracedmodule.graph import encoding, states, trees
+from tracedmodule.graph.finishing import content_key
+from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.owner import Owner, members, named_arrays
+from tracedmodule.ops import dtypes
+from tracedmodule.ops.dtypes import Array
+from tracedmodule.runtime.attachments import Example
+from tracedmodule.serialization import limits
+from tracedmodule.serialization.container import TensorInfo
+
+WRITER = f"tracedmodule {__version__}"
+FEATURES: frozenset[str] = frozenset()  # what a record may list in `requires`
+
+
+@attrs.define(eq=False, repr=False, kw_only=True)
+class RecordState(states.State):
+    requires: list[str]
+    extra: dict[Any, Any]
+    tensors: list[Any]  # [key, dtype, shape]
+    graphs: list[Any]
+    modules: list[Any]  # each after all that it refers to, so the last is the model
+    examples: list[Any]  # [template of (args, kwargs, result), the tensor for each slot]
+
+
+class _Tables:
+    """Gives each tensor, graph and module its index, in an order that depends on nothing but the model."""
+
+    def __init__(self, modules: Sequence[Owner]) -> None:
+        self.tensors: list[tuple[TensorInfo, Array]] = []
+        self.graphs: list[dict[str, Any]] = []
+        self._modules = {id(module): index for index, module in enumerate(modules)}
+        self._weights = {id(member) for module in modules for _, member in members(module)}
+        self._indices: dict[Any, int] = {}
+        keys = set()
+        for path, array in named_arrays(modules[-1]):
+            if not path.startswith("__") and path not in keys:
+                keys.add(path)
+                self.tensor(array, path)
+
+    def tensor(self, array: Array, key: str | None = None, label: str = "constant") -> int:
+        """Weights are one tensor only if they are one object; other tensors, if they are equal."""
+        identity = id(array) if id(array) in self._weights else content_key(array)
+        if identity not in self._indices:
+            self._indices[identity] = index = len(self.tensors)
+            info = TensorInfo(key or f"__{label}.{index}", dtypes.as_dtype(array.dtype), array.shape)
+            self.tensors.append((info, array))
+        return self._indices[identity]
+
+    def _reference(self, value: Any, holder: str) -> list[Any]:
+        if isinstance(value, np.ndarray):
+            return ["tensor", self.tensor(value)]
+        if isinstance(value, Owner) and id(value) in self._modules:
+            return ["module", self._modules[id(value)]]
+        if not isinstance(value, InternalGraph):
+            raise FormatError(
+                f"{holder} has an attribute that holds a {type(value).__qualname__}. A file can hold arrays, "
+                "modules, numbers, strings, and tuples, lists and dicts of these"
+            )
+        state = value.__getstate__()
+        for expr in state["exprs"]:
+            if "refs" in expr:
+                expr["refs"] = [self._reference(held, holder) for held in expr["refs"]]
+        self.graphs.append(state)
+        return ["graph", len(self.graphs) - 1]
+
+    def module(self, module: Owner) -> dict[str, Any]:
+        name = module._type_name()
+        if module._category() == "plain":
+            raise FormatError(f"the module {name} is not traced. Trace it, or register it with tm.register_as_builtin")
+        state: Any = module.__getstate__()
+        return {**state, "refs": [self._reference(value, name) for value in state["refs"]]}
+
+
+def pack(
+    modules: Sequence[Owner], examples: Sequence[Example], extra: dict[Any, Any]
+) -> tuple[bytes, list[tuple[TensorInfo, Array]]]:
+    """The record of a model's modules, as `all_modules` orders them, and the tensors that it refers to."""
+    tables = _Tables(modules)
+    module_states = [tables.module(module) for module in modules]
+    example_rows = [
+        [encoding.encode(template), [tables.tensor(array, label="example") for array in tensors]]
+        for template, tensors in examples
+    ]
+    record = RecordState(
+        requires=[],
+        extra=extra,
+        tensors=[[key, dtypes.name_of(dtype), list(shape)] for (key, dtype, shape), _ in tables.tensors],
+        graphs=tables.graphs,
+        modules=module_states,
+        examples=example_rows,
+    )
+    try:
+        packed: bytes = msgpack.packb(states.as_plain(record))
+    except (ValueError, OverflowError) as error:
+        raise FormatError(f"it holds a value that msgpack cannot: {error}") from None
+    limits.check_record(len(packed))
+    return packed, tables.tensors
+
+
+def unpack(packed: bytes, version: int) -> RecordState:
+    """The record of a file of this format version, migrated to today's."""
+    limits.check_record(len(packed))
+    # Skipping through it first shows that every length it claims is real, before anything is allocated for one.
+    scanner = msgpack.Unpacker(max_buffer_size=max(1, len(packed)))
+    try:
+        scanner.feed(packed)
+        scanner.skip()
+        plain = msgpack.unpackb(packed, strict_map_key=False)
+    except (ValueError, TypeError, msgpack.UnpackException) as error:
+        raise FormatError(f"its graph record is not valid msgpack ({type(error).__name__})") from None
+    required = plain.get("requires") if type(plain) is dict else None
+    if type(required) is list and (
+        unknown := [name for name in required if type(name) is str and name not in FEATURES]
+    ):
+        raise VersionError(f"it requires the features {unknown}, which this release lacks")
+    return states.from_plain(RecordState, migrations.migrate(plain, version))
+
+
+def example_from(row: Any, tensors: Sequence[Array]) -> Example:
+    match row:
+        case [data, list(indices)] if all(type(index) is int and 0 <= index < len(tensors) for index in indices):
+            match template := encoding.decode(data):
+                case (tuple(args), dict(kwargs), _) if (
+                    type(template) is type(args) is tuple
+                    and all(type(name) is str for name in kwargs)
+                    and sorted(trees.slot_numbers(template)) == list(range(len(indices)))
+                ):
+                    return Example(template, tuple(tensors[index] for index in indices))
+    raise FormatError("an embedded example is malformed")

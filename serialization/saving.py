@@ -1,0 +1,102 @@
+"""Saving a model."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracedmodule.compat import migrations
+from tracedmodule.errors import FormatError
+from tracedmodule.graph import trees
+from tracedmodule.graph.owner import all_modules
+from tracedmodule.nn.weights import from_torch
+from tracedmodule.runtime.agreement import is_tensor
+from tracedmodule.runtime.attachments import Example
+from tracedmodule.runtime.files import atomic_write
+from tracedmodule.runtime.traced_module import TracedModule
+from tracedmodule.serialization import container, record, sources
+from tracedmodule.serialization.container import VERSION_KEY, WRITER_KEY
+
+Examples = Iterable[tuple[Sequence[Any], Mapping[str, Any]]]
+
+
+def _example(traced: TracedModule, call: Any) -> Example:
+    match call:
+        case (tuple() | list() as args, Mapping() as kwargs):
+            template, leaves = trees.flatten((tuple(args), dict(kwargs), traced(*args, **kwargs)), is_tensor)
+            return Example(template, tuple(np.array(from_torch(leaf), order="C") for leaf in leaves))
+    raise TypeError("examples must be a list of (args, kwargs), such as [((x,), {})]")
+
+
+def _checked_metadata(metadata: Mapping[str, str]) -> dict[str, str]:
+    for key, value in metadata.items():
+        if not (isinstance(key, str) and isinstance(value, str)):
+            raise TypeError(f"metadata maps strings to strings, but {key!r} has a {type(value).__name__}")
+        if key in (VERSION_KEY, WRITER_KEY):
+            raise ValueError(f"the metadata key {key!r} is reserved")
+        try:
+            (key + value).encode()
+        except UnicodeEncodeError:
+            raise FormatError(f"the metadata at {key!r} is not valid Unicode") from None
+    return dict(metadata)
+
+
+def _pieces(traced: TracedModule, metadata: Mapping[str, str] | None, examples: Examples | None) -> Iterator[Any]:
+    """The file's bytes. Whatever can fail for a reason of the model's does so before the first piece."""
+    if not isinstance(traced, TracedModule):
+        raise TypeError(f"only a TracedModule can be saved, not a {type(traced).__name__}; call tm.trace_module first")
+    traced._prepare()
+    attached = traced._attachments
+    ours = {VERSION_KEY: str(migrations.FORMAT_VERSION), WRITER_KEY: record.WRITER}
+    metadata = _checked_metadata(attached.metadata if metadata is None else metadata) | ours
+    plain = traced.with_backend(traced._backend) if traced._watch.ends else traced  # end points are not saved
+    embedded = attached.valid_examples() if examples is None else [_example(plain, call) for call in examples]
+    tables, tensors = record.pack(all_modules(traced), embedded, attached.extra)
+    return container.pieces(tensors, tables, metadata)
+
+
+def _write(stream: Any, pieces: Iterator[Any]) -> None:
+    for piece in pieces:
+        rest = memoryview(piece)
+        while rest:  # a raw stream may take only a part, and a simple writer reports nothing
+            written = stream.write(rest)
+            rest = rest[len(rest) if written is None else written :]
+
+
+def save(
+    traced: TracedModule,
+    f: sources.File,
+    *,
+    metadata: Mapping[str, str] | None = None,
+    examples: Examples | None = None,
+) -> None:
+    """Write a model to a path or a binary stream. A failure leaves the file that was at the path whole.
+
+    `examples` is a list of `(args, kwargs)`, embedded with their results for `tm.verify` to replay. Where either is
+    None, what was loaded is kept, except that an edit drops the examples.
+
+    >>> import io, numpy as np, tracedmodule as tm
+    >>> x, stream = np.ones(3), io.BytesIO()
+    >>> tm.save(tm.trace_module(lambda x: x * 2, x), stream, metadata={"task": "doubling"}, examples=[((x,), {})])
+    >>> tm.loads(stream.getvalue())(np.ones(2))
+    array([2., 2.])
+    """
+    with sources.naming(sources.name_of(f), "save"):
+        pieces = _pieces(traced, metadata, examples)
+        if sources.is_path(f, "write"):
+            with atomic_write(f) as stream:  # type: ignore[arg-type]
+                _write(stream, pieces)
+        else:
+            _write(f, pieces)
+
+
+def dumps(
+    traced: TracedModule, *, metadata: Mapping[str, str] | None = None, examples: Examples | None = None
+) -> bytes:
+    """The bytes that `save` writes."""
+    stream = io.BytesIO()
+    save(traced, stream, metadata=metadata, examples=examples)
+    return stream.getvalue()

@@ -1,0 +1,1 @@
+"""TracedModule, and all that runs one."""

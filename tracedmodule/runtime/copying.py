@@ -1,0 +1,47 @@
+"""Copies of a model that share its arrays, for the functions that give an edited model and spare the original."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+from tracedmodule.graph import finishing, verifier
+from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.owner import Owner
+from tracedmodule.runtime.attachments import Attachments
+from tracedmodule.runtime.traced_module import TracedModule
+
+T = TypeVar("T")
+
+
+def from_state(cls: type[T], state: dict[str, Any]) -> T:
+    instance = cls.__new__(cls)
+    instance.__setstate__(state)  # type: ignore[attr-defined]
+    return instance
+
+
+def copy_graph(graph: InternalGraph, copies: dict[int, Any]) -> InternalGraph:
+    """A graph with no module yet, whose Constants hold `copies[id(value)]` where there is one. Ids are kept."""
+    state = graph.__getstate__()
+    for expr in state["exprs"]:
+        if "refs" in expr:
+            expr["refs"] = [copies.get(id(value), value) for value in expr["refs"]]
+    return from_state(InternalGraph, state)
+
+
+def copy_model(root: TracedModule, copies: dict[int, Any] | None = None) -> TracedModule:
+    """New modules and graphs round the same arrays, with the metadata and the backend but no examples.
+
+    `copies` is filled with the copy of each module and graph, under the original's id.
+    """
+    copies = {} if copies is None else copies
+    modules: list[Owner] = []
+    for module in verifier.verify(root, repair=True):
+        copies |= {id(graph): copy_graph(graph, copies) for graph in module._graphs}
+        state: Any = module.__getstate__()
+        state["refs"] = [copies.get(id(value), value) for value in state["refs"]]
+        modules.append(copies.setdefault(id(module), from_state(type(module), state)))
+    finishing.share_ids(modules)
+    copy: TracedModule = copies[id(root)]
+    copy._attachments, copy._backend = Attachments(*root._attachments[:2]), root._backend
+    verifier.verify(copy)
+    return copy

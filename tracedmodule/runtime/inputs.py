@@ -1,0 +1,94 @@
+"""From a call's arguments to the values of a graph's inputs, with every assumption about them checked."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracedmodule.errors import GuardError, OpError
+from tracedmodule.graph import trees
+from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.printer import printable
+from tracedmodule.nn.weights import from_torch
+from tracedmodule.ops import dtypes
+from tracedmodule.ops.dtypes import Array
+from tracedmodule.ops.kinds import KINDS, NUMBERS
+from tracedmodule.ops.types import ScalarType, Symbolic, TensorType, Type
+
+RETRACE = "Trace again with such an input, or add it to this model with tm.add_trace."
+
+
+def _cast(name: str, value: Any, declared: TensorType) -> Array:
+    """A list or Python number in the traced dtype, if nothing but float precision is lost."""
+    lossy = GuardError(f"{name} cannot become {dtypes.name_of(declared.dtype)} without loss")
+    try:
+        exact = np.asarray(value)
+    except ValueError:
+        raise GuardError(f"{name} is a ragged list, but the trace assumed {declared}") from None
+    if exact.dtype.kind not in "biufc" or (exact.dtype.kind == "c" and declared.dtype.kind != "c"):
+        raise lossy
+    with np.errstate(all="ignore"):
+        cast = exact.astype(declared.dtype)
+    rounds = dtypes.kind(declared.dtype) in dtypes.INEXACT and exact.dtype.kind in dtypes.INEXACT
+    if not np.array_equal(*((np.isfinite(cast), np.isfinite(exact)) if rounds else (cast, exact))):
+        raise lossy
+    return cast
+
+
+def _array(name: str, value: Any, declared: TensorType) -> Array:
+    if type(value) in NUMBERS or isinstance(value, list | tuple | range):
+        return _cast(name, value, declared)
+    if not hasattr(value, "__array__") or isinstance(value, Symbolic):
+        raise GuardError(f"{name} is {trees.describe(value)}, but the trace assumed {declared}")
+    converted = from_torch(value)
+    if converted is not value and value.device.type != "cpu":
+        raise GuardError(f"{name} is on {value.device}; pass a CPU tensor, or move the model with tm.to_torch")
+    try:
+        array: Array = KINDS["Tensor"].normalise(converted)
+    except OpError as error:
+        raise GuardError(f"{name}: {error}") from None
+    return array
+
+
+def check_type(name: str, declared: TensorType, dtype: Any, shape: Sequence[int]) -> None:
+    """Raise `GuardError` for a wrong dtype, rank or fixed size."""
+    if dtype != declared.dtype:
+        raise GuardError(f"{name} has the dtype {dtype}, but the trace assumed {declared}. Cast it first")
+    if len(shape) != len(declared.shape):
+        raise GuardError(f"{name} has the shape {tuple(shape)}, but the trace assumed rank {declared.rank}: {declared}")
+    for axis, fixed in enumerate(declared.shape):
+        if fixed is not None and shape[axis] != fixed:
+            raise GuardError(f"{name}.shape[{axis}] is {shape[axis]}, but the trace assumed {fixed}: {declared}")
+
+
+def input_value(name: str, value: Any, declared: Type) -> Any:
+    if isinstance(declared, ScalarType):
+        if type(value) is not declared.kind:
+            raise GuardError(f"{name} is {trees.describe(value)}, but the trace assumed a Python {declared}")
+        return value
+    assert isinstance(declared, TensorType)
+    if type(value) is not np.ndarray or value.dtype != declared.dtype:
+        value = _array(name, value, declared)
+    check_type(name, declared, value.dtype, value.shape)
+    return value
+
+
+class Entry:
+    """The way into a graph from outside the model."""
+
+    def __init__(self, graph: InternalGraph) -> None:
+        self.graph, self.names = graph, graph._signature.input_names()
+        self.types = [node.type for node in graph._inputs[1:]]
+        hidden = "its parent passes it values besides its arguments" if len(self.names) < len(self.types) else None
+        self.refusal = graph._signature.refusal or hidden
+
+    def values(self, args: Sequence[Any], kwargs: Mapping[str, Any], convert: Any = input_value) -> list[Any]:
+        """A value for each input after `self`, made by `convert(name, argument, type)`. Raises `GuardError`."""
+        if self.refusal:
+            raise GuardError(printable(f"{self.graph.qualname} cannot be called on its own: {self.refusal}"))
+        try:
+            return list(map(convert, self.names, self.graph._signature.bind(args, kwargs), self.types))
+        except GuardError as error:
+            raise GuardError(printable(f"{self.graph.qualname}: {error}. {RETRACE}")) from None

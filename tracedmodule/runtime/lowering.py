@@ -1,0 +1,130 @@
+"""From a graph to a `Program`: calls of traced modules are expanded, and layers become their ops."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracedmodule.backends.program import ModuleCall, Program, Step, UserCall, Var, new_var
+from tracedmodule.graph import inference, trees
+from tracedmodule.graph.calls import Call, CallMethod, callee_name, checked_result
+from tracedmodule.graph.expr import Expr
+from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.nodes import Node
+from tracedmodule.graph.owner import Owner, join, named_arrays, named_modules
+from tracedmodule.ops import dispatch
+from tracedmodule.ops.table import Op
+from tracedmodule.ops.types import Type, type_of
+
+
+def _read_only(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = np.asarray(value).view()
+        value.flags.writeable = False
+    return value
+
+
+def _user_call(callee: Any, call: Any, result: Any, results: Sequence[Type]) -> UserCall:
+    def run(*leaves: Any) -> tuple[Any, ...]:
+        args, kwargs = trees.fill(call, [_read_only(leaf) for leaf in leaves])
+        return tuple(checked_result(callee, callee(*args, **kwargs), result, results))
+
+    return UserCall(callee_name(callee), run)
+
+
+class _Lowering(dispatch.Recorder):
+    def __init__(self, paths: dict[int, str], watched: Collection[Node] = ()) -> None:
+        self.program = Program()
+        self.paths = paths  # of modules and weights, by id
+        self.watched, self.seen = watched, dict[Node, Any]()
+        self.constants: dict[int, Var] = {}
+        self.expr: Expr | None = None
+        self.path, self.depth = "", 0
+
+    def lower(self, graph: InternalGraph) -> Program:
+        program = self.program
+        program.inputs = [new_var(node.type, node.name) for node in graph._inputs[1:]]
+        with dispatch.interpreting(self):
+            call = self._enter(graph._owner, program.inputs)
+            program.outputs = self._leave(call, self._expand(graph, program.inputs), "")
+        return program
+
+    def var_for(self, value: Any) -> Any:
+        if isinstance(value, Var):
+            return value
+        if isinstance(value, Owner):  # a branch of `cond`
+            return _Lowering(self.paths).lower(value._graphs[0])
+        if id(value) not in self.constants:
+            self.constants[id(value)] = var = new_var(type_of(value), self.paths.get(id(value), ""), value)
+            self.program.constants.append(var)
+        return self.constants[id(value)]
+
+    def _step(self, op: Op | UserCall, args: tuple[Any, ...], outputs: list[Var]) -> list[Var]:
+        self.program.steps.append(Step(op, args, tuple(outputs), self.expr, self.path))
+        return outputs
+
+    def _op_step(self, op: Op, args: tuple[Any, ...], outputs: list[Var]) -> list[Var]:
+        return self._step(op, op.map_values(op.with_tensor_operands(args), self.var_for), outputs)
+
+    def apply(self, op: Op, args: tuple[Any, ...]) -> Any:
+        return op.pack(self._op_step(op, args, [new_var(result) for result in op.infer(args)]))
+
+    def call_opaque(self, callee: Any, args: Any, kwargs: Any, result: Any, results: Any) -> list[Any]:
+        call, leaves = trees.flatten((args, kwargs))
+        user = _user_call(callee, call, result, results)
+        return self._step(user, tuple(map(self.var_for, leaves)), [new_var(type_) for type_ in results])
+
+    def _enter(self, module: Owner, inputs: Sequence[Any]) -> ModuleCall:
+        self.path = self.paths.get(id(module), join(self.path, module._type_name()))
+        variables = tuple(map(self.var_for, inputs))
+        call = ModuleCall(module._type_name(), self.path, self.depth, len(self.program.steps), variables)
+        self.program.calls.append(call)
+        self.depth += 1
+        return call
+
+    def _leave(self, call: ModuleCall, outputs: Sequence[Any], path: str) -> list[Any]:
+        call.stop, call.outputs = len(self.program.steps), tuple(map(self.var_for, outputs))
+        self.path, self.depth = path, call.depth
+        return list(call.outputs)
+
+    def _expand(self, graph: InternalGraph, inputs: Sequence[Any]) -> list[Any]:
+        values: dict[Node, Any] = dict(zip(graph._inputs, (graph._owner, *inputs), strict=True))
+        for expr in graph._exprs.snapshot():
+            self.expr = expr
+            given = [values[node] for node in expr._inputs]
+            if isinstance(expr, Call) and expr.op:
+                # The Nodes' own types may say more than inference can.
+                made = [new_var(node.type, node._name) for node in expr._outputs]
+                outputs = self._op_step(expr.op, expr._bound(given), made)
+            elif isinstance(expr, CallMethod):
+                outputs = self._module_call(expr, given)
+            else:
+                outputs = expr.interpret(*given)
+            values.update(zip(expr._outputs, outputs, strict=True))
+        self.seen |= {node: values[node] for node in self.watched if node in values}
+        return [values[node] for node in graph._return._inputs]
+
+    def _module_call(self, expr: CallMethod, given: list[Any]) -> list[Any]:
+        path, graph = self.path, expr.graph
+        call = self._enter(given[0], given[1:])
+        if graph is None:
+            return self._leave(call, expr.interpret(*given), path)
+        ports = expr._ports(graph, list(range(len(given))))
+        for node, port in zip(graph._inputs[1:], ports, strict=True):
+            inference.admit(join(self.path, node.name), node.type, given[port], expr._inputs[port].type)
+        return self._leave(call, expr._graph_results(graph, self._expand(graph, [given[p] for p in ports])), path)
+
+
+def lower(graph: InternalGraph, watched: Collection[Node] = ()) -> Program:
+    """The program of a verified graph. It also gives the `watched` Nodes' values, as outputs after the graph's.
+
+    A Node of a graph that is called several times gives its last value.
+    """
+    root = graph._owner
+    named = [*named_modules(root), *named_arrays(root)]
+    lowering = _Lowering({id(member): path for path, member in reversed(named)}, watched)
+    program = lowering.lower(graph)
+    program.outputs += [lowering.var_for(lowering.seen[node]) for node in watched]
+    return program
