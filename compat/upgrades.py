@@ -85,7 +85,7 @@ def _op_upgrade(expr: Call, old: OtherVersion) -> tuple[list[Loader], Callable[.
     if isinstance(expr, CallMethod | Apply):
         keys.insert(0, ("method", expr.method) if isinstance(expr, CallMethod) else ("opdef", old.name))
     op = OPS.get(old.name)
-    return _chain(f"the op {old.name!r}", keys, old.version, op and op.version), op or _gone
+    return _chain(f"the op {old.name!r}", keys, old.version, op.version if op else None), op or _gone
 
 
 def _function_upgrade(expr: Call, old: UserFunction, builder: Builder) -> tuple[list[Loader], Callable[..., Any]]:

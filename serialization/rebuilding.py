@@ -12,13 +12,14 @@ from tracedmodule.graph import finishing, verifier
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.owner import all_modules
 from tracedmodule.graph.printer import printable
+from tracedmodule.graph.states import RecordState
 from tracedmodule.nn.module import Module
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.runtime.attachments import Attachments
 from tracedmodule.runtime.copying import from_state
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.serialization import needs, record
-from tracedmodule.serialization.record import WRITER, RecordState
+from tracedmodule.serialization.record import WRITER
 
 
 @contextmanager

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import attrs
 import msgpack
 import numpy as np
 
@@ -16,6 +15,7 @@ from tracedmodule.graph import encoding, states, trees
 from tracedmodule.graph.finishing import content_key
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.owner import Owner, members, named_arrays
+from tracedmodule.graph.states import RecordState
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.runtime.attachments import Example
@@ -24,16 +24,6 @@ from tracedmodule.serialization.container import TensorInfo
 
 WRITER = f"tracedmodule {__version__}"
 FEATURES: frozenset[str] = frozenset()  # what a record may list in `requires`
-
-
-@attrs.define(eq=False, repr=False, kw_only=True)
-class RecordState(states.State):
-    requires: list[str]
-    extra: dict[Any, Any]
-    tensors: list[Any]  # [key, dtype, shape]
-    graphs: list[Any]
-    modules: list[Any]  # each after all that it refers to, so the last is the model
-    examples: list[Any]  # [template of (args, kwargs, result), the tensor for each slot]
 
 
 class _Tables:

@@ -7,7 +7,51 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    pass
+    from tracedmodule import compat, functional, nn, testing
+    from tracedmodule.backends.registry import register_backend
+    from tracedmodule.compat.loaders import (
+        register_functional_loader,
+        register_module_loader,
+        register_opdef_loader,
+        register_tensor_method_loader,
+    )
+    from tracedmodule.editing import diff, edit, extract, intervene, optimize
+    from tracedmodule.errors import (
+        BackendError,
+        CorruptFileError,
+        FormatError,
+        GraphError,
+        GuardError,
+        MissingDefinitionError,
+        TracedModuleError,
+        TraceError,
+        VersionError,
+    )
+    from tracedmodule.graph.calls import Apply, CallFunction, CallMethod
+    from tracedmodule.graph.expr import Constant, Expr, GetAttr, Input
+    from tracedmodule.graph.internal_graph import InternalGraph
+    from tracedmodule.graph.nodes import ModuleNode, Node, TensorNode
+    from tracedmodule.graph.search import (
+        is_apply_def,
+        is_call_function,
+        is_call_module,
+        is_call_tensor_method,
+        is_constant,
+        is_getattr,
+        is_input,
+    )
+    from tracedmodule.nn.module import register_as_builtin
+    from tracedmodule.ops.table import OpDef, apply
+    from tracedmodule.ops.user_code import register_supported_type, wrap
+    from tracedmodule.runtime.observers import add_global_observer, observe, record
+    from tracedmodule.runtime.profiler import profile
+    from tracedmodule.runtime.to_onnx import to_onnx
+    from tracedmodule.runtime.to_torch import to_torch
+    from tracedmodule.runtime.traced_module import TracedModule
+    from tracedmodule.serialization.inspection import inspect, verify
+    from tracedmodule.serialization.loading import load, loads
+    from tracedmodule.serialization.saving import dumps, save
+    from tracedmodule.tracing import add_trace, disable_default_checker, enable_expr_checker, trace, trace_module
 
 __version__ = "0.1.0"
 
@@ -21,7 +65,8 @@ _HOMES = {
     "graph.expr": "Expr Input Constant GetAttr",
     "graph.calls": "CallMethod CallFunction Apply",
     "graph.internal_graph": "InternalGraph",
-    "graph.search": "is_constant is_getattr is_input is_call_module is_call_tensor_method is_call_function is_apply_def",
+    "graph.search": "is_constant is_getattr is_input is_call_module is_call_tensor_method is_call_function "
+    "is_apply_def",
     "backends.registry": "register_backend",
     "nn.module": "register_as_builtin",
     "runtime.traced_module": "TracedModule",
@@ -38,7 +83,17 @@ _HOMES = {
     "serialization.inspection": "inspect verify",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
-__all__ = [*_SUBMODULES, *_HOME_OF]
+__all__ = [
+    "Apply", "BackendError", "CallFunction", "CallMethod", "Constant", "CorruptFileError", "Expr", "FormatError",
+    "GetAttr", "GraphError", "GuardError", "Input", "InternalGraph", "MissingDefinitionError", "ModuleNode", "Node",
+    "OpDef", "TensorNode", "TraceError", "TracedModule", "TracedModuleError", "VersionError", "add_global_observer",
+    "add_trace", "apply", "compat", "diff", "disable_default_checker", "dumps", "edit", "enable_expr_checker",
+    "extract", "functional", "inspect", "intervene", "is_apply_def", "is_call_function", "is_call_module",
+    "is_call_tensor_method", "is_constant", "is_getattr", "is_input", "load", "loads", "nn", "observe", "optimize",
+    "profile", "record", "register_as_builtin", "register_backend", "register_functional_loader",
+    "register_module_loader", "register_opdef_loader", "register_supported_type", "register_tensor_method_loader",
+    "save", "testing", "to_onnx", "to_torch", "trace", "trace_module", "verify", "wrap",
+]  # fmt: skip
 
 
 def _rebuild(*args: Any) -> Any:

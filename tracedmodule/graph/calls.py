@@ -112,10 +112,10 @@ class Call(Expr):
     def _call_opaque(self, callee: Any, args: tuple[Any, ...], inputs: Sequence[Any]) -> list[Any]:
         """Call a user's code, whose result is known only from what the trace saw."""
         interpreter, outputs = dispatch.current(), [node.type for node in self._outputs]
-        call = trees.fill((args, self._kwargs), inputs)
+        args, kwargs = trees.fill((args, self._kwargs), inputs)
         if isinstance(interpreter, dispatch.Recorder):
-            return interpreter.call_opaque(callee, *call, self._result, outputs)
-        return checked_result(callee, callee(*call[0], **call[1]), self._result, outputs)
+            return interpreter.call_opaque(callee, args, kwargs, self._result, outputs)
+        return checked_result(callee, callee(*args, **kwargs), self._result, outputs)
 
     def _infer(self) -> Sequence[Type]:
         if isinstance(self._target, Op):

@@ -16,7 +16,7 @@ from tracedmodule.ops.dtypes import Array, name_of
 
 def content_key(array: Array) -> tuple[Any, ...]:
     """Equal for arrays with the same dtype, shape and bits."""
-    return name_of(array.dtype), array.shape, xxhash.xxh3_128_digest(array.ravel().view(np.uint8))
+    return name_of(array.dtype), array.shape, xxhash.xxh3_128_digest(array.ravel().view(np.uint8).data)
 
 
 def _fingerprint(graph: InternalGraph, weights: set[int]) -> str:

@@ -6,7 +6,6 @@ there; a file replaces each of them by its place in a table.
 
 from __future__ import annotations
 
-from functools import cache
 from typing import Any, TypeVar
 
 import attrs
@@ -15,15 +14,13 @@ from tracedmodule.errors import FormatError, VersionError
 
 STATE_VERSION = 1  # states change together, with the format
 
-_state = attrs.define(eq=False, repr=False, kw_only=True, on_setattr=attrs.setters.NO_OP)
 
-
-@_state
+@attrs.define(eq=False, repr=False, kw_only=True)
 class State:
     version: int = STATE_VERSION
 
 
-@_state
+@attrs.define(eq=False, repr=False, kw_only=True)
 class ExprState(State):
     kind: str  # the class's name
     id: int
@@ -34,17 +31,17 @@ class ExprState(State):
     kept: bool
 
 
-@_state
+@attrs.define(eq=False, repr=False, kw_only=True)
 class ConstantState(ExprState):
     refs: list[Any]
 
 
-@_state
+@attrs.define(eq=False, repr=False, kw_only=True)
 class GetAttrState(ExprState):
     name: str
 
 
-@_state
+@attrs.define(eq=False, repr=False, kw_only=True)
 class CallState(ExprState):
     target: str  # "op", "function" or "module"
     name: str | None  # of the op or function
@@ -56,7 +53,7 @@ class CallState(ExprState):
     result: Any
 
 
-@_state
+@attrs.define(eq=False, repr=False, kw_only=True)
 class GraphState(State):
     method: str
     qualname: str
@@ -72,7 +69,7 @@ class GraphState(State):
     outputs: list[int]
 
 
-@_state
+@attrs.define(eq=False, repr=False, kw_only=True)
 class ModuleState(State):
     category: str  # "traced", "layer" or "user"; "plain" never reaches a file
     name: str
@@ -83,29 +80,40 @@ class ModuleState(State):
     refs: list[Any]
 
 
-STATES = (ExprState, ConstantState, GetAttrState, CallState, GraphState, ModuleState)
+@attrs.define(eq=False, repr=False, kw_only=True)
+class RecordState(State):
+    requires: list[str]
+    extra: dict[Any, Any]
+    tensors: list[Any]  # [key, dtype, shape]
+    graphs: list[Any]
+    modules: list[Any]  # each after all that it refers to, so the last is the model
+    examples: list[Any]  # [template of (args, kwargs, result), the tensor for each slot]
+
+
+STATES = (ExprState, ConstantState, GetAttrState, CallState, GraphState, ModuleState, RecordState)
 S = TypeVar("S", bound=State)
 _TYPES = {"int": int, "str": str, "bool": bool, "list": list, "dict": dict, "None": type(None)}
 _ITEM_TYPES = {"list[int]": int, "list[str]": str, "dict[str, Any]": str}
 
 
-@cache
-def _fields(cls: type) -> dict[str, tuple[tuple[type, ...], type | None]]:
-    """For each field, the types that it may have (none for any), and the type of its items or keys."""
+def _outer_types(annotation: Any) -> tuple[type, ...]:
+    return () if annotation == "Any" else tuple(_TYPES[part.partition("[")[0]] for part in annotation.split(" | "))
 
-    def outer(text: str) -> tuple[type, ...]:
-        return () if text == "Any" else tuple(_TYPES[part.partition("[")[0]] for part in text.split(" | "))
 
-    return {field.name: (outer(field.type), _ITEM_TYPES.get(field.type)) for field in attrs.fields(cls)}
+# For each field of each state: the types that it may have (none for any), and the type of its items or keys.
+_FIELDS: dict[type, dict[str, tuple[tuple[type, ...], type | None]]] = {
+    cls: {field.name: (_outer_types(field.type), _ITEM_TYPES.get(field.type)) for field in attrs.fields(cls)}
+    for cls in STATES
+}
 
 
 def as_plain(state: State) -> dict[str, Any]:
-    return {name: getattr(state, name) for name in _fields(type(state))}
+    return {name: getattr(state, name) for name in _FIELDS[type(state)]}
 
 
 def from_plain(cls: type[S], plain: Any) -> S:
     """Check plain data against a state's fields."""
-    fields = _fields(cls)
+    fields = _FIELDS[cls]
     if type(plain) is not dict or plain.keys() != fields.keys():
         odd = sorted(map(str, plain.keys() ^ fields.keys()))[:5] if type(plain) is dict else "all"
         raise FormatError(f"a {cls.__name__} has missing or unknown fields: {odd}")
