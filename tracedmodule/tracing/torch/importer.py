@@ -1,0 +1,178 @@
+"""From a torch model to a checked TracedModule."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import attrs
+
+import torch
+from tracedmodule.backends.torch.tensors import to_numpy
+from tracedmodule.errors import GuardError, TraceError
+from tracedmodule.graph.finishing import finish_model
+from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.owner import all_modules
+from tracedmodule.runtime.agreement import difference
+from tracedmodule.runtime.traced_module import TracedModule
+from tracedmodule.tracing.torch import axes, op_check
+from tracedmodule.tracing.torch.capture import Axis, Capture, TooIntricate, capture
+from tracedmodule.tracing.torch.exported import ExportedProgram
+from tracedmodule.tracing.torch.guards import Assumption
+from tracedmodule.tracing.torch.probing import Probing
+from tracedmodule.tracing.torch.source import Source
+from tracedmodule.tracing.torch.translation import Translation
+from tracedmodule.tracing.torch.tree import Mirror, Weights
+
+TESTED_TORCH = "2.13"
+
+
+class _Mismatch(TraceError):
+    """The graph of one capture does not give the source's answer for the example."""
+
+
+def trace_torch(
+    model: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    *,
+    dynamic_shapes: Any = None,
+    check: bool = True,
+    tolerance: float | None = None,
+    expr_check: bool = False,
+    into: TracedModule | None = None,
+) -> TracedModule:
+    """Trace a torch module, a method of one, a function on torch tensors or an `ExportedProgram`.
+
+    With `into`, the graphs are added to that earlier trace of the same model, which an error leaves as it was.
+    """
+    if not torch.__version__.startswith(f"{TESTED_TORCH}."):
+        warnings.warn(f"tracing is tested with torch {TESTED_TORCH}, and this is {torch.__version__}", stacklevel=4)
+    if isinstance(model, torch.export.ExportedProgram):
+        if not (args or kwargs) and model.example_inputs:
+            args, kwargs = model.example_inputs
+        model = ExportedProgram(model, args, kwargs)
+    source = Source(model, args, kwargs)
+    job = _Import(source, dynamic_shapes, check, tolerance)
+    if into is not None:
+        Mirror(job.weights, (), ()).match(source.root, into)
+    draft = job.best_draft()
+    if expr_check:
+        op_check.compare_ops(draft.captured, draft.tensors, tolerance)
+    if into is None:
+        return draft.module
+    job.add(draft, into, "forward" if isinstance(model, torch.nn.Module) else getattr(model, "__name__", "forward"))
+    return into
+
+
+@attrs.frozen
+class _Draft:
+    module: TracedModule
+    captured: Capture
+    tensors: Sequence[torch.Tensor]  # what it was captured on
+    probing: Probing
+
+
+class _Import:
+    """One trace. It may take several captures, which share one copy of the weights."""
+
+    def __init__(self, source: Source, dynamic_shapes: Any, check: bool, tolerance: float | None) -> None:
+        self.weights = Weights()
+        self._source, self._check, self._tolerance = source, check, tolerance
+        self._dims, self._hurry = axes.requested(source, dynamic_shapes), dynamic_shapes is None
+        self._expected = source.checked_answer()
+        if source.depends_on_order(lambda answer: self._agree(answer, self._expected)):
+            source.signature = attrs.evolve(source.signature, ordered=True)
+
+    def _agree(self, got: Any, want: Any) -> bool:
+        return difference(got, want, self._tolerance) is None
+
+    def best_draft(self) -> _Draft:
+        """The most general trace that gives the source's answer for the example."""
+        for tensors, dynamic in axes.examples(self._source, set(self._dims)):
+            if tensors is not self._source.tensors:
+                with suppress(TraceError):  # a real fault comes again with the example itself
+                    return self._draft(tensors, dynamic, check=True)
+        return self._draft(tensors, dynamic, check=self._check)
+
+    def _draft(self, tensors: Sequence[torch.Tensor], dynamic: set[Axis], *, check: bool) -> _Draft:
+        captured = self._capture(tensors, dynamic, keep_identity=False)
+        try:
+            return self._checked(captured, tensors, check=check or captured.saw_repeats)
+        except _Mismatch:
+            if not captured.saw_repeats:
+                raise
+        return self._checked(self._capture(tensors, dynamic, keep_identity=True), tensors, check=check)
+
+    def _capture(self, tensors: Sequence[torch.Tensor], dynamic: set[Axis], *, keep_identity: bool) -> Capture:
+        try:
+            captured = capture(self._source, tensors, dynamic, keep_identity=keep_identity, hurry=self._hurry)
+        except TooIntricate as costly:
+            fixed = {axis for axis in costly.axes if axis[1] > 0} or costly.axes or dynamic
+            return self._capture(tensors, dynamic - fixed, keep_identity=keep_identity)
+        captured.assumptions += axes.promises(captured, self._dims, self._source.names)
+        return captured
+
+    def _checked(self, captured: Capture, tensors: Sequence[torch.Tensor], *, check: bool) -> _Draft:
+        probing = Probing(captured, tensors, self._source.names)
+        module = self._build(captured, probing.assumptions)
+        if check:
+            self._replay(module)
+        if probing.settle(self._source.answer, self._runner(module), self._agree):
+            module = self._build(captured, probing.assumptions)
+            if tensors is not self._source.tensors:  # the new guards may exclude the example's own size of 1
+                self._replay(module)
+        _add_notes(module.graph, [*probing.notes, *self._source.notes])
+        return _Draft(module, captured, tensors, probing)
+
+    def _build(self, captured: Capture, assumptions: Sequence[Assumption]) -> TracedModule:
+        misfits: set[torch.nn.Module] = set()
+        while True:
+            mirror = Mirror(self.weights, captured.constants.values(), misfits)
+            module = mirror.copy(self._source.root)
+            assert isinstance(module, TracedModule)
+            translation = Translation(captured, mirror, self.weights, assumptions)
+            translation.run(module, "forward")
+            if not translation.misfits:
+                finish_model(module)
+                return module
+            misfits |= translation.misfits
+
+    def _runner(self, module: TracedModule) -> Callable[[Sequence[torch.Tensor]], Any]:
+        def run(tensors: Sequence[torch.Tensor]) -> Any:
+            _, kwargs = self._source.signature.call([to_numpy(tensor) for tensor in tensors])
+            return module(**kwargs)
+
+        return run
+
+    def _replay(self, module: TracedModule) -> None:
+        try:
+            found = difference(self._runner(module)(self._source.tensors), self._expected, self._tolerance)
+        except GuardError as error:
+            raise _Mismatch(f"the traced module refuses its own example: {error}") from error
+        if found:
+            raise _Mismatch(
+                f"the traced module does not give the model's answer for the example: {found}. The model may be "
+                "random, or act otherwise under torch.export; tm.enable_expr_checker() finds an op that differs, "
+                "and tolerance= allows for more rounding"
+            )
+
+    def add(self, draft: _Draft, into: TracedModule, method: str) -> None:
+        """Record the draft's capture again, in the modules of an earlier trace."""
+        mirror = Mirror(self.weights, (), ())
+        mirror.match(self._source.root, into)
+        earlier = [(module, list(module._graphs)) for module in all_modules(into)]
+        try:
+            graph = Translation(draft.captured, mirror, self.weights, draft.probing.assumptions).run(into, method)
+            _add_notes(graph, draft.module.graph._signature.notes)
+            finish_model(into)
+        except BaseException:
+            for module, graphs in earlier:
+                module._graphs[:] = graphs
+            raise
+
+
+def _add_notes(graph: InternalGraph, notes: Sequence[str]) -> None:
+    graph._signature = attrs.evolve(graph._signature, notes=tuple(notes))
