@@ -1,4 +1,4 @@
-"""Each op in terms of torch's own functions, written apart from the torch backend so that it is an independent answer."""
+"""Ops in terms of torch's own functions. It shares nothing with the torch backend, so as to be independent."""
 
 import functools
 

@@ -59,11 +59,6 @@ def kernel(name: str, *, recheck: bool = False) -> Callable[[K], K]:
     return BACKEND.kernel(name)
 
 
-def along(axis: int, index: Any) -> tuple[Any, ...]:
-    """The key that applies `index` to one axis."""
-    return (slice(None),) * axis + (index,) if axis >= 0 else (..., index) + (slice(None),) * (-1 - axis)
-
-
 def _is_static(step: Step) -> bool:
     return all(isinstance(var.type, TensorType) and None not in var.type.shape for var in step.inputs())
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -12,32 +10,49 @@ from numpy.lib.stride_tricks import as_strided
 from tracedmodule.backends.numpy.backend import kernel
 from tracedmodule.backends.numpy.layout import pad
 from tracedmodule.backends.numpy.linalg import matmul
+from tracedmodule.backends.numpy.parts import CACHED, blocks
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.ops.rules import per_axis
 from tracedmodule.ops.spatial import window_count
 
 Ints = tuple[int, ...]
 
-_BLOCK = 1 << 21  # how many elements of patches to hold at once
+_COLUMNS = 512  # a matrix product with fewer columns spends much of its time on packing the weight
+_SHORT_ROW = 32  # along fewer elements, NumPy's loops spend most of their time on starting
 
 
-def _patches(x: Array, taps: Ints, stride: Ints, padding: Ints, dilation: Ints) -> Array:
+def _patches(x: Array, taps: Ints, stride: Ints, dilation: Ints) -> Array:
     """A view of every window, shaped (batch, channels, *taps, *windows)."""
-    counts = list(map(window_count, x.shape[2:], taps, stride, padding, dilation))
-    if any(padding):
-        x = pad(x, (0, 0, *padding), (0, 0, *padding))
+    counts = [window_count(n, k, s, 0, d) for n, k, s, d in zip(x.shape[2:], taps, stride, dilation, strict=True)]
     steps = [step * by for factors in (dilation, stride) for step, by in zip(x.strides[2:], factors, strict=True)]
     return as_strided(x, (*x.shape[:2], *taps, *counts), (*x.strides[:2], *steps), writeable=False)
 
 
-def _blocks(shape: Sequence[int], limit: int) -> Iterator[tuple[slice, ...]]:
-    """Cut a grid into blocks of at most `limit` cells, or of one, keeping the last axes whole where they fit."""
-    cuts = []
-    for size in reversed(shape):
-        step = max(1, min(size, limit))
-        cuts.append([slice(start, start + step) for start in range(0, size, step)])
-        limit //= max(size, 1)
-    return itertools.product(*reversed(cuts))
+def _by_products(x: Array, weight: Array, stride: Ints, padding: Ints, dilation: Ints, groups: int) -> Array:
+    """Each group's filters times a matrix with a column for each window."""
+    rank, batch, channels = x.ndim - 2, len(x), len(weight)
+    padded = pad(x, (0, 0, *padding), (0, 0, *padding)) if any(padding) else x
+    patches = _patches(padded, weight.shape[2:], stride, dilation)
+    sizes = patches.shape[-rank:]
+    patches = patches.reshape(batch, groups, *weight.shape[1:], *sizes)
+    depth, row = math.prod(weight.shape[1:]), math.prod(sizes[1:])
+    filters = np.ascontiguousarray(weight).reshape(groups, channels // groups, depth)
+    result = np.empty((batch, groups, channels // groups, sizes[0] * row), x.dtype)
+    columns = result.size if patches.flags.c_contiguous else max(2 * CACHED // max(depth, 1), _COLUMNS)
+    for samples, some, rows in blocks((batch, groups, sizes[0]), columns // row):
+        target = result[samples, some, :, rows.start * row : rows.stop * row]
+        block = np.ascontiguousarray(patches[samples, some, ..., rows, *[slice(None)] * (rank - 1)])
+        np.matmul(filters[some], block.reshape(*block.shape[:2], depth, target.shape[-1]), out=target)
+    return result.reshape(batch, channels, *sizes)
+
+
+def _across_channels(x: Array, weight: Array, stride: Ints, padding: Ints, dilation: Ints) -> Array:
+    """A filter for each channel, with the channels last in memory so that the inner loop runs along them."""
+    padded = np.moveaxis(pad(np.moveaxis(x, 1, -1), (0, *padding, 0), (0, *padding, 0)), -1, 1)
+    filters = np.ascontiguousarray(np.moveaxis(weight[:, 0], 0, -1))
+    taps, places = "ijk"[: x.ndim - 2], "xyz"[: x.ndim - 2]
+    patches = _patches(padded, weight.shape[2:], stride, dilation)
+    return np.ascontiguousarray(np.einsum(f"nc{taps}{places},{taps}c->nc{places}", patches, filters))
 
 
 def _add_bias(result: Array, bias: Array | None) -> Array:
@@ -50,18 +65,10 @@ def _add_bias(result: Array, bias: Array | None) -> Array:
 def conv(
     x: Array, weight: Array, bias: Array | None, stride: Ints, padding: Ints, dilation: Ints, groups: int
 ) -> Array:
-    rank, batch, channels = x.ndim - 2, len(x), len(weight)
-    patches = _patches(x, weight.shape[2:], *(per_axis(values, rank) for values in (stride, padding, dilation)))
-    sizes = patches.shape[-rank:]
-    patches = patches.reshape(batch, groups, *weight.shape[1:], *sizes)
-    depth, row = math.prod(weight.shape[1:]), math.prod(sizes[1:])
-    filters = np.ascontiguousarray(weight).reshape(groups, channels // groups, depth)
-    result = np.empty((batch, groups, channels // groups, sizes[0] * row), x.dtype)
-    for samples, some, rows in _blocks((batch, groups, sizes[0]), _BLOCK // max(depth * row, 1)):
-        target = result[samples, some, :, rows.start * row : rows.stop * row]
-        block = np.ascontiguousarray(patches[samples, some, ..., rows, *[slice(None)] * (rank - 1)])
-        np.matmul(filters[some], block.reshape(*block.shape[:2], depth, target.shape[-1]), out=target)
-    return _add_bias(result.reshape(batch, channels, *sizes), bias)
+    stride, padding, dilation = (per_axis(values, x.ndim - 2) for values in (stride, padding, dilation))
+    if x.shape[-1] <= _SHORT_ROW <= groups == len(weight) == x.shape[1]:
+        return _add_bias(_across_channels(x, weight, stride, padding, dilation), bias)
+    return _add_bias(_by_products(x, weight, stride, padding, dilation, groups), bias)
 
 
 @kernel("conv_transpose", recheck=True)
@@ -82,7 +89,7 @@ def conv_transpose(
     spans = [(size - 1) * step + 1 for size, step in zip(sizes, stride, strict=True)]
     whole = [span + d * (k - 1) + more for span, d, k, more in zip(spans, dilation, taps, extra, strict=True)]
     result = np.zeros((len(x), channels, *whole), x.dtype)
-    for (samples,) in _blocks((len(x),), _BLOCK // max(channels * math.prod(taps + sizes), 1)):
+    for (samples,) in blocks((len(x),), 2 * CACHED // max(channels * math.prod(taps + sizes), 1)):
         block = x[samples]
         shares = matmul(filters, block.reshape(len(block), groups, inputs, math.prod(sizes)))
         shares = shares.reshape(len(block), channels, *taps, *sizes)

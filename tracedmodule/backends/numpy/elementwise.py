@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.backends.numpy.backend import kernel
+from tracedmodule.backends.numpy.parts import blockwise
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import FLOAT32, Array, DType
 
@@ -104,6 +105,7 @@ def leaky_relu(x: Array, negative_slope: float) -> Any:
 
 
 @kernel("elu")
+@blockwise
 def elu(x: Array, alpha: float) -> Any:
     result = np.expm1(np.minimum(x, 0))
     result *= alpha
@@ -112,6 +114,7 @@ def elu(x: Array, alpha: float) -> Any:
 
 
 @kernel("softplus")
+@blockwise
 def softplus(x: Array) -> Any:
     result = np.log1p(np.exp(-np.abs(x)))
     result += relu(x)

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tracedmodule.backends.numpy.backend import along, kernel
+from tracedmodule.backends.numpy.backend import kernel
+from tracedmodule.backends.numpy.parts import along
 from tracedmodule.ops.dtypes import Array
 
 _COMBINE: dict[str, np.ufunc] = {"add": np.add, "multiply": np.multiply, "max": np.maximum, "min": np.minimum}

@@ -9,10 +9,11 @@ import numpy as np
 
 from tracedmodule.backends.numpy.backend import kernel
 from tracedmodule.backends.numpy.linalg import matmul
-from tracedmodule.ops.dtypes import BOOL, Array
+from tracedmodule.backends.numpy.parts import CACHED, blocks
+from tracedmodule.ops.dtypes import BOOL, Array, DType
 
 _LONG_ROW = 1 << 14  # beyond this, a dot product's running sum loses digits that pairwise summation keeps
-_SCORES = 1 << 24  # how many attention scores to hold at once
+_QUERIES = 128  # a block of attention scores has at least this many rows, for the sake of the matrix products
 
 
 def _rows(x: Array, axis: int) -> Array:
@@ -22,7 +23,7 @@ def _rows(x: Array, axis: int) -> Array:
 
 def _row_sums(rows: Array) -> Any:
     length = rows.shape[-1]
-    return (rows.sum(-1) if length > _LONG_ROW else np.vecdot(rows, np.ones(length, rows.dtype)))[..., None]
+    return (rows.sum(-1) if length > _LONG_ROW else rows @ np.ones(length, rows.dtype))[..., None]
 
 
 def _inverse_rms(rows: Array, eps: float) -> Any:
@@ -73,12 +74,18 @@ def rms_norm(x: Array, weight: Array | None, axis: int, eps: float) -> Array:
     return _scale_and_shift((rows * _inverse_rms(rows, eps)).reshape(x.shape), weight, None)
 
 
-def _grouped(x: Array, groups: int) -> Array:
-    """`x` with its heads split into (groups, heads in a group). A single head is left to broadcast."""
-    if x.ndim < 3:
-        return x
-    heads = x.shape[-3]
-    return x.reshape(*x.shape[:-3], *((1, 1) if heads == 1 else (groups, heads // groups)), *x.shape[-2:])
+def _grouped(x: Array, leading: tuple[int, ...], groups: int) -> Array:
+    """A view of `x` on the axes (*leading[:-1], groups, heads in a group, rows, columns)."""
+    heads = x.shape[-3] if x.ndim > 2 else 1
+    split = x.reshape(*x.shape[:-3], *((1, 1) if heads == 1 else (groups, heads // groups)), *x.shape[-2:])
+    return np.broadcast_to(split, (*leading[:-1], groups, leading[-1] // groups, *x.shape[-2:]))
+
+
+def _additive(mask: Array | None, dtype: DType) -> Array | None:
+    """What a mask adds to the scores, or None if that is nothing."""
+    if mask is None or mask.dtype != BOOL:
+        return mask
+    return None if mask.all() else np.where(mask, dtype.type(0), -np.inf)
 
 
 def _attention_weights(scores: Array) -> Array:
@@ -96,34 +103,29 @@ def _attention_weights(scores: Array) -> Array:
     return weights
 
 
-def _attend(query: Array, key: Array, value: Array, mask: Array | None) -> Any:
-    scores = matmul(query, key.mT)
-    if mask is not None:
-        if mask.dtype == BOOL:
-            mask = None if mask.all() else np.where(mask, query.dtype.type(0), -np.inf)
-        if mask is not None:
-            scores += mask
-    return matmul(_attention_weights(scores), value)
-
-
 @kernel("attention", recheck=True)
 def attention(query: Array, key: Array, value: Array, mask: Array | None, causal: bool, scale: float | None) -> Array:
     (length, width), keys = query.shape[-2:], key.shape[-2]
     leading = (*np.broadcast_shapes(query.shape[:-3], key.shape[:-3], value.shape[:-3]), *query.shape[-3:-2])
-    result = np.empty((*leading, length, value.shape[-1]), query.dtype)
-    if result.size == 0:
-        return result
-    groups = key.shape[-3] if key.ndim > 2 else 1
-    query = np.broadcast_to(query * (max(width, 1) ** -0.5 if scale is None else scale), (*leading, length, width))
-    query, key, value, target = (_grouped(tensor, groups) for tensor in (query, key, value, result))
-    if mask is not None:
-        mask = _grouped(np.atleast_2d(mask), groups)
-    step = max(1, _SCORES // max(math.prod(leading) * keys, 1))
-    for start in range(0, length, step):
-        rows = slice(start, start + step)
-        part = mask if mask is None or mask.shape[-2] == 1 else mask[..., rows, :]
+    shape = (*leading, length, value.shape[-1])
+    if 0 in shape:
+        return np.empty(shape, query.dtype)
+    groups, leading = (key.shape[-3], leading) if leading else (1, (1,))
+    query, key, value = (_grouped(tensor, leading, groups) for tensor in (query, key, value))
+    if (mask := _additive(mask, query.dtype)) is not None:
+        mask = _grouped(np.broadcast_to(mask, (*mask.shape[:-2], length, keys)), leading, groups)
+    scale = max(width, 1) ** -0.5 if scale is None else scale
+    limit = max(CACHED // max(keys, 1), _QUERIES)
+    side = min(length, limit) if causal else 0
+    future = np.triu(np.full((side, min(side, keys)), -np.inf, query.dtype), 1)
+    result = np.empty((*query.shape[:-1], shape[-1]), query.dtype)
+    for *heads, rows in blocks(query.shape[:-1], limit):
+        seen = slice(rows.stop if causal else None)
+        scores = matmul(query[*heads, rows] * scale, key[*heads, seen].mT)
+        if mask is not None:
+            scores += mask[*heads, rows, seen]
         if causal:
-            allowed = np.tri(min(step, length - start), keys, start, BOOL)
-            part = allowed if part is None else np.where(allowed, part, False if part.dtype == BOOL else -np.inf)
-        target[..., rows, :] = _attend(query[..., rows, :], key, value, part)
-    return result
+            recent = scores[..., rows.start :]
+            recent += future[: recent.shape[-2], : recent.shape[-1]]
+        result[*heads, rows] = matmul(_attention_weights(scores), value[*heads, seen])
+    return result.reshape(shape)

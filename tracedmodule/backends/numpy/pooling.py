@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracedmodule.backends.numpy.backend import along, kernel
+from tracedmodule.backends.numpy.backend import kernel
+from tracedmodule.backends.numpy.parts import along
 from tracedmodule.ops.dtypes import INT64, Array
 from tracedmodule.ops.rules import per_axis
 from tracedmodule.ops.spatial import window_count

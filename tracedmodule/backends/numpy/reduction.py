@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tracedmodule.backends.numpy.backend import along, kernel
+from tracedmodule.backends.numpy.backend import kernel
+from tracedmodule.backends.numpy.parts import along
 from tracedmodule.backends.registry import Kernel
 from tracedmodule.ops.dtypes import Array
 

@@ -12,10 +12,12 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.backends.numpy.backend import kernel
-from tracedmodule.ops.dtypes import FLOAT32, Array
+from tracedmodule.ops.dtypes import FLOAT32, FLOAT64, Array
 from tracedmodule.ops.rules import per_axis
 
 Taps = list[tuple[Array, Array]]
+
+_SMALL_IMAGE = 128  # the height plus the width up to which torch calls a result small
 
 
 def _cubic(distance: Array, a: float) -> Array:
@@ -46,41 +48,61 @@ def _antialiased(centres: Array, step: Any, length: int, mode: str) -> Taps:
     return list(zip(np.minimum(pixels, stops - 1), weights / np.where(total == 0, 1, total), strict=True))
 
 
-def _resize_axis(
+def _step(length: int, count: int, scale: float | None, real: Any) -> Any:
+    """The distance between samples, in pixels."""
+    return real(1 / scale) if scale else real(length) / real(max(count, 1))
+
+
+def _nearest(x: Array, axis: int, count: int, scale: float | None, centred: bool, small: bool) -> Array:
+    """torch has one routine for small images and one for all else, and they settle near ties differently."""
+    length, samples = x.shape[axis], np.arange(count) + 0.5 * centred
+    if small and not centred and count in (length, 2 * length):
+        scale = None
+    position = samples * _step(length, count, scale, np.float32 if small else x.dtype.type)
+    if centred and not small:
+        position = (position - 0.5).astype(x.dtype).astype(FLOAT64) + 0.5
+    return x.take(position.astype(FLOAT32).clip(0, length).astype(np.intp), axis, mode="clip")
+
+
+def _interpolated(
     x: Array, axis: int, count: int, scale: float | None, mode: str, align_corners: bool, antialias: bool
 ) -> Array:
     length, real = x.shape[axis], x.dtype.type
-    if align_corners:
-        step = real(length - 1) / real(count - 1) if count > 1 else real(0)
-    else:
-        step = real(1 / scale) if scale else real(length) / real(max(count, 1))
-    samples = np.arange(count, dtype=real)
-    if mode in ("nearest", "nearest_exact"):
-        position = (samples if mode == "nearest" else samples + 0.5) * step
-        return x.take(position.astype(FLOAT32).clip(0, length).astype(np.intp), axis, mode="clip")
     if count == length and (antialias or mode == "linear"):
         return x.copy()
+    samples = np.arange(count, dtype=real)
+    if align_corners:
+        step = _step(length - 1, count - 1, None, real) if count > 1 else real(0)
+    else:
+        step = _step(length, count, scale, real)
     if antialias:
         taps = _antialiased((samples + 0.5) * step, step, length, mode)
     else:
         position = samples * step if align_corners else (samples + 0.5) * step - 0.5
         taps = _neighbours(np.maximum(position, 0) if mode == "linear" else position, mode)
-    result = None
-    for pixels, weights in taps:
-        term = x.take(pixels.clip(0, length).astype(np.intp), axis, mode="clip")
-        term *= weights.reshape(count, *[1] * (x.ndim - 1 - axis))
-        result = term if result is None else np.add(result, term, out=result)
-    assert result is not None
+
+    def term(pixels: Array, weights: Array) -> Array:
+        taken = x.take(pixels.clip(0, length).astype(np.intp), axis, mode="clip")
+        taken *= weights.reshape(count, *[1] * (x.ndim - 1 - axis))
+        return taken
+
+    result = term(*taps[0])
+    for tap in taps[1:]:
+        result += term(*tap)
     return result
 
 
 @kernel("resize", recheck=True)
-def resize(x: Array, size: tuple[int, ...], scales: tuple[float, ...] | None, **options: Any) -> Array:
-    rank = x.ndim - 2
-    axes = list(zip(range(2, x.ndim), per_axis(size, rank), per_axis(scales or (None,), rank), strict=True))
-    growing = math.prod(per_axis(size, rank)) > math.prod(x.shape[2:])
-    for axis, count, scale in reversed(axes) if growing else axes:  # the last axis is slowest, so do it while small
-        x = _resize_axis(x, axis, count, scale, **options)
+def resize(x: Array, size: tuple[int, ...], mode: str, scales: tuple[float, ...] | None, **options: bool) -> Array:
+    size = per_axis(size, x.ndim - 2)
+    axes = list(zip(range(2, x.ndim), size, per_axis(scales or (None,), len(size)), strict=True))
+    if math.prod(size) > math.prod(x.shape[2:]):
+        axes.reverse()  # the last axis is the slowest to read, so it is done while the image is smallest
+    for axis, count, scale in axes:
+        if mode in ("linear", "cubic"):
+            x = _interpolated(x, axis, count, scale, mode, **options)
+        else:
+            x = _nearest(x, axis, count, scale, mode == "nearest_exact", len(size) == 2 and sum(size) <= _SMALL_IMAGE)
     return x
 
 

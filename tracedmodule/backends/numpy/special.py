@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.backends.numpy.backend import kernel
+from tracedmodule.backends.numpy.parts import blockwise
 from tracedmodule.ops.dtypes import FLOAT32, FLOAT64, Array
 
 # The normal distribution function is 1 / (1 + exp(x * P(x * x))). These are P's coefficients, from the constant up:
@@ -39,6 +40,7 @@ def _each(function: Callable[[float], float], x: Array) -> Array:
 
 
 @kernel("erf")
+@blockwise
 def erf(x: Array) -> Any:
     if x.dtype != FLOAT32:
         return _each(math.erf, x)
@@ -52,6 +54,7 @@ def erfc(x: Array) -> Array:
 
 
 @kernel("gelu")
+@blockwise
 def gelu(x: Array, approximate: str) -> Any:
     if approximate == "none" and x.dtype != FLOAT32:
         return x * 0.5 * erfc(x * -math.sqrt(0.5))

@@ -9,10 +9,17 @@ import attrs
 import numpy as np
 
 from tracedmodule import functional as F
-from tracedmodule.errors import OpError
-from tracedmodule.ops import dtypes
+from tracedmodule.errors import BackendError, GuardError, OpError
+from tracedmodule.graph.builder import Builder
+from tracedmodule.graph.finishing import finish_model
+from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.signature import Signature
+from tracedmodule.ops import dispatch, dtypes
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.ops.table import OPS, Op
+from tracedmodule.ops.types import TensorType
+from tracedmodule.runtime.agreement import difference
+from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.testing.op_suite import elementwise, numerical, structural  # noqa: F401  (each adds examples)
 from tracedmodule.testing.op_suite.examples import EXAMPLES, REFUSED, Draw, Examples
 
@@ -57,6 +64,35 @@ class Case:
         product = F.matmul(F.multiply(left[..., :count], values[..., None, :]), right[..., :count, :])
         return values, product, np.array(left.shape + right.shape)
 
+    def module(self, dynamic: bool = False) -> TracedModule:
+        """A model that takes `*self.inputs(dynamic)` and gives a tuple. With `dynamic`, it knows no size."""
+        inputs, model = self.inputs(dynamic), TracedModule(self.op.name)
+        signature, _ = Signature.of(None, inputs, {})
+        builder = Builder(InternalGraph(model))
+        types = [TensorType(x.dtype, (None,) * x.ndim if dynamic else x.shape) for x in inputs]
+        nodes = list(map(builder.input, signature.positional, types))
+        with dispatch.interpreting(builder):
+            builder.finish(signature, self.call(nodes, dynamic))
+        finish_model(model)
+        return model
+
+    def check(self, backend: str, dynamic: bool = False) -> None:
+        """Raise `AssertionError` unless a backend gives the same answer as NumPy, and leaves the inputs alone."""
+        inputs = [x.copy() for x in self.inputs(dynamic)]
+        results, expected = self.module(dynamic).with_backend(backend)(*inputs), self.expected()
+        if any(x.tobytes() != y.tobytes() for x, y in zip(inputs, self.inputs(dynamic), strict=True)):
+            raise AssertionError("it wrote to an input")
+        if problem := difference(self.comparable(results), self.comparable(expected)):
+            raise AssertionError(problem)
+
+    def check_refused(self, backend: str) -> None:
+        """Raise `AssertionError` unless a run with dynamic sizes ends in a `GuardError`. It is for `refusals()`."""
+        try:
+            self.module(dynamic=True).with_backend(backend)(*self.inputs(dynamic=True))
+        except GuardError:
+            return
+        raise AssertionError("it gave an answer, where it should raise ValueError or IndexError")
+
     def _replaced(self, replace: Callable[[Any], Any], dynamic: bool) -> list[Any]:
         def one(value: Any, is_size: bool) -> Any:
             if type(value) is tuple:
@@ -67,10 +103,10 @@ class Case:
         return list(map(one, self.args, sizes))
 
 
-def _drawn(op: Op, makers: Sequence[Examples], name: str) -> Iterator[Case]:
+def _drawn(op: Op, makers: Sequence[Examples], name: str, label: str = "") -> Iterator[Case]:
     draw = Draw(dtypes.from_name(name), f"{op.name} {name}")
     for number, (args, kwargs) in enumerate(call for maker in makers for call in maker(draw)):
-        yield Case(f"{op.name}-{name}-{number}", op, op.bind(args, kwargs))
+        yield Case(f"{op.name}-{label or name}-{number}", op, op.bind(args, kwargs))
 
 
 def _usual_dtypes(op: Op) -> list[str]:
@@ -86,11 +122,18 @@ def _is_accepted(case: Case) -> bool:
     return True
 
 
+def _with_kernel(op: Op | str) -> Op:
+    name = op if isinstance(op, str) else op.name
+    if name not in EXAMPLES:
+        raise BackendError(f"there is no op {name!r} that takes a kernel")
+    return OPS[name]
+
+
 def cases(op: Op | str | None = None) -> list[Case]:
     """The cases of one op, or of every op that needs a kernel. They are the same on every call."""
     if op is None:
         return [case for each in OPS.values() if not each.host for case in cases(each)]
-    op = OPS[op] if isinstance(op, str) else op
+    op = _with_kernel(op)
     usual = _usual_dtypes(op)
     found = [case for name in usual for case in _drawn(op, EXAMPLES[op.name], name)]
     for name in dtypes.NAMES:
@@ -100,6 +143,7 @@ def cases(op: Op | str | None = None) -> list[Case]:
     return found
 
 
-def refusals() -> list[Case]:
-    """Calls that must raise `ValueError` or `IndexError` during a run, when all their sizes are dynamic."""
-    return [case for name, makers in REFUSED.items() for case in _drawn(OPS[name], makers, "float32")]
+def refusals(op: Op | str | None = None) -> list[Case]:
+    """Calls for which a kernel must raise `ValueError` or `IndexError`, if dynamic sizes let them reach it."""
+    names = REFUSED if op is None else [_with_kernel(op).name]
+    return [case for name in names for case in _drawn(OPS[name], REFUSED.get(name, ()), "float32", "refused")]
