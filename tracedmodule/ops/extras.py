@@ -7,11 +7,11 @@ from typing import Any
 
 from tracedmodule.errors import BackendError
 
-_EXTRA_OF = {"torch": "torch", "onnx": "onnx", "onnxruntime": "onnx"}
+_EXTRA_OF = {"torch": "torch", "onnx": "onnx", "onnxruntime": "onnx", "transformers": "hub"}
 
 
 def import_extra(package: str) -> Any:
-    """The module "torch", "onnx" or "onnxruntime", or a `BackendError` that says how to install it."""
+    """An optional package, such as "torch", or a `BackendError` that says how to install it."""
     try:
         return import_module(package)
     except ImportError as error:

@@ -10,13 +10,11 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.backends.program import Program, Step, UserCall, Var
-from tracedmodule.backends.registry import Backend
+from tracedmodule.backends.registry import Backend, Kernel
 from tracedmodule.errors import InputIndexError, InputValueError, TracedModuleError
 from tracedmodule.graph.printer import printable
 from tracedmodule.ops.table import Op
-from tracedmodule.ops.types import TensorType
 
-Runner = Callable[[Sequence[Any]], list[Any]]
 _SCRATCH = 0  # the slot that a step empties when none of its inputs dies
 
 
@@ -41,20 +39,6 @@ def explain(error: Exception, step: Step) -> Exception:
     return error
 
 
-def _borrowed(program: Program) -> set[int]:
-    """The ids of the variables that may lie in memory that is not this call's own, or not fit to be written."""
-    borrowed = {id(var) for var in (*program.inputs, *program.constants)}
-    for step in program.steps:
-        op = step.op
-        if (
-            isinstance(op, UserCall)
-            or op.name in ("cond", "broadcast_to")
-            or (op.view and id(step.args[0]) in borrowed)
-        ):
-            borrowed.update(map(id, step.outputs))
-    return borrowed
-
-
 class Plan:
     """Runs a program on a backend's kernels. Each value is freed after its last use, and calls share no state."""
 
@@ -69,11 +53,6 @@ class Plan:
         self._free: list[int] = []
         self._steps = [self._place(step, last_use) for step in program.steps]
         self._outputs = [self._slots[id(var)] for var in program.outputs]
-        borrowed = _borrowed(program)
-        self._finish = [
-            (np.array if id(var) in borrowed else np.asarray) if isinstance(var.type, TensorType) else None
-            for var in program.outputs
-        ]
 
     def _allocate(self, var: Var) -> int:
         if not self._free:
@@ -113,13 +92,17 @@ class Plan:
             return op.run  # type: ignore[no-any-return]
         if op.host:
             return _spread(op.host, [self._branch(arg) if isinstance(arg, Program) else arg for arg in args], ())
-        return _spread(self.backend._bind(step), list(args), op.names[op.positional :])
+        return _spread(self._kernel(step), list(args), op.names[op.positional :])
+
+    def _kernel(self, step: Step) -> Kernel:
+        return self.backend._bind(step)
 
     def _branch(self, program: Program) -> Callable[..., Any]:
-        plan = Plan(program, self.backend)
+        plan = type(self)(program, self.backend)
         return lambda *operands: plan(operands)
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+        """The outputs as the kernels gave them. Values after the inputs stand in for the program's constants."""
         slots = self._start.copy()
         slots[1 : len(inputs) + 1] = inputs
         steps = iter(self._steps)
@@ -139,7 +122,7 @@ class Plan:
             if explained is error:
                 raise
             raise explained from error
-        return [finish(slots[s]) if finish else slots[s] for s, finish in zip(self._outputs, self._finish, strict=True)]
+        return [slots[slot] for slot in self._outputs]
 
 
 def _spread(kernel: Callable[..., Any], args: list[Any], keywords: Sequence[str]) -> Callable[..., Any]:
@@ -162,7 +145,10 @@ def _spread(kernel: Callable[..., Any], args: list[Any], keywords: Sequence[str]
     return call
 
 
+Runner = Callable[[Sequence[Any]], list[Any]]
+
+
 def runner_for(program: Program, backend: Backend) -> Runner:
-    """The function that runs a program on a backend, from its inputs to its outputs as NumPy arrays."""
-    backend._check(program)
-    return Plan(program, backend)
+    from tracedmodule.runtime import runner
+
+    return runner.Runner(program, backend)

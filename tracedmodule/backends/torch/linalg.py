@@ -12,9 +12,16 @@ from tracedmodule.backends.torch.backend import kernel
 
 kernel("matmul")(torch.matmul)
 kernel("linear")(functional.linear)
-kernel("einsum")(lambda tensors, equation: torch.einsum(equation, *tensors).to(tensors[0].dtype))
 for _name in ("inv", "det", "slogdet", "cholesky", "qr", "svd", "eigh"):
     kernel(_name)(getattr(torch.linalg, _name))
+
+
+@kernel("einsum")
+def einsum(tensors: tuple[Tensor, ...], equation: str) -> Tensor:
+    first = tensors[0]
+    if first.is_floating_point() or first.is_complex():
+        return torch.einsum(equation, *tensors)
+    return torch.einsum(equation, *(x.long() for x in tensors)).to(first.dtype)  # its partial sums are int64
 
 
 @kernel("solve")

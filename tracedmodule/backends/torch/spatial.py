@@ -149,13 +149,13 @@ def resize(x: Tensor, size: Ints, mode: str, align_corners: bool, scales: Floats
     if mode in ("nearest", "nearest_exact"):
         name = f"upsample_nearest{rank}d" if mode == "nearest" else f"_upsample_nearest_exact{rank}d"
         return getattr(aten, name).default(x, size, *factors)
-    if rank == 2:
+    if rank == 2 and not (antialias and size[0] != x.shape[2] and size[1] == 1):  # torch gets that case wrong
         name = f"_upsample_{_TORCH_MODES[mode]}2d_aa" if antialias else f"upsample_{_TORCH_MODES[mode]}2d"
         return getattr(aten, name).default(x, size, align_corners, *factors)
     if mode == "linear" and not antialias:
         function = aten.upsample_linear1d if rank == 1 else aten.upsample_trilinear3d
         return function.default(x, size, align_corners, *factors)
-    # torch has the remaining filters for images only. They are separable, so each axis is resized as a row.
+    # The filters are separable, so each axis is resized as a row.
     for axis, (length, factor) in enumerate(zip(size, factors, strict=True), start=2):
         rows = x.movedim(axis, -1)
         image = rows.reshape(math.prod(rows.shape[:-1]), 1, 1, rows.shape[-1])

@@ -1,0 +1,115 @@
+"""The "onnxruntime" backend: one session for a whole program, or one for each step where a plan must see the steps."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracedmodule.backends.onnx.model import Model, embed
+from tracedmodule.backends.program import Program, Step, UserCall, Var
+from tracedmodule.backends.registry import Backend, Kernel, Runner, add_backend, get_backend
+from tracedmodule.errors import BackendError
+from tracedmodule.ops.extras import import_extra
+from tracedmodule.ops.table import Op
+from tracedmodule.ops.types import TensorType, Type
+
+
+class Session:
+    """Runs a program. It reads the weights afresh on each call, so they stay shared with every other backend."""
+
+    def __init__(self, program: Program, threads: int = 0) -> None:
+        self.model = Model(program, ["input"] * len(program.inputs), ["output"] * len(program.outputs), running=True)
+        self._types, self._threads = [var.type for var in program.outputs], threads
+
+    @functools.cached_property
+    def _session(self) -> Any:
+        onnxruntime = import_extra("onnxruntime")
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level, options.intra_op_num_threads = 4, self._threads  # errors are raised, not logged
+        # Without the arena, a session's memory goes back after a call, and a result keeps none of it alive.
+        options.enable_cpu_mem_arena = self._threads != 1
+        proto, arrays = self.model.proto()
+        embed(proto, arrays)
+        try:
+            return onnxruntime.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"])
+        except Exception as error:  # its exceptions share no base
+            raise BackendError(f"ONNX Runtime cannot load the model: {error}") from error
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        model, session = self.model, self._session
+        given = dict(zip(model.inputs, inputs, strict=True)) | model.fed
+        try:
+            *results, passed = session.run(None, {name: model.to_port(value) for name, value in given.items()})
+        except Exception as error:
+            raise BackendError(f"ONNX Runtime failed: {error}") from error
+        if not passed:
+            raise BackendError("these inputs are outside what the model's translation to ONNX can compute")
+        return list(map(_from_port, results, self._types))
+
+
+def _from_port(array: Any, wanted: Type) -> Any:
+    if not isinstance(wanted, TensorType):
+        return array.item()
+    if wanted.dtype.kind == "c":
+        return np.ascontiguousarray(array).view(wanted.dtype)[..., 0]
+    return array.astype(wanted.dtype, copy=False)
+
+
+def _alone(step: Step) -> Program:
+    """A program of one step, whose inputs are the step's distinct variables."""
+    program = Program()
+    program.inputs = list({id(var): var for var in step.inputs()}.values())
+    program.steps, program.outputs = [step], list(step.outputs)
+    return program
+
+
+def _paired(templates: Sequence[Any], values: Sequence[Any]) -> Iterator[tuple[int, Any]]:
+    """The id of each variable among a step's arguments, with the value that a call gives for it."""
+    for template, value in zip(templates, values, strict=True):
+        if type(template) is tuple:
+            yield from _paired(template, value)
+        elif isinstance(template, Var):
+            yield id(template), value
+
+
+class OnnxBackend(Backend):
+    def _lacks(self, step: Step) -> str | None:
+        return next(iter(Session(_alone(step)).model.lacking), None)
+
+    def _check(self, program: Program) -> None:
+        import_extra("onnxruntime")
+        if not _runs_whole(program):
+            super()._check(program)
+
+    def _runner(self, program: Program) -> Runner | None:
+        if not _runs_whole(program):
+            return None
+        session = Session(program)
+        if session.model.lacking:
+            raise self._missing(session.model.lacking)
+        return session
+
+    def _bind(self, step: Step) -> Kernel:
+        op = step.op
+        assert isinstance(op, Op)
+        session = functools.cache(lambda: Session(_alone(step), threads=1))  # or each would keep a pool of threads
+
+        def kernel(*tensors: Any, **attributes: Any) -> Any:
+            args = (*tensors, *(attributes[name] for name in op.names[op.positional :]))
+            try:
+                return op.pack(session()(*dict(_paired(step.args, args)).values()))
+            except BackendError:
+                get_backend("numpy")._bind(step)(*tensors, **attributes)  # says what is wrong with the arguments
+                raise
+
+        return kernel
+
+
+def _runs_whole(program: Program) -> bool:
+    return not any(isinstance(step.op, UserCall) for step in program.all_steps())
+
+
+add_backend(OnnxBackend("onnxruntime"))

@@ -1,0 +1,70 @@
+"""Chooses how each call of a program runs: whole on its backend, as a plan, or as a plan under observers."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracedmodule.backends.program import Program, UserCall
+from tracedmodule.backends.registry import Backend, get_backend
+from tracedmodule.errors import BackendError
+from tracedmodule.ops.types import TensorType
+from tracedmodule.runtime import observers
+from tracedmodule.runtime.observed_plan import ObservedPlan
+from tracedmodule.runtime.plan import Plan
+
+Run = Callable[[Sequence[Any]], Sequence[Any]]
+
+
+def _borrowed(program: Program) -> set[int]:
+    """The ids of the variables that may lie in memory that is not this call's own, or not fit to be written."""
+    borrowed = {id(var) for var in (*program.inputs, *program.constants)}
+    for step in program.steps:
+        op = step.op
+        if (
+            isinstance(op, UserCall)
+            or op.name in ("cond", "broadcast_to")
+            or (op.view and id(step.args[0]) in borrowed)
+        ):
+            borrowed.update(map(id, step.outputs))
+    return borrowed
+
+
+class Runner:
+    """Runs a program on a backend, from its inputs to NumPy arrays that are the caller's own."""
+
+    def __init__(self, program: Program, backend: Backend) -> None:
+        self.program, self.backend = program, backend
+        self._bind()
+        # Only our NumPy kernels promise which of their results are fresh.
+        borrowed = _borrowed(program) if backend.name == "numpy" else set(map(id, program.outputs))
+        self._finish = [
+            (np.array if id(var) in borrowed else np.asarray) if isinstance(var.type, TensorType) else None
+            for var in program.outputs
+        ]
+
+    def _bind(self) -> None:
+        program, backend, revision = self.program, self.backend, self.backend._revision()
+        backend._check(program)
+        whole = backend._runner(program)
+        self._plain: Run = Plan(program, backend) if whole is None else functools.partial(self._run_whole, whole)
+        self._observed: Callable[[], Run] = functools.cache(lambda: ObservedPlan(program, backend))
+        self._revision = revision
+
+    def _run_whole(self, whole: Callable[..., Sequence[Any]], inputs: Sequence[Any]) -> Sequence[Any]:
+        try:
+            return whole(*inputs)
+        except BackendError as error:
+            failure = error
+        Plan(self.program, get_backend("numpy"))(inputs)  # raises for the guard or the step at fault, if there is one
+        raise failure
+
+    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+        if self._revision != self.backend._revision():
+            self._bind()
+        watching = observers.installed()
+        outputs = (self._observed() if watching and observers.watches_runs(watching) else self._plain)(inputs)
+        return [finish(value) if finish else value for value, finish in zip(outputs, self._finish, strict=True)]

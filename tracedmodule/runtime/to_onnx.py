@@ -1,0 +1,151 @@
+"""Exporting a traced module as an ONNX file."""
+
+from __future__ import annotations
+
+import os
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from tracedmodule.backends.program import Program, Step, Var
+from tracedmodule.errors import BackendError
+from tracedmodule.graph import trees
+from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.printer import printable
+from tracedmodule.ops import catalog as F
+from tracedmodule.ops.dtypes import Array
+from tracedmodule.ops.types import TensorType
+from tracedmodule.runtime.files import atomic_write
+from tracedmodule.runtime.inputs import Entry
+from tracedmodule.runtime.lowering import lower
+from tracedmodule.runtime.traced_module import TracedModule
+
+_EMBEDDED_LIMIT = 2**31 - 2**20  # protobuf stops at 2 GiB
+_SMALL = 1024  # bytes; shapes and axes stay in the model, where ONNX's shape inference can read them
+_ALIGNMENT = 4096  # lets a runtime map each tensor
+
+
+def to_onnx(traced: TracedModule, f: str | os.PathLike[str] | BinaryIO) -> None:
+    """Write `traced.graph` as an ONNX model, to a path or a binary stream. It needs `onnx`, and not torch.
+
+    Inputs are named after the arguments and outputs after their keys, and dynamic sizes stay dynamic. Past 2 GB,
+    the weights go into a second file, `<name>.data`. A failure leaves existing files as they were.
+
+    Raises `BackendError` with all that ONNX cannot express. ONNX cannot assert, so the guards that the inputs'
+    shapes do not express are left out, with a warning.
+    """
+    from tracedmodule.backends.onnx.model import Model, embed
+
+    if not isinstance(traced, TracedModule):
+        raise TypeError(f"tm.to_onnx takes a TracedModule, not a {type(traced).__name__}; use tm.trace_module first")
+    traced._prepare()
+    graph = traced.graph
+    entry = Entry(graph)
+    if entry.refusal:
+        raise BackendError(printable(f"{graph.qualname} cannot be exported on its own: {entry.refusal}"))
+    program = lower(graph)
+    outputs = _output_names(graph)
+    del program.outputs[len(outputs) :]  # hidden ports
+    if not outputs:
+        raise BackendError("the model returns no tensor, and an ONNX model needs an output")
+    model = Model(program, [_dotted(name) for name in entry.names], outputs)
+    if model.lacking:
+        raise BackendError("ONNX cannot express:" + "".join(f"\n  {line}" for line in dict.fromkeys(model.lacking)))
+    shapes = _Shapes(program, model.inputs)
+    _warn_of_losses(traced, [step for step in program.all_steps() if step.op is F.guard and not shapes.express(step)])
+    proto, arrays = model.proto(dict(shapes.declared()))
+    whole = proto.ByteSize() + sum(array.nbytes + 8 for array in arrays.values()) <= _EMBEDDED_LIMIT
+    with ExitStack() as files:  # on leaving, the data is renamed into place first, and then the model
+        stream = files.enter_context(atomic_write(f)) if isinstance(f, str | os.PathLike) else f
+        if not whole:
+            if not isinstance(f, str | os.PathLike):
+                raise BackendError("a model of over 2 GB needs a second file, so give a path instead of a stream")
+            data = f"{os.fspath(f)}.data"
+            arrays = _write_external(proto, arrays, files.enter_context(atomic_write(data)), os.path.basename(data))
+        embed(proto, arrays)
+        stream.write(proto.SerializeToString())
+        stream.flush()
+
+
+def _dotted(path: str) -> str:
+    """A place such as `batch['ids'][0]`, as `batch.ids.0`."""
+    return re.sub(r"\['?(.*?)'?\]", r".\1", path).removeprefix(".")
+
+
+def _output_names(graph: InternalGraph) -> list[str]:
+    paths = trees.slot_paths(graph._signature.result)
+    names = (_dotted(paths[number]) for number in range(len(paths)))
+    return ["output" if not name else f"output.{name}" if name[0].isdigit() else name for name in names]
+
+
+def _warn_of_losses(traced: TracedModule, guards: list[Step]) -> None:
+    if guards:
+        lines = "".join(f"\n  {printable(message)}" for message in dict.fromkeys(step.args[1] for step in guards))
+        warnings.warn(
+            f"ONNX cannot check these guards, so an input that breaks one may get a wrong answer:{lines}", stacklevel=3
+        )
+    if others := len(traced._graphs_of(traced.graph._method)) - 1:
+        warnings.warn(f"only the first trace of the model is exported, and not its {others} more", stacklevel=3)
+
+
+class _Shapes:
+    """The inputs' declared sizes. Each dynamic one has a name, which equal sizes share."""
+
+    def __init__(self, program: Program, names: list[str]) -> None:
+        self._inputs = {id(var): (name, var.type) for name, var in zip(names, program.inputs, strict=True)}
+        self._makers = {id(var): step for step in program.steps for var in step.outputs}
+        self._replaced: dict[str, str | int] = {}
+
+    def _size(self, name: str, found: TensorType, axis: int) -> str | int:
+        size = found.shape[axis]
+        current: str | int = f"{name}_{axis % found.rank}" if size is None else size
+        while current in self._replaced:
+            current = self._replaced[str(current)]
+        return current
+
+    def _declared_as(self, value: Any) -> str | int | None:
+        """The declared size that a step's argument is, or None if it is anything else."""
+        if not isinstance(value, Var):
+            return value if type(value) is int and value >= 0 else None
+        maker = self._makers.get(id(value))
+        if maker is None or maker.op is not F.size or id(maker.args[0]) not in self._inputs:
+            return None
+        name, found = self._inputs[id(maker.args[0])]
+        assert isinstance(found, TensorType)
+        return self._size(name, found, maker.args[1])
+
+    def express(self, guard: Step) -> bool:
+        """Whether the guard only says that a size of an input equals another, or a number. If so, declare that."""
+        test = self._makers.get(id(guard.args[0]))
+        if test is None or test.op is not F.size_math or test.args[0] != "eq":
+            return False
+        match tuple(map(self._declared_as, test.args[1])):
+            case (str() | int() as left, right) if left == right:
+                return True
+            case (str() | int() as kept, str(name)) | (str(name), int(kept)):
+                self._replaced[name] = kept
+                return True
+        return False
+
+    def declared(self) -> Iterator[tuple[str, list[str | int]]]:
+        for name, found in self._inputs.values():
+            if isinstance(found, TensorType):
+                parts = [2] if found.dtype.kind == "c" else []
+                yield name, [*(self._size(name, found, axis) for axis in range(found.rank)), *parts]
+
+
+def _write_external(proto: Any, arrays: Mapping[str, Array], stream: BinaryIO, location: str) -> dict[str, Array]:
+    """Write the large initializers' data to a stream, point them at it, and give the arrays of the others."""
+    for tensor in proto.graph.initializer:
+        array = arrays[tensor.name]
+        if array.nbytes > _SMALL:
+            stream.write(bytes(-stream.tell() % _ALIGNMENT))
+            tensor.data_location = tensor.EXTERNAL
+            for key, value in {"location": location, "offset": stream.tell(), "length": array.nbytes}.items():
+                tensor.external_data.add(key=key, value=str(value))
+            stream.write(array.ravel().view(np.uint8).data)
+    return {name: array for name, array in arrays.items() if array.nbytes <= _SMALL}
