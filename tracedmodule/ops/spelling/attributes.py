@@ -13,7 +13,6 @@ from tracedmodule.ops import dispatch, dtypes
 from tracedmodule.ops.methods import METHODS
 from tracedmodule.ops.spelling import indexing, shapes, ufuncs, values
 from tracedmodule.ops.spelling.registry import FUNCTIONS, call, only, unsupported
-from tracedmodule.ops.table import is_scalar
 
 _PROPERTIES: dict[str, Callable[[Any], Any]] = {
     "T": shapes.transpose,
@@ -77,6 +76,10 @@ def is_method(name: str) -> bool:
     return name in _METHODS or name in _LIKE_FUNCTIONS.split()
 
 
+def is_property(name: str) -> bool:
+    return name in _PROPERTIES
+
+
 def method(name: str, x: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`x.name(*args, **kwargs)`."""
     adapter = _METHODS.get(name) or FUNCTIONS[getattr(np, name)]
@@ -99,7 +102,4 @@ def attribute(x: Any, name: str) -> Any:
 
 def as_array(value: Any, dtype: Any) -> Any:
     """The real array that C code asks a stand-in for."""
-    use = "conversion to a real array"
-    if not is_scalar(value):
-        use += " (as in `table[ids]` on a bare array, or a call into another library)"
-    return np.asarray(dispatch.current().concretize(value, use), dtype)
+    return np.asarray(dispatch.current().concretize(value, "conversion to a real array"), dtype)

@@ -216,7 +216,7 @@ def _operators() -> dict[str, Callable[..., Any]]:
         if not method.startswith("__"):
             continue
         compute = partial(_elementwise, getattr(np, name))
-        if f"__{method[3:]}" not in METHODS:
+        if method[2] not in "ri" or f"__{method[3:]}" not in METHODS:
             table[method] = compute
         elif method.startswith("__r"):
             table[method] = lambda x, y, compute=compute: compute(y, x)

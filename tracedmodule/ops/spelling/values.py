@@ -171,7 +171,7 @@ def fitted(value: Any, target: Any) -> Any:
     x, wanted = tensor(value, target.dtype), type_of(target).shape
     if type_of(x).shape == wanted and None not in wanted:
         return x
-    return F.broadcast_to(with_rank(x, min(x.ndim, target.ndim)), sizes.shape_of(target))
+    return F.set_slice(target, with_rank(x, min(x.ndim, target.ndim)), (), (), (), ())
 
 
 def sample(value: Any) -> Any:

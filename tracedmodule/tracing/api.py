@@ -1,0 +1,80 @@
+"""The functions that trace, and the choice between the NumPy tracer and the torch importer."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from typing import Any
+
+from tracedmodule.ops import dispatch
+from tracedmodule.runtime.traced_module import TracedModule
+from tracedmodule.tracing.replay import SWITCHES
+
+
+def _is_torch(model: Any) -> bool:
+    """A model can be torch's only if torch is imported already."""
+    torch = sys.modules.get("torch")
+    holder = getattr(model, "__self__", model)
+    return torch is not None and isinstance(holder, torch.nn.Module | torch.export.ExportedProgram)
+
+
+def _trace(model: Any, args: Any, kwargs: Any, *, check: bool = True, **options: Any) -> TracedModule:
+    if _is_torch(model):
+        tracer = import_module("tracedmodule.tracing.torch").trace_torch
+    elif callable(model):
+        tracer = import_module("tracedmodule.tracing.source").trace_numpy
+    else:
+        raise TypeError(f"a model is a function, a tm.nn.Module or a torch.nn.Module, not a {type(model).__name__}")
+    if not isinstance(args, tuple | list):
+        raise TypeError(f"args must be a tuple of the example's arguments, not a {type(args).__name__}; write (x,)")
+    options |= {"check": check and SWITCHES["replay"], "expr_check": SWITCHES["exprs"]}
+    with dispatch.interpreting(dispatch.EAGER):
+        traced: TracedModule = tracer(model, tuple(args), dict(kwargs or {}), **options)
+    return traced
+
+
+def trace(
+    model: Any,
+    args: Sequence[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    dynamic_shapes: Any = None,
+    check: bool = True,
+    tolerance: float | None = None,
+) -> TracedModule:
+    """Run a model on an example, and give a TracedModule that repeats it. The model is left as it was.
+
+    `model` is a NumPy function, a `tm.nn.Module`, a `torch.nn.Module`, a method of either, or an `ExportedProgram`.
+    Every size that can stay dynamic does, unless `dynamic_shapes` lists those that may, as for `torch.export`.
+    With `check`, the graph must give the model's answer for the example, within `tolerance`.
+    Raises `TraceError` for whatever a graph could not repeat.
+
+    >>> import numpy as np, tracedmodule as tm
+    >>> traced = tm.trace(lambda x: x.sum(0), (np.ones((2, 3)),), dynamic_shapes={"x": {0: "batch"}})
+    >>> traced.graph.inputs[1].shape
+    (None, 3)
+    """
+    return _trace(model, args, kwargs, dynamic_shapes=dynamic_shapes, check=check, tolerance=tolerance, into=None)
+
+
+def trace_module(model: Any, /, *args: Any, **kwargs: Any) -> TracedModule:
+    """`trace`, with the example's arguments written as in a call of the model.
+
+    >>> import numpy as np, tracedmodule as tm
+    >>> mean = tm.trace_module(lambda x: x.sum() / len(x), np.ones(2))
+    >>> float(mean(np.arange(5.0)))
+    2.0
+    """
+    return trace(model, args, kwargs)
+
+
+def add_trace(traced: TracedModule, model: Any, /, *args: Any, **kwargs: Any) -> TracedModule:
+    """Add another method of the source, or another way to call one, to `traced` itself, on the weights that it has.
+
+    A call then runs the first trace whose signature and guards fit. After an error, `traced` is as it was.
+    """
+    if not isinstance(traced, TracedModule):
+        raise TypeError(f"add_trace takes a TracedModule first, not a {type(traced).__name__}")
+    _trace(model, args, kwargs, dynamic_shapes=None, tolerance=None, into=traced)
+    return traced

@@ -1,0 +1,174 @@
+"""What a model's code can reach: the names that it looks up, and the state that it could change."""
+
+from __future__ import annotations
+
+import functools
+import random
+import sys
+import sysconfig
+import traceback
+from collections import deque
+from collections.abc import Iterable, Iterator
+from types import CodeType, FrameType, FunctionType, ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracedmodule.nn.module import Module
+from tracedmodule.ops.types import Symbolic
+from tracedmodule.ops.user_code import UserFunction
+
+CONTAINERS = (dict, list, set, deque)
+GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
+_ATOMS = (type(None), bool, int, float, complex, str, bytes)
+_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+
+
+class Line(NamedTuple):
+    """A line of the user's code."""
+
+    path: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.number}"
+
+    @property
+    def file(self) -> str:
+        return self.path.replace("\\", "/").rpartition("/")[2]
+
+
+class Name(NamedTuple):
+    """A variable: an entry of a module's namespace, or a closure's cell, which has no key."""
+
+    holder: Any
+    key: str | None
+
+    def get(self) -> Any:
+        if self.key is not None:
+            return self.holder.get(self.key)
+        try:
+            return self.holder.cell_contents
+        except ValueError:  # the variable has no value yet
+            return None
+
+    def set(self, value: Any) -> None:
+        if self.key is None:
+            self.holder.cell_contents = value
+        else:
+            self.holder[self.key] = value
+
+
+class Found(NamedTuple):
+    """An object, what the model's code calls it, and whether it is part of a model or an input, or only in sight."""
+
+    value: Any
+    path: str
+    owned: bool
+
+
+def _package(name: Any) -> str:
+    return str(name).partition(".")[0]
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
+
+
+class Reach:
+    """One walk from a model, through attributes, containers, closures and the globals that its functions name.
+
+    It stays out of libraries: the standard one, and installed packages other than those that define the model.
+    """
+
+    def __init__(self, model: Any, arguments: Any) -> None:
+        self.names: list[Name] = []
+        self.namespaces: dict[int, dict[str, Any]] = {}
+        self.state: list[Found] = []
+        self._packages = {_package(getattr(getattr(model, "func", model), "__module__", None))} - {"numpy"}
+        seen: set[int] = set()
+        queue = [Found(model, "self", True), *(Found(value, name, True) for name, value in arguments.items())]
+        for found in queue:
+            if id(found.value) not in seen:
+                seen.add(id(found.value))
+                queue += [child for child in self._visit(found) if type(child.value) not in _ATOMS]
+
+    def is_users(self, namespace: dict[str, Any]) -> bool:
+        """Whether code with these globals is the user's own."""
+        package = _package(namespace.get("__name__"))
+        if package == "tracedmodule":
+            return False
+        return package in self._packages or not (namespace.get("__file__") or "").startswith(_LIBRARIES)
+
+    def line(self, frames: Iterable[tuple[FrameType, int]] | None = None) -> Line:
+        """The first of `frames` that is the user's; by default, the line of theirs that is running."""
+        for frame, number in traceback.walk_stack(sys._getframe(1)) if frames is None else frames:
+            if self.is_users(frame.f_globals):
+                return Line(frame.f_code.co_filename, number)
+        return Line("<unknown>", 0)
+
+    def _defines(self, cls: type) -> bool:
+        home = sys.modules.get(cls.__module__)
+        return home is None or (hasattr(home, "__file__") and self.is_users(vars(home))) or home.__name__ == "__main__"
+
+    def _visit(self, found: Found) -> Iterator[Found]:
+        value, path, owned = found
+        cls = type(value)  # not `isinstance`, which a stand-in or a lazy object would answer with code of its own
+        if issubclass(cls, Symbolic | UserFunction | ModuleType):
+            return
+        if issubclass(cls, (np.ndarray, *GENERATORS)):
+            self.state.append(found)
+        elif issubclass(cls, (tuple, frozenset, *CONTAINERS)):
+            if owned and issubclass(cls, CONTAINERS):
+                self.state.append(found)
+            for key, item in list(dict.items(value) if issubclass(cls, dict) else enumerate(value)):
+                if type(item) not in _ATOMS:
+                    yield Found(item, f"{path}[{key!r}]" if type(key) in _ATOMS else f"{path}[...]", owned)
+        elif cls is FunctionType:
+            yield from self._visit_function(value)
+        elif issubclass(cls, type):
+            for base in filter(self._defines, value.__mro__):
+                yield from (Found(item, f"{base.__name__}.{name}", False) for name, item in list(vars(base).items()))
+        elif issubclass(cls, Module | SimpleNamespace) or self._defines(cls):
+            yield from self._visit_instance(found)
+        elif issubclass(cls, functools.partial):
+            yield from (Found(part, path, False) for part in (value.func, value.args, value.keywords))
+        elif callable(value) or issubclass(cls, property | classmethod | functools.cached_property):
+            for name in ("__self__", "__func__", "__wrapped__", "fget", "func"):
+                yield Found(getattr(value, name, None), path, owned and name == "__self__")
+
+    def _visit_instance(self, found: Found) -> Iterator[Found]:
+        value, path, owned = found
+        cls = type(value)
+        if issubclass(cls, Module):
+            self._packages.add(_package(cls.__module__))
+            owned = True
+        attributes = getattr(value, "__dict__", {})
+        if owned and attributes is not None:
+            self.state.append(Found(attributes, f"{path}.", True))
+        slots = [name for base in cls.__mro__ if self._defines(base) for name in vars(base).get("__slots__", ())]
+        named = {name: getattr(value, name, None) for name in slots if not name.startswith("__")} | dict(attributes)
+        yield from (Found(item, f"{path}.{name}", owned) for name, item in named.items())
+        yield Found(cls, cls.__name__, False)
+
+    def _visit_function(self, function: FunctionType) -> Iterator[Found]:
+        yield Found(getattr(function, "__wrapped__", None), function.__name__, False)
+        if not self.is_users(function.__globals__):
+            return
+        self.namespaces[id(function.__globals__)] = function.__globals__
+        yield from (Found(part, "a default", False) for part in (function.__defaults__, function.__kwdefaults__))
+        used = dict.fromkeys(_names_in(function.__code__))
+        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        variables = [(name, Name(cell, None)) for name, cell in cells]
+        variables += [(name, Name(function.__globals__, name)) for name in used if name in function.__globals__]
+        entered: set[int] = set()
+        for path, variable in variables:
+            value = variable.get()
+            self.names.append(variable)
+            yield Found(value, path, False)
+            if issubclass(type(value), ModuleType) and id(value) not in entered:
+                entered.add(id(value))
+                variables += [(f"{path}.{name}", Name(vars(value), name)) for name in used if name in vars(value)]

@@ -1,0 +1,75 @@
+"""One graph for each call of a module, and the hidden ports by which a value gets from one to another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from tracedmodule.graph.builder import Builder
+from tracedmodule.graph.calls import Call
+from tracedmodule.graph.expr import Expr
+from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.nodes import Node
+from tracedmodule.ops.host import size, size_math
+
+
+class Scope:
+    """The graph of one call. `scopes` has that of every graph in the trace."""
+
+    def __init__(self, graph: InternalGraph, parent: Scope | None, scopes: dict[InternalGraph, Scope]) -> None:
+        self.graph, self.builder, self.parent, self._scopes = graph, Builder(graph), parent, scopes
+        self.call: Expr | None = None  # the parent's call of this graph, once it has returned
+        self.hidden: list[Node] = []  # the parent's Nodes for the hidden inputs
+        self.outside: dict[Node, Any] = {}  # for an input or an output, the same value in the parent
+        self.inside: dict[Node, Node] = {}  # for a Node of the parent's, the input that takes it
+        scopes[graph] = self
+
+    def node_for(self, value: Any) -> Node:
+        """This graph's Node for an array, a module, or a Node of any graph in the trace."""
+        while isinstance(value, Node) and (home := self._scopes[value.top_graph]).call is not None:
+            value = home._exported(value)
+        return self._imported(value) if isinstance(value, Node) else self.builder.node_for(value)
+
+    def open_scopes(self) -> Iterator[Scope]:
+        """This scope, and those of the calls that led to it."""
+        scope: Scope | None = self
+        while scope is not None:
+            yield scope
+            scope = scope.parent
+
+    def close(self, call: Expr) -> list[Node]:
+        """Note the parent's call of the finished graph, and give its outputs."""
+        self.call = call
+        for node, output in zip(self.graph.outputs, call.outputs, strict=True):
+            self.outside.setdefault(node, output)
+        return call.outputs
+
+    def add_input(self, name: str, outer: Node) -> Node:
+        node = self.builder.input(name, outer.type, outer._example)
+        self.outside[node] = outer
+        self.inside.setdefault(outer, node)
+        return node
+
+    def _imported(self, node: Node) -> Node:
+        if node.top_graph is self.graph:
+            return node
+        assert self.parent is not None
+        outer = self.parent._imported(node)
+        if outer not in self.inside:
+            self.hidden.append(outer)
+            self.add_input(outer.name, outer)
+        return self.inside[outer]
+
+    def _exported(self, node: Node) -> Any:
+        assert self.parent is not None and self.call is not None
+        if node not in self.outside:
+            self.graph._return._set_inputs([*self.graph.outputs, node])
+            self.outside[node] = self.parent.graph._add_output(self.call, node.type, node.name)
+        return self.outside[node]
+
+    def drop_unused(self) -> None:
+        """Remove the sizes, weights and constants that were only looked at. Other ops stay, since they may raise."""
+        for expr in reversed(self.builder.added):
+            harmless = not isinstance(expr, Call) or expr.op in (size, size_math)
+            if harmless and not any(node._uses for node in expr.outputs):
+                self.graph._remove(expr)

@@ -1,0 +1,256 @@
+"""Tracing a NumPy model: one run on proxies, then one on arrays to compare with."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import attrs
+import numpy as np
+
+from tracedmodule.errors import OpError, TraceError
+from tracedmodule.graph import finishing, owner, trees
+from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.signature import Signature
+from tracedmodule.nn.module import Module
+from tracedmodule.ops import dispatch, sizes
+from tracedmodule.ops.kinds import KINDS
+from tracedmodule.ops.types import Symbolic, type_of
+from tracedmodule.runtime.traced_module import TracedModule
+from tracedmodule.tracing.arguments import dynamic_axes, map_leaves
+from tracedmodule.tracing.boundaries import ModelTracer
+from tracedmodule.tracing.memory import Family
+from tracedmodule.tracing.mirror import Mirror
+from tracedmodule.tracing.patcher import patched
+from tracedmodule.tracing.proxy import FROM_VALUES, Proxy
+from tracedmodule.tracing.reach import CONTAINERS, Found, Reach
+from tracedmodule.tracing.replay import replay
+from tracedmodule.tracing.state import SavedContainer, State, located, write_refusal
+from tracedmodule.tracing.tracer import watching
+
+
+class _WatchedDict(dict[Any, Any]):
+    """An argument that notices if the model could see the order of its keys."""
+
+    order_was_seen = False
+
+
+def _noticing(name: str) -> Callable[[_WatchedDict], Any]:
+    def method(self: _WatchedDict) -> Any:
+        self.order_was_seen |= len(self) > 1 and watching() is not None
+        return getattr(dict, name)(self)
+
+    return method
+
+
+for _name in ("__iter__", "__reversed__", "keys", "values", "items"):
+    setattr(_WatchedDict, _name, _noticing(_name))
+
+
+def _own_copy(example: Any) -> Any:
+    """The model gets copies, one for each place, so that it cannot change an example or find that two are one."""
+    if isinstance(example, Symbolic):
+        example = dispatch.current().concretize(example, "use as the example of another trace")
+    try:
+        return example if isinstance(example, np.generic) else np.array(KINDS["Tensor"].normalise(example))
+    except OpError as error:
+        raise TraceError(f"an example cannot be traced: {error}") from None
+
+
+@attrs.frozen
+class Source:
+    """What is traced: `function`, which becomes `method` of a model that is called `name` and mirrors `holder`."""
+
+    holder: Any
+    function: Callable[..., Any]
+    method: str
+    name: str
+
+    @classmethod
+    def of(cls, model: Any) -> Source:
+        if inspect.ismethod(model):
+            whole = cls.of(model.__self__)
+            if model.__name__ == "__call__":
+                return whole
+            return cls(whole.holder, model, model.__name__, whole.name)
+        if isinstance(model, Module):
+            function = model.forward if type(model).__call__ is Module.__call__ else model
+            return cls(model, function, "forward", model._type_name())
+        name = getattr(getattr(model, "func", model), "__name__", type(model).__name__)
+        return cls(model, model, "forward", name.strip("<>"))
+
+    def signature(self, args: Any, kwargs: Any) -> tuple[Signature, list[Any]]:
+        """As `Signature.of`. A model that is traced already keeps the names of its parameters."""
+        if not isinstance(self.holder, TracedModule):
+            return Signature.of(self.function, args, kwargs)
+        known = self.holder._graph_for("forward", args, kwargs)._signature
+        signature, leaves = Signature.of(None, (), dict(zip(known.positional, args, strict=False)) | kwargs)
+        return attrs.evolve(signature, positional=known.positional, defaults=known.defaults), leaves
+
+
+@contextmanager
+def _graphs_undone_on_error(tracer: ModelTracer) -> Iterator[None]:
+    """A failed `add_trace` must leave the model as it was."""
+    try:
+        yield
+    except BaseException:
+        for graph in tracer.scopes:
+            if graph in graph._owner._graphs:
+                graph._owner._graphs.remove(graph)
+            graph._edited()
+        raise
+
+
+class _Trace:
+    def __init__(self, source: Source, call: tuple[Any, Any], *, expr_check: bool, tolerance: float | None) -> None:
+        self.source, self.call = source, call
+        self.examples = map_leaves(call, _own_copy)
+        self.signature, _ = source.signature(*self.examples)
+        args, kwargs = self.examples
+        reach = Reach(source.function, dict(zip(self.signature.positional, args, strict=False)) | kwargs)
+        self.state = State(reach)
+        self.tracer = ModelTracer(reach, Mirror(), expr_check=expr_check, tolerance=tolerance)
+        self._containers: list[Any] = []  # the model's copies of those among the arguments
+
+    def run_source(self) -> Any:
+        args, kwargs = self.examples
+        return self.source.function(*args, **kwargs)
+
+    def source_answer(self) -> Any:
+        try:
+            # The answer may be a weight or an input, which `undo` or a later run could change.
+            return map_leaves(self.run_source(), _own_copy)
+        finally:
+            self.state.require_unchanged(self.run_source)
+
+    def _container(self, copied: Any) -> Any:
+        self._containers.append(_WatchedDict(copied) if type(copied) is dict else copied)
+        return self._containers[-1]
+
+    def _inputs(self, dynamic_shapes: Any) -> tuple[Any, Any]:
+        """The arguments with a proxy for each tensor, which is an input of the graph."""
+        tracer = self.tracer
+
+        def stand_in(example: Any) -> Proxy:
+            return tracer.proxy(None, _own_copy(example), type_=type_of(example))
+
+        args = map_leaves(self.call[0], stand_in, finish=self._container)
+        kwargs = {name: map_leaves(value, stand_in, finish=self._container) for name, value in self.call[1].items()}
+        _, proxies = self.source.signature(args, kwargs)
+        tracer.input_names = self.signature.input_names()
+        markers = dynamic_axes(self.signature, [proxy.ndim for proxy in proxies], dynamic_shapes)
+        for bit, (name, proxy, dynamic) in enumerate(zip(tracer.input_names, proxies, markers, strict=True), 1):
+            shape = proxy._value.shape
+            proxy._type = proxy._type.with_shape(None if axis in dynamic else n for axis, n in enumerate(shape))
+            proxy._ref = tracer.scope.builder.input(name, proxy._type, shape)
+            proxy._origin, proxy._text = 1 << bit | FROM_VALUES, name
+            tracer.housed(proxy, Family(frozen=write_refusal(f"its input {name}")))
+        _relate_sizes(proxies, markers)
+        return args, kwargs
+
+    def record(self, traced: TracedModule, dynamic_shapes: Any) -> InternalGraph:
+        """Run the model on proxies. Whatever it raises, it leaves the state as it was."""
+        tracer = self.tracer
+        scope = tracer.enter(traced, self.source.method)
+        try:
+            with dispatch.interpreting(tracer):
+                with tracer.recording():
+                    args, kwargs = self._inputs(dynamic_shapes)
+                mutable = [held for held in self._containers if isinstance(held, CONTAINERS)]
+                tracer.copied_state += [SavedContainer(Found(held, "an argument", True)) for held in mutable]
+                with patched(tracer):
+                    result = self.source.function(*args, **kwargs)
+                with tracer.recording():
+                    template, leaves = trees.flatten(result)
+                    result = trees.fill(template, [tracer.node_for(leaf) for leaf in leaves], registered=False)
+                    scope.builder.finish(attrs.evolve(self.signature, ordered=self._order_matters()), result)
+        except Exception as error:
+            tracer.running = False
+            self.state.undo()
+            self._explain(error)
+        finally:
+            tracer.running = False
+        self.state.require_unchanged(self.run_source)
+        if refusal := tracer.refusal or tracer.swallowed:
+            raise refusal
+        for saved in tracer.copied_state:
+            if saved.changed():
+                self.source_answer()  # refuses the write at its line
+                raise located(saved.refusal(), tracer.reach.line())
+        for each in tracer.scopes.values():
+            each.drop_unused()
+        return scope.graph
+
+    def _order_matters(self) -> bool:
+        several = len(self.signature._unnamed(self.signature.arguments)) > 1 and _takes_any_keyword(
+            self.source.function
+        )
+        return several or any(getattr(held, "order_was_seen", False) for held in self._containers)
+
+    def _explain(self, error: Exception) -> None:
+        """Raise the reason for which the run on proxies failed: a refusal, the model's own error, or a proxy's limits."""
+        if self.tracer.refusal:
+            raise self.tracer.refusal from self.tracer.refusal.__cause__
+        try:
+            self.run_source()
+        except Exception:
+            raise error from error.__cause__
+        finally:
+            self.state.undo()
+        line = self.tracer.reach.line(reversed(list(traceback.walk_tb(error.__traceback__))))
+        message = f"this works on arrays, but not on traced values ({error!r}). Move it into a tm.wrap function"
+        raise located(message, line) from error
+
+
+def _takes_any_keyword(function: Any) -> bool:
+    return any(p.kind is p.VAR_KEYWORD for p in inspect.signature(function).parameters.values())
+
+
+def _relate_sizes(inputs: list[Proxy], markers: list[dict[int, Any]]) -> None:
+    """Guard what the markers of `dynamic_shapes` promise: equal sizes under one name, and a `Dim`'s limits."""
+    named: dict[str, Any] = {}
+    for proxy, dynamic in zip(inputs, markers, strict=True):
+        for axis, marker in dynamic.items():
+            claims = [(operator.ge, getattr(marker, "min", None)), (operator.le, getattr(marker, "max", None))]
+            claims = [(compare, limit) for compare, limit in claims if type(limit) is int]
+            if name := marker if isinstance(marker, str) else getattr(marker, "__name__", None):
+                size = sizes.dim(proxy, axis)
+                claims += [(operator.eq, named[name])] if named.setdefault(name, size) is not size else []
+            for compare, other in claims:
+                holds = compare(sizes.dim(proxy, axis), other)
+                if not holds._value:
+                    raise TraceError(f"dynamic_shapes says {holds._text}, which is not true of the example")
+                sizes.assume(holds, f"the trace assumed {holds._text}, as dynamic_shapes says. Trace again without it")
+
+
+def trace_numpy(
+    model: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    *,
+    dynamic_shapes: Any,
+    check: bool,
+    tolerance: float | None,
+    expr_check: bool,
+    into: TracedModule | None,
+) -> TracedModule:
+    """Trace a function, a callable or a `tm.nn.Module`, into a new model or as one more graph of `into`."""
+    source = Source.of(model)
+    trace = _Trace(source, (args, kwargs), expr_check=expr_check, tolerance=tolerance)
+    mirror = trace.tracer.mirror
+    if into is None:
+        traced = mirror.root(source.holder, source.name)
+    else:
+        traced = into
+        mirror.adopt(source.holder, into, into._type_name())
+    with _graphs_undone_on_error(trace.tracer):
+        graph = trace.record(traced, dynamic_shapes)
+        if check:
+            replay(graph, args, kwargs, trace.source_answer(), tolerance)
+        finishing.finish_model(traced)
+    traced._mark_verified(owner.all_modules(traced))
+    return traced
