@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 from tracedmodule.backends.numpy.backend import kernel
 from tracedmodule.backends.numpy.layout import pad
 from tracedmodule.backends.numpy.linalg import matmul
-from tracedmodule.backends.numpy.parts import CACHED, blocks
+from tracedmodule.backends.numpy.parts import CACHED, along, blocks
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.ops.rules import per_axis
 from tracedmodule.ops.spatial import window_count
@@ -41,7 +41,7 @@ def _by_products(x: Array, weight: Array, stride: Ints, padding: Ints, dilation:
     columns = result.size if patches.flags.c_contiguous else max(2 * CACHED // max(depth, 1), _COLUMNS)
     for samples, some, rows in blocks((batch, groups, sizes[0]), columns // row):
         target = result[samples, some, :, rows.start * row : rows.stop * row]
-        block = np.ascontiguousarray(patches[samples, some, ..., rows, *[slice(None)] * (rank - 1)])
+        block = np.ascontiguousarray(patches[samples, some][along(-rank, rows)])
         np.matmul(filters[some], block.reshape(*block.shape[:2], depth, target.shape[-1]), out=target)
     return result.reshape(batch, channels, *sizes)
 

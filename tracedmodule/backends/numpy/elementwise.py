@@ -52,7 +52,7 @@ def complex_(real: Array, imag: Array) -> Array:
 
 
 @kernel("clip")
-def clip(x: Array, low: Array | None, high: Array | None) -> Any:
+def clip(x: Array, low: Any, high: Any) -> Any:
     return x.clip(low, high)
 
 

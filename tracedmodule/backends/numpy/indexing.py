@@ -69,7 +69,7 @@ def take_along_axis(x: Array, indices: Array, axis: int) -> Array:
 
 @kernel("put_along_axis", recheck=True)
 def put_along_axis(x: Array, indices: Array, values: Array, axis: int, reduce: str) -> Array:
-    key = list(np.indices(indices.shape, sparse=True))
+    key: list[Array] = list(np.indices(indices.shape, sparse=True))
     key[axis] = indices
     return index_put(x, key, values, reduce)
 

@@ -29,7 +29,7 @@ def full(shape: Sequence[int], value: Any, dtype: DType) -> Array:
 
 @kernel("arange", recheck=True)
 def arange(start: float, stop: float, step: float, dtype: DType) -> Array:
-    wide = np.float64 if float in (type(start), type(stop), type(step)) else np.int64
+    wide: Any = np.float64 if float in (type(start), type(stop), type(step)) else np.int64
     return astype(np.arange(arange_length(start, stop, step), dtype=wide) * step + start, dtype)
 
 

@@ -14,7 +14,7 @@ from tracedmodule.ops.dtypes import Array
 for _name in ("inv", "solve", "det", "slogdet", "cholesky", "qr", "svd", "eigh"):
     kernel(_name)(getattr(np.linalg, _name))
 
-_WORTH_PLANNING = 2048  # the number of elements from which an einsum repays the search for matrix products
+_WORTH_PLANNING = 2048  # the number of elements from which a product repays the work of fitting it to BLAS
 
 
 def _for_blas(x: Array) -> Array:
@@ -29,16 +29,20 @@ def _for_blas(x: Array) -> Array:
 
 @kernel("matmul")
 def matmul(x: Array, y: Array) -> Any:
+    if x.size + y.size < _WORTH_PLANNING:
+        return x @ y
     if x.ndim > 2 and y.ndim == 2:  # one large product is faster than a stack of small ones
         rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
         return matmul(rows, y).reshape(*x.shape[:-1], y.shape[1])
     return np.matmul(_for_blas(x), _for_blas(y))
 
 
-@kernel("linear", recheck=True)
+@kernel("linear")
 def linear(x: Array, weight: Array, bias: Array | None) -> Array:
     result: Array = matmul(x, weight.T)
     if bias is not None:
+        if bias.shape[-1] != len(weight):  # a bias of size 1 would broadcast
+            raise ValueError(f"the weight has {len(weight)} output features, but the bias has {bias.shape[-1]}")
         result += bias
     return result
 

@@ -73,7 +73,7 @@ def log_softmax(x: Array, axis: int) -> Any:
 
 
 @kernel("argsort")
-def argsort(x: Array, axis: int, descending: bool) -> Array:
+def argsort(x: Array, axis: int, descending: bool) -> Any:
     if not descending:
         return x.argsort(axis, kind="stable")
     # Reversing before and after keeps equal elements in their order.
@@ -87,7 +87,8 @@ def _top_unsorted(rows: Array, k: int, largest: bool) -> Array | None:
     chosen = ~(rows < bound) if largest else rows <= bound
     if (np.count_nonzero(chosen, axis=-1) != k).any():
         return None
-    return (np.flatnonzero(chosen) % rows.shape[-1]).reshape(*rows.shape[:-1], k)
+    places: Array = np.flatnonzero(chosen) % rows.shape[-1]
+    return places.reshape(*rows.shape[:-1], k)
 
 
 @kernel("topk", recheck=True)

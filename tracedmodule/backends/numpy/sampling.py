@@ -82,7 +82,7 @@ def _interpolated(
         taps = _neighbours(np.maximum(position, 0) if mode == "linear" else position, mode)
 
     def term(pixels: Array, weights: Array) -> Array:
-        taken = x.take(pixels.clip(0, length).astype(np.intp), axis, mode="clip")
+        taken: Array = x.take(pixels.clip(0, length).astype(np.intp), axis, mode="clip")
         taken *= weights.reshape(count, *[1] * (x.ndim - 1 - axis))
         return taken
 

@@ -35,7 +35,8 @@ def check_backend(backend: str, ops: Iterable[Op | str] | None = None) -> None:
 
 def _failures(backend: str, op: Op | str) -> Iterator[tuple[Case, Exception]]:
     checks = [(case, partial(case.check, dynamic=dynamic)) for case in cases(op) for dynamic in (False, True)]
-    for case, check in [*checks, *((case, case.check_refused) for case in refusals(op))]:
+    checks += [(case, partial(case.check_refused)) for case in refusals(op)]
+    for case, check in checks:
         try:
             check(backend)
         except Exception as error:  # a kernel under test may raise anything

@@ -16,6 +16,7 @@ def _matmul(draw: Draw) -> Calls:
     for left, right in (((2, 3, 4), (4, 5)), ((4,), (4,)), ((4,), (2, 4, 3)), ((2, 3, 4), (4,)), ((2, 3, 0), (0, 2))):
         yield call(draw(*left), draw(*right))
     yield call(draw(0, 4), draw(4, 2))
+    yield call(draw(20, 30, 4), draw(4, 5))
 
 
 @examples("linear")
@@ -28,6 +29,7 @@ def _linear(draw: Draw) -> Calls:
 @refused("linear")
 def _bad_linear(draw: Draw) -> Calls:
     yield call(draw(2, 1), draw(5, 4))
+    yield call(draw(2, 4), draw(5, 4), draw(1))
 
 
 @examples("einsum")
@@ -164,6 +166,10 @@ def _resize(draw: Draw) -> Calls:
         yield call(draw(1, 2, 4, 11), (7, 3), mode, antialias=True)
     yield call(draw(1, 2, 4), 7, "linear")
     yield call(draw(1, 1, 2, 3, 4), (3, 3, 2), "linear")
+    yield call(draw(1, 1, 2), 41, "nearest_exact")  # the middle sample is a tie
+    yield call(draw(1, 1, 2, 2), (41, 2), "nearest_exact")
+    yield call(draw(1, 1, 4), 4, scales=1.2)
+    yield call(draw(1, 1, 4, 4), (4, 8), scales=(1.2, 2.2))
 
 
 @examples("grid_sample")
