@@ -1,19 +1,21 @@
 """Catching the calls that no protocol reaches, such as `np.zeros(size)`, `math.sqrt(size)` and `len(x)`.
 
-While any trace runs, the names of those functions are bound to a `_Patch`, which is the function itself for all but
-a model's code under a tracer. Each name goes back to what it was when the last trace that needs it ends.
+While a trace runs, the names that the model's own code has for those functions, and for their modules, are bound to
+stand-ins, which are the real thing to any other thread. Each name goes back when the last trace that needs it ends.
+
+NumPy's own namespace is left alone: compiled code looks `np.empty` up there, and would crash on a proxy.
 """
 
 from __future__ import annotations
 
+import builtins
 import math
 import random
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from types import FrameType
+from types import ModuleType
 from typing import Any
 
 import attrs
@@ -23,53 +25,52 @@ from tracedmodule.ops import dispatch, sizes, spelling
 from tracedmodule.ops.host import SIZE_FUNCTIONS
 from tracedmodule.ops.spelling import values
 from tracedmodule.tracing.proxy import Proxy, TensorProxy, arrays_in, call_numpy, mapped, real
-from tracedmodule.tracing.reach import Name
+from tracedmodule.tracing.reach import Name, package_of
 from tracedmodule.tracing.state import randomness_refusal
 from tracedmodule.tracing.tracer import Tracer, watching
-
-Handler = Callable[[Tracer, Any, tuple[Any, ...], dict[str, Any], FrameType], Any]
 
 
 def _has_proxies(args: Any) -> bool:
     return any(isinstance(array, Proxy) for array in arrays_in(args))
 
 
-def _numpy(tracer: Tracer, function: Any, args: Any, kwargs: Any, caller: FrameType) -> Any:
+def _numpy(tracer: Tracer, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Even with no proxy among the arguments, the model gets one back, so that it can write traced values to it."""
-    if id(caller.f_globals) in tracer.reach.namespaces or _has_proxies((args, kwargs)):
-        return call_numpy(tracer, _WITHOUT_GARBAGE.get(function, function), args, kwargs)
-    return function(*args, **kwargs)
+    return call_numpy(tracer, _WITHOUT_GARBAGE.get(function, function), args, kwargs)
 
 
-def _math(tracer: Tracer, function: Any, args: Any, kwargs: Any, caller: FrameType) -> Any:
+def _math(tracer: Tracer, function: Any, /, *args: Any) -> Any:
     if not _has_proxies(args):
-        return function(*args, **kwargs)
+        return function(*args)
     spell = _MATH.get(function) or partial(sizes.compute, function.__name__)
-    return tracer.call(function.__name__, function, lambda *args: spell(*map(values.number, args)), args, kwargs)
+    return tracer.call(function.__name__, function, lambda *args: spell(*map(values.number, args)), args)
 
 
-def _len(tracer: Tracer, function: Any, args: Any, kwargs: Any, caller: FrameType) -> Any:
-    return args[0]._length() if len(args) == 1 and isinstance(args[0], TensorProxy) else function(*args, **kwargs)
+def _len(tracer: Tracer, function: Any, value: Any, /) -> Any:
+    return value._length() if isinstance(value, TensorProxy) else function(value)
 
 
-def _print(tracer: Tracer, function: Any, args: Any, kwargs: Any, caller: FrameType) -> Any:
+def _print(tracer: Tracer, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Printing a value does not depend on it, so it needs no guard."""
     with dispatch.interpreting(dispatch.EAGER):
         return function(*(mapped(arg, real) if _has_proxies(arg) else arg for arg in args), **kwargs)
 
 
-def _draw(tracer: Tracer, function: Any, args: Any, kwargs: Any, caller: FrameType) -> Any:
+def _import(tracer: Tracer, function: Any, name: str, globals: Any = None, *args: Any, **kwargs: Any) -> Any:
+    """An `import` inside one of the model's functions. Whatever a new module runs is not part of the model."""
+    with dispatch.interpreting(dispatch.EAGER):
+        module = function(name, globals, *args, **kwargs)
+    return _stand_in(module, tracer) if id(globals) in tracer.reach.namespaces else module
+
+
+def _draw(tracer: Tracer, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     tracer.refuse(randomness_refusal(f"a global generator, with {function.__name__}()"))
 
 
-def _default_rng(tracer: Tracer, function: Any, args: Any, kwargs: Any, caller: FrameType) -> Any:
-    if all(seed is None for seed in (*args, *kwargs.values())):
+def _default_rng(tracer: Tracer, function: Any, /, seed: Any = None) -> Any:
+    if seed is None:
         tracer.refuse(randomness_refusal("a generator with no seed"))
-    return function(*args, **kwargs)
-
-
-def _plain(tracer: Tracer, function: Any, args: Any, kwargs: Any, caller: FrameType) -> Any:
-    return function(*args, **kwargs)
+    return function(seed)
 
 
 def _float(number: Any) -> Any:
@@ -89,55 +90,45 @@ _MATH: dict[Any, Callable[..., Any]] = {
     math.isfinite: lambda x: abs(x) < math.inf,
 }
 _WITHOUT_GARBAGE = {np.empty: np.zeros, np.empty_like: np.zeros_like}  # the same model must give the same file
-_DRAWING = [
-    function
-    for module, names in ((np.random, np.random.mtrand.__all__), (random, random.__all__))  # type: ignore[attr-defined]
-    for name in names
-    if not isinstance(function := getattr(module, name, type), type) and not name.startswith("get")
+_DRAWS = [
+    Name(vars(module), name)
+    for module in (np.random, random)
+    for name in module.__all__
+    if not isinstance(vars(module)[name], type) and name not in ("get_state", "getstate")
 ]
-_HANDLERS: dict[int, Handler] = {
+_HANDLERS: dict[int, Callable[..., Any]] = {
     **dict.fromkeys(map(id, spelling.FUNCTIONS), _numpy),
     **dict.fromkeys(map(id, [*_MATH, *(vars(math)[name] for name in SIZE_FUNCTIONS if name in vars(math))]), _math),
-    **dict.fromkeys(map(id, [*_DRAWING, random.getrandbits]), _draw),
+    **dict.fromkeys((id(name.get()) for name in _DRAWS), _draw),
     id(np.random.default_rng): _default_rng,
     id(len): _len,
     id(print): _print,
 }
-_LIBRARY_NAMES = [
-    Name(vars(module), name)
-    for module in (np, np.linalg, np.fft, np.lib.stride_tricks, np.random, math, random)
-    for name, value in vars(module).items()
-    if id(value) in _HANDLERS
-]
-_BUILTINS = {"len": len, "print": print}  # shadowed in the model's own globals, which leaves all other code fast
+_SHADOWED = {"len": len, "print": print}  # only in the model's own globals, which leaves all other code fast
+_IMPORT = Name(vars(builtins), "__import__")
 
 
-class _Patch:
+class _Function:
     """Stands for a function, and equals it."""
 
-    __slots__ = ("__wrapped__",)
+    __slots__ = ("__wrapped__", "_handler")
 
-    def __init__(self, function: Any) -> None:
-        self.__wrapped__ = function
+    def __init__(self, function: Any, handler: Callable[..., Any] | None) -> None:
+        self.__wrapped__, self._handler = function, handler
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         function, tracer = self.__wrapped__, watching()
-        if tracer is None:
-            return function(*args, **kwargs)
-        caller = sys._getframe(1)
-        if tracer.reach.is_users(caller.f_globals) and (wrapped := tracer.wrapped(function)):
+        if tracer and (wrapped := tracer.wrapped(function)):
             return wrapped(*args, **kwargs)
-        return _HANDLERS.get(id(function), _plain)(tracer, function, args, kwargs, caller)
+        if tracer and self._handler:
+            return self._handler(tracer, function, *args, **kwargs)
+        return function(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__wrapped__, name)
 
     def __eq__(self, other: object) -> bool:
-        return bool(
-            self.__wrapped__ == getattr(other, "__wrapped__", None)
-            if type(other) is _Patch
-            else self.__wrapped__ == other
-        )
+        return bool(self.__wrapped__ == (other.__wrapped__ if isinstance(other, _Function) else other))
 
     def __hash__(self) -> int:
         return hash(self.__wrapped__)
@@ -146,22 +137,48 @@ class _Patch:
         return repr(self.__wrapped__)
 
 
+class _Module(ModuleType):
+    """Stands for a module, and gives a model under a tracer the stand-ins of its members."""
+
+    def __init__(self, module: ModuleType) -> None:
+        super().__setattr__("__wrapped__", module)
+
+    def __getattribute__(self, name: str) -> Any:
+        module = super().__getattribute__("__wrapped__")
+        if name == "__wrapped__":
+            return module
+        member, tracer = getattr(module, name), watching()
+        return _stand_in(member, tracer) if tracer else member
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.__wrapped__, name, value)
+
+
+def _stand_in(value: Any, tracer: Tracer) -> Any:
+    """What the model gets in place of a function or a module; `value` itself if there is nothing to catch."""
+    if id(value) in _HANDLERS or tracer.is_wrapped(value):
+        return _Function(value, _HANDLERS.get(id(value)))
+    if type(value) is ModuleType and package_of(value.__name__) in {"numpy", "math", *tracer.wrapped_packages}:
+        return _Module(value)
+    return value
+
+
 @attrs.define
 class _Binding:
     """A patched name, and how many traces need it."""
 
     name: Name
-    patch: _Patch
+    stand_in: Any
     shadows_builtin: bool
     users: int = 0
 
     def undo(self) -> None:
-        if self.name.get() is not self.patch:  # the program has bound it to something else meanwhile
+        if self.name.get() is not self.stand_in:  # the program has bound it to something else meanwhile
             return
         if self.shadows_builtin:
             del self.name.holder[self.name.key]
         else:
-            self.name.set(self.patch.__wrapped__)
+            self.name.set(self.stand_in.__wrapped__)
 
 
 _lock = threading.Lock()
@@ -171,24 +188,25 @@ _bindings: dict[tuple[int, str | None], _Binding] = {}
 def _bind(name: Name, tracer: Tracer) -> _Binding | None:
     key = id(name.holder), name.key
     if key not in _bindings:
-        shadows_builtin = name.key in _BUILTINS and name.key not in name.holder
-        function = _BUILTINS[str(name.key)] if shadows_builtin else name.get()
-        if id(function) not in _HANDLERS and not tracer.is_wrapped(function):
+        shadows_builtin = name.key in _SHADOWED and name.key not in name.holder
+        value = _SHADOWED[str(name.key)] if shadows_builtin else name.get()
+        stand_in = _Function(value, _import) if name is _IMPORT else _stand_in(value, tracer)
+        if stand_in is value:
             return None
-        _bindings[key] = _Binding(name, _Patch(function), shadows_builtin)
-        name.set(_bindings[key].patch)
+        _bindings[key] = _Binding(name, stand_in, shadows_builtin)
+        name.set(stand_in)
     _bindings[key].users += 1
     return _bindings[key]
 
 
 @contextmanager
 def patched(tracer: Tracer) -> Iterator[None]:
-    """Patch the libraries' own names, and those under which the model's code has imported the same functions."""
-    builtins = [Name(namespace, name) for namespace in tracer.reach.namespaces.values() for name in _BUILTINS]
+    """Patch the names in the model's reach, and the global generators' functions for all code."""
+    shadowed = [Name(namespace, name) for namespace in tracer.reach.namespaces.values() for name in _SHADOWED]
     held: list[_Binding] = []
     try:
         with _lock:
-            for name in (*_LIBRARY_NAMES, *tracer.reach.names, *builtins):
+            for name in (*tracer.reach.names, *shadowed, *_DRAWS, _IMPORT):
                 held += filter(None, [_bind(name, tracer)])
         yield
     finally:

@@ -67,7 +67,7 @@ class Found(NamedTuple):
     owned: bool
 
 
-def _package(name: Any) -> str:
+def package_of(name: Any) -> str:
     return str(name).partition(".")[0]
 
 
@@ -88,7 +88,8 @@ class Reach:
         self.names: list[Name] = []
         self.namespaces: dict[int, dict[str, Any]] = {}
         self.state: list[Found] = []
-        self._packages = {_package(getattr(getattr(model, "func", model), "__module__", None))} - {"numpy"}
+        self._packages = {package_of(getattr(getattr(model, "func", model), "__module__", None))}
+        self._packages -= {"numpy", *sys.stdlib_module_names}
         seen: set[int] = set()
         queue = [Found(model, "self", True), *(Found(value, name, True) for name, value in arguments.items())]
         for found in queue:
@@ -98,10 +99,12 @@ class Reach:
 
     def is_users(self, namespace: dict[str, Any]) -> bool:
         """Whether code with these globals is the user's own."""
-        package = _package(namespace.get("__name__"))
-        if package == "tracedmodule":
-            return False
-        return package in self._packages or not (namespace.get("__file__") or "").startswith(_LIBRARIES)
+        package = package_of(namespace.get("__name__"))
+        if package == "tracedmodule":  # our own modules never are, but the examples in their docstrings are
+            return namespace is not getattr(sys.modules.get(namespace["__name__"]), "__dict__", None)
+        if package in self._packages:
+            return True
+        return package not in sys.builtin_module_names and not str(namespace.get("__file__")).startswith(_LIBRARIES)
 
     def line(self, frames: Iterable[tuple[FrameType, int]] | None = None) -> Line:
         """The first of `frames` that is the user's; by default, the line of theirs that is running."""
@@ -112,7 +115,7 @@ class Reach:
 
     def _defines(self, cls: type) -> bool:
         home = sys.modules.get(cls.__module__)
-        return home is None or (hasattr(home, "__file__") and self.is_users(vars(home))) or home.__name__ == "__main__"
+        return home is None or self.is_users(vars(home))
 
     def _visit(self, found: Found) -> Iterator[Found]:
         value, path, owned = found
@@ -144,7 +147,7 @@ class Reach:
         value, path, owned = found
         cls = type(value)
         if issubclass(cls, Module):
-            self._packages.add(_package(cls.__module__))
+            self._packages.add(package_of(cls.__module__))
             owned = True
         attributes = getattr(value, "__dict__", {})
         if owned and attributes is not None:
@@ -167,7 +170,8 @@ class Reach:
         entered: set[int] = set()
         for path, variable in variables:
             value = variable.get()
-            self.names.append(variable)
+            if variable.key is None or self.is_users(variable.holder):
+                self.names.append(variable)
             yield Found(value, path, False)
             if issubclass(type(value), ModuleType) and id(value) not in entered:
                 entered.add(id(value))

@@ -9,6 +9,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
@@ -26,7 +27,7 @@ from tracedmodule.tracing.memory import BARE_ARRAY, Family, Memory
 from tracedmodule.tracing.mirror import Mirror
 from tracedmodule.tracing.outcomes import Call, outcome
 from tracedmodule.tracing.proxy import FROM_VALUES, Proxy, ScalarProxy, TensorProxy, arrays_in, mapped, real
-from tracedmodule.tracing.reach import Reach
+from tracedmodule.tracing.reach import Reach, package_of
 from tracedmodule.tracing.scope import Scope
 from tracedmodule.tracing.state import located
 
@@ -47,6 +48,10 @@ class Tracer(dispatch.Interpreter):
         self._recording = False  # our own code is running, and its steps need no real values
         self._constants: list[Proxy] = []  # those whose real arrays the running adapter was given
         self._wrapped = {id(found.value.function): found.value for found in list(DEFINITIONS["function"].values())}
+
+    @cached_property
+    def wrapped_packages(self) -> set[str]:
+        return {package_of(getattr(wrapped.function, "__module__", None)) for wrapped in self._wrapped.values()}
 
     # Whose turn it is
 
