@@ -1,0 +1,97 @@
+"""The allow-list: what each global that a pickle may call or instantiate gives instead."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
+
+from tracedmodule.compat.megengine.arrays import PickledArray, PickledDType
+from tracedmodule.compat.megengine.errors import malformed
+from tracedmodule.compat.megengine.stand_ins import (
+    Device,
+    Global,
+    StandIn,
+    StoredExpr,
+    StoredGraph,
+    StoredModule,
+    StoredNode,
+    StoredTensor,
+    StoredTree,
+)
+
+
+def _under(prefix: str, names: str) -> list[str]:
+    return [f"{prefix}.{name}" for name in names.split()]
+
+
+def _latin1(text: Any, encoding: Any) -> bytes:
+    if type(text) is not str or encoding != "latin1":
+        raise malformed("bytes have a strange encoding")
+    return text.encode("latin1")
+
+
+def _scalar(dtype: Any, data: Any) -> Any:
+    return PickledArray().fill(data, dtype, (), "C").array[()]
+
+
+def _record(name: str) -> Callable[..., StandIn]:
+    return lambda *args: StandIn(name, args)
+
+
+# What a pickle may call.
+CALLS: dict[str, Callable[..., Any]] = {
+    "_codecs.encode": _latin1,
+    "builtins.bytes": lambda: b"",
+    "builtins.type": lambda value: Global("builtins.type"),  # of None or Ellipsis, as the type of a leaf
+    "collections.OrderedDict": lambda: OrderedDict(),
+    "collections.defaultdict": lambda factory=None: {},
+    "numpy.dtype": PickledDType,
+    "numpy.core._DType_reconstruct": lambda scalar_type: Global("numpy.dtype"),
+    "numpy.core.multiarray._reconstruct": lambda cls, shape, code: PickledArray(),
+    "numpy.core.multiarray.scalar": _scalar,
+    "numpy.core.numeric._frombuffer": lambda *parts: PickledArray().fill(*parts),
+    **{
+        name: _record(name)
+        for name in ("builtins.set", "builtins.slice", "builtins.range", "megengine.quantization.utils.QuantMode")
+    },
+}
+
+_TRACED = "megengine.traced_module"
+# What a pickle may instantiate, other than modules, which may be of any class.
+CLASSES: dict[str, type[StandIn]] = {
+    **dict.fromkeys(_under("megengine.tensor", "Tensor Parameter"), StoredTensor),
+    **dict.fromkeys(_under(f"{_TRACED}.expr", "Input Constant GetAttr CallMethod CallFunction Apply"), StoredExpr),
+    **dict.fromkeys(_under(f"{_TRACED}.node", "TensorNode ModuleNode"), StoredNode),
+    **dict.fromkeys(_under(f"{_TRACED}.pytree", "TreeDef LeafDef"), StoredTree),
+    **dict.fromkeys(_under("megengine.quantization.utils", "QParams LSQParams"), StandIn),
+    **dict.fromkeys(_under("megengine.core", "_imperative_rt.common.CompNode _wrap.Device"), Device),
+    f"{_TRACED}.traced_module.InternalGraph": StoredGraph,
+    f"{_TRACED}.traced_module.NameSpace": StandIn,
+    f"{_TRACED}.traced_module.TracedModule": StoredModule,
+    f"{_TRACED}.serialization._ModuleState": StoredModule,
+    "megengine.core.tensor.dtype.QuantDtypeMeta": StandIn,
+    "megengine.distributed.group.Group": StandIn,
+    "inspect.FullArgSpec": StandIn,
+}
+
+NUMPY_SCALARS = "bool bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64"
+# What a pickle may merely mention.
+_NAMES = {
+    *CALLS,
+    *CLASSES,
+    *_under("builtins", "bool int long float str unicode bytearray tuple list dict Ellipsis"),
+    *_under("numpy", f"ndarray {NUMPY_SCALARS}"),
+    *_under(_TRACED, "pytree.ArgsIndex node.NodeMixin"),
+    "abc.ABCMeta",
+}
+_PACKAGES = ("megengine.functional.", "megengine.module.", "megengine.core._imperative_rt.ops.")
+
+
+def canonical(module: str, name: str) -> str:
+    """A global's dotted name, whichever protocol and NumPy wrote it."""
+    return f"{'builtins' if module == '__builtin__' else module.replace('numpy._core', 'numpy.core')}.{name}"
+
+
+def is_known(name: str) -> bool:
+    return name in _NAMES or name.startswith(_PACKAGES)

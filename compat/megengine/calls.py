@@ -1,0 +1,173 @@
+"""Graphs of child modules, and calls of them.
+
+MegEngine's graphs take tensors of any rank and dtype, and ours do not, so a child is converted once for each kind of
+arguments that it gets. A child may also write to its arguments; its graph then returns what they have become.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracedmodule.compat.megengine.arrays import Quantised
+from tracedmodule.compat.megengine.errors import Allowance, supported
+from tracedmodule.compat.megengine.module_tree import storable
+from tracedmodule.compat.megengine.structures import leaves_of, mapped
+from tracedmodule.compat.megengine.tensor import QParams, Tensor
+from tracedmodule.graph import trees
+from tracedmodule.graph.builder import Builder
+from tracedmodule.graph.calls import Call
+from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.signature import Signature
+from tracedmodule.nn.module import Module
+from tracedmodule.ops import dispatch
+from tracedmodule.ops.table import Op, OpDef
+from tracedmodule.ops.types import Symbolic, TensorType
+
+
+class Recorder(Builder):
+    """A builder that counts its work, and can record ops as `Apply` Exprs."""
+
+    def __init__(self, graph: InternalGraph, allowance: Allowance) -> None:
+        super().__init__(graph)
+        self.allowance, self._raw = allowance, False
+
+    @contextmanager
+    def applying_opdefs(self) -> Iterator[None]:
+        self._raw = True
+        try:
+            yield
+        finally:
+            self._raw = False
+
+    def drop_unused(self) -> None:
+        """Remove what no result needs, which is mostly sizes that `x.shape` gave."""
+        for expr in reversed(self.added):
+            needed = isinstance(expr, Call) and (expr.op is None or expr.op.kept)
+            if not (needed or any(node._uses for node in expr.outputs)):
+                self.graph._remove(expr)
+
+    def apply(self, op: Op, args: tuple[Any, ...]) -> Any:
+        self.allowance.spend()
+        attributes = dict(zip(op.names[op.positional :], args[op.positional :], strict=True))
+        constant = not any(isinstance(leaf, Symbolic) for leaf in leaves_of(attributes))
+        if self._raw and op.positional and not op.host and constant:
+            return self.apply_def(OpDef(op, **attributes), args)
+        return super().apply(op, args)
+
+
+class Port(NamedTuple):
+    """All that a graph's conversion may depend on in one of its tensors."""
+
+    type: TensorType
+    quantised: Quantised | None = None
+    qparams: QParams | None = None
+    is_state: bool = False
+
+    @staticmethod
+    def of(tensor: Tensor) -> Port:
+        """Only weights, constants and vectors of sizes keep their shapes, so that most calls can share one graph."""
+        fixed = tensor.sizes is not None or isinstance(tensor.stored, np.ndarray)
+        type_ = tensor.type if fixed else tensor.type.with_shape([None] * tensor.rank)
+        return Port(type_, tensor.quantised, tensor.qparams, tensor.identity.is_state)
+
+    def tensor(self, stored: Any) -> Tensor:
+        tensor = Tensor(stored, self.quantised)
+        tensor.qparams, tensor.identity.is_state = self.qparams, self.is_state
+        return tensor
+
+
+class Parameters(NamedTuple):
+    """The names that positional arguments take, and the defaults."""
+
+    positional: Sequence[str]
+    defaults: Mapping[str, Any]
+
+
+class Converted(NamedTuple):
+    """A finished graph. Its outputs are the result's tensors, then any other arguments that it wrote to."""
+
+    graph: InternalGraph
+    result: Any  # with a slot for each tensor
+    outputs: list[Port]
+    same_as: list[int]  # for each output, the first of the inputs and outputs that is the same object
+    written: set[int]  # the inputs
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    return [leaf for leaf in leaves_of(value) if isinstance(leaf, Tensor)]
+
+
+def replacing_tensors(value: Any, replacements: Any) -> Any:
+    remaining = iter(replacements)
+    return mapped(value, lambda leaf: next(remaining) if isinstance(leaf, Tensor) else leaf)
+
+
+def template_of(value: Any) -> Any:
+    """A template with a slot for each tensor. Constants that a signature cannot check leave a token."""
+    slots = map(trees.Slot, itertools.count())
+
+    def part(leaf: Any) -> Any:
+        if isinstance(leaf, Tensor):
+            return next(slots)
+        if isinstance(leaf, np.ndarray):
+            return trees.Token("<ndarray>", False)
+        return leaf.item() if isinstance(leaf, np.generic) else storable(leaf)
+
+    return mapped(value, part)
+
+
+def _signature(parameters: Parameters, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Signature:
+    names = list(parameters.positional[: len(args)])
+    if len(set(names)) < len(args) or set(names) & set(kwargs):
+        names = [f"args_{place}" for place in range(len(args))]
+    else:
+        names = list(dict.fromkeys(parameters.positional))
+    arguments = template_of(dict(zip(names, args, strict=False)) | kwargs)
+    defaults = {name: template_of(value) for name, value in parameters.defaults.items() if not tensors_in(value)}
+    return Signature(tuple(names), arguments, defaults)
+
+
+def convert(
+    recorder: Recorder, parameters: Parameters, args: tuple[Any, ...], kwargs: dict[str, Any], body: Callable[..., Any]
+) -> Converted:
+    """Fill an empty graph with what `body(args, kwargs)` does to tensors like those given."""
+    signature, inputs = _signature(parameters, args, kwargs), []
+    for name, given in zip(signature.input_names(), tensors_in((args, kwargs)), strict=True):
+        port = Port.of(given)
+        inputs.append(port.tensor(recorder.input(name, port.type, given.example)))
+        inputs[-1].example = given.example
+    with dispatch.interpreting(recorder):
+        result = body(*replacing_tensors((args, kwargs), inputs))
+        outputs = tensors_in(result)
+        returned = {tensor.identity for tensor in outputs}
+        outputs += [tensor for tensor in inputs if tensor.identity.written and tensor.identity not in returned]
+        stored = [tensor.stored for tensor in outputs]
+        template = template_of(result)
+        recorder.finish(signature, trees.fill(template, stored, registered=False), stored[trees.slot_count(template) :])
+    recorder.drop_unused()
+    first: dict[Any, int] = {}
+    places = [first.setdefault(tensor.identity, place) for place, tensor in enumerate(inputs + outputs)]
+    written = {place for place, tensor in enumerate(inputs) if tensor.identity.written}
+    return Converted(recorder.graph, template, [Port.of(tensor) for tensor in outputs], places[len(inputs) :], written)
+
+
+def call(recorder: Recorder, module: Module, callee: Converted, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Record a call of a converted graph, and do to the arguments what it does."""
+    tensors = tensors_in((args, kwargs))
+    count = len(tensors)
+    if callee.written:
+        supported(len({tensor.identity for tensor in tensors}) == count, "it writes to a tensor that it is given twice")
+    values = trees.fill(template_of((args, kwargs)), [tensor.stored for tensor in tensors], registered=False)
+    recorder.call_graph(module, callee.graph, *values)
+    for node, port, place in zip(recorder.added[-1].outputs, callee.outputs, callee.same_as, strict=True):
+        if place in callee.written:
+            tensors.append(tensors[place].reset(port.tensor(node)))
+        else:
+            tensors.append(tensors[place].renamed(node) if place < len(tensors) else port.tensor(node))
+        tensors[-1].qparams = port.qparams
+    return trees.fill(callee.result, tensors[count:], registered=False)

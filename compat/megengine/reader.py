@@ -1,0 +1,44 @@
+"""From the bytes of a MegEngine pickle to a TracedModule."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tracedmodule.compat.megengine.converter import Converter
+from tracedmodule.compat.megengine.errors import REFUSALS, malformed, quoted
+from tracedmodule.compat.megengine.stand_ins import StoredModule
+from tracedmodule.compat.megengine.unpickler import unpickle
+from tracedmodule.errors import FormatError
+from tracedmodule.graph import finishing
+from tracedmodule.graph.owner import all_modules
+from tracedmodule.graph.printer import printable
+from tracedmodule.runtime.traced_module import TracedModule
+from tracedmodule.serialization.needs import require_registered
+
+
+def read(data: bytes, *, strict: bool) -> TracedModule:
+    """The model in a traced-module pickle of MegEngine 1.6 to 1.13. Nothing that the pickle names is imported or run.
+
+    Raises `FormatError`, which lists everything that is not supported, or with `strict` `MissingDefinitionError`.
+    """
+    root, allowance = unpickle(data)
+    if not (isinstance(root, StoredModule) and root.is_traced):
+        what = f"the untraced module {quoted(root.name)}" if isinstance(root, StoredModule) else "no traced module"
+        raise FormatError(
+            f"this pickle holds {what}, so there is no graph to run. "
+            "tm.compat.megengine.load_weights reads the weights of a MegEngine checkpoint or untraced module"
+        )
+    converter = Converter(allowance)
+    try:
+        with np.errstate(all="ignore"):
+            model = converter.convert(root)
+        if converter.problems:
+            listed = "".join(f"\n  {printable(problem)}" for problem in converter.problems)
+            raise FormatError(f"this MegEngine model uses what is not supported:{listed}")
+        assert isinstance(model, TracedModule)
+        finishing.finish_model(model)
+    except REFUSALS as error:
+        raise malformed(quoted(str(error))) from error
+    if strict:
+        require_registered(all_modules(model))
+    return model
