@@ -1,0 +1,81 @@
+"""From the command's flat arrays to a model's nested arguments, and back from its result."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import numpy as np
+
+from tracedmodule.cli import console
+from tracedmodule.cli.arrays import Arguments
+from tracedmodule.cli.console import CommandError
+from tracedmodule.errors import GuardError
+from tracedmodule.graph import trees
+from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.ops import dtypes
+from tracedmodule.ops.dtypes import Array
+from tracedmodule.ops.kinds import NUMBERS
+from tracedmodule.ops.types import ScalarType, Type, is_value
+from tracedmodule.runtime import agreement
+from tracedmodule.runtime.inputs import Entry
+from tracedmodule.runtime.traced_module import TracedModule
+
+
+def arguments(model: TracedModule, method: str, given: Arguments) -> Arguments:
+    """A call of the method on these arrays, or on the embedded example if there are none.
+
+    The arrays stand for the inputs that `inspect` lists. Any other argument is as it was traced.
+    """
+    if not any(given) and method == "forward" and (examples := _examples(model)):
+        console.say("no --input was given, so this runs the embedded example")
+        return examples[0][:2]
+    call: Arguments = model._first_that_fits(method, lambda graph: _call_of(graph, given))
+    return call
+
+
+def _call_of(graph: InternalGraph, given: Arguments) -> Arguments:
+    entry, (args, kwargs) = Entry(graph), given
+    names = entry.names
+    if sorted([*names[: len(args)], *kwargs]) != sorted(names) or len(args) > len(names):
+        takes = ", ".join(f"{name}: {type_}" for name, type_ in zip(names, entry.types, strict=False))
+        got = [f"{len(args)} by position"] * bool(args) + list(kwargs)
+        raise GuardError(console.escaped(f"the model takes the inputs ({takes}), but --input gave ({', '.join(got)})"))
+    arrays = dict(zip(names, args, strict=False)) | kwargs
+    call = graph._signature.call(list(map(_as_input, (arrays[name] for name in names), entry.types)))
+    entry.values(*call)  # raises if this trace cannot take them, so that the next is tried
+    return call
+
+
+def _as_input(array: Array, declared: Type) -> Any:
+    """Make up for what an .npy file cannot say: that a number is Python's, or that a float is a bfloat16."""
+    if isinstance(declared, ScalarType):
+        return array.item() if array.ndim == 0 else array
+    dtype = declared.dtype  # type: ignore[union-attr]
+    return array.astype(dtype) if dtypes.name_of(dtype) == "bfloat16" and array.dtype == np.float32 else array
+
+
+def named_outputs(result: Any) -> dict[str, Array]:
+    """A result's tensors and numbers, under names such as `output`, `output_1`, `logits` and `hidden_states_0`."""
+    template, leaves = trees.flatten(result, lambda item: is_value(item) or type(item) in NUMBERS, opaque=True)
+    named: dict[str, Array] = {}
+    for number, path in trees.slot_paths(template).items():
+        words = re.findall(r"\w+", path)
+        name = "_".join(words if words and not words[0].isdecimal() else ["output", *words])
+        while name in named:
+            name += f"_{number}"
+        named[name] = np.asarray(leaves[number])
+    return named
+
+
+def _examples(model: TracedModule) -> list[tuple[Any, Any, Any]]:
+    return [trees.fill(template, tensors) for template, tensors in model._attachments.examples]
+
+
+def replayed_examples(original: TracedModule, optimized: TracedModule) -> list[Arguments]:
+    """The original's embedded examples, once the optimized model has given their recorded results."""
+    examples = _examples(original)
+    for number, (args, kwargs, want) in enumerate(examples):
+        if fault := agreement.difference(optimized(*args, **kwargs), want):
+            raise CommandError(f"optimizing changes the result of embedded example {number}: {fault}")
+    return [(args, kwargs) for args, kwargs, _ in examples]

@@ -1,0 +1,280 @@
+"""The commands, their options and their exit statuses. Each imports its work when it runs, so `--help` is quick."""
+
+from __future__ import annotations
+
+import io
+import json
+import sys
+import traceback
+import warnings
+from pathlib import Path
+from typing import Any
+
+import click
+
+import tracedmodule as tm
+from tracedmodule.cli import console, paths
+from tracedmodule.cli.console import CommandError
+from tracedmodule.errors import FormatError, TracedModuleError
+
+CHECK_FAILED, TROUBLE, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141  # the last two are a shell's for those signals
+
+
+class _Main(click.Group):
+    """Turns whatever ends a command into a short message and a status."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: console.say(f"warning: {message}")
+                return super().invoke(ctx)
+        except click.exceptions.Exit:
+            raise
+        except click.UsageError as error:
+            error.message = console.escaped(error.message)  # it may quote an argument
+            raise
+        except BrokenPipeError:
+            ctx.exit(PIPE_CLOSED)
+        except KeyboardInterrupt:
+            console.say("interrupted")
+            ctx.exit(INTERRUPTED)
+        except Exception as error:
+            console.say(traceback.format_exc() if ctx.params["traceback"] else f"error: {console.explain(error)}")
+            if not (ctx.params["traceback"] or isinstance(error, TracedModuleError | OSError)):
+                console.say("`tracedmodule --traceback COMMAND ...` shows where this happened.")
+            ctx.exit(TROUBLE)
+
+
+_PATH = click.Path(path_type=Path, readable=False)  # opening a file tells best what is wrong with it
+_file = click.argument("file", type=_PATH)
+_inputs = click.option(
+    "-i",
+    "--input",
+    "inputs",
+    multiple=True,
+    metavar="[NAME=]FILE",
+    help="An .npy file, by position or by name, or an .npz file of several inputs. Can be repeated.",
+)
+_code = click.option(
+    "--code",
+    multiple=True,
+    type=_PATH,
+    metavar="FILE.py",
+    help="Run this Python file first, to register your own functions, modules, types or backends.",
+)
+_tolerance = click.option(
+    "--tolerance",
+    type=click.FloatRange(min=0),
+    metavar="NUMBER",
+    help="How far two answers may differ, relative to the largest value. By default 1e-4 for float32.",
+)
+
+
+def _output(what: str, *, required: bool = True) -> Any:
+    return click.option("-o", "--output", type=_PATH, required=required, metavar="FILE", help=what)
+
+
+@click.group(cls=_Main, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(tm.__version__, prog_name="tracedmodule")
+@click.option("--traceback", is_flag=True, help="Show where an error came from.")
+def main(traceback: bool) -> None:
+    """Trace a model into one file that runs with NumPy alone, and look inside such files.
+
+    The exit status is 0 for success, 1 when `diff` finds a difference or `verify` a bad file, and 2 for trouble.
+    """
+
+
+@main.command()
+def demo() -> None:
+    """Trace a small model, save it, and run the file in a new process."""
+    from tracedmodule.cli.demo import run_demo
+
+    run_demo()
+
+
+@main.command()
+@click.argument("source")
+@_output("The .tm file to write.")
+@_inputs
+@_code
+@_tolerance
+@click.option("--no-self-test", is_flag=True, help="Leave the example and its result out of the file.")
+def trace(
+    source: str,
+    output: Path,
+    inputs: tuple[str, ...],
+    code: tuple[Path, ...],
+    tolerance: float | None,
+    no_self_test: bool,
+) -> None:
+    """Trace a model into a file.
+
+    SOURCE is a Hugging Face name or folder, a .pt2 file from torch.export, or FILE.py:OBJECT. A Hugging Face
+    model's own code is never run. The other two kinds do run code, so use only those that you trust.
+
+    Text, image and audio models from Hugging Face and .pt2 files need no --input.
+    """
+    from tracedmodule.cli import arrays, sources
+    from tracedmodule.graph.printer import format_signature
+
+    paths.check_output(output, [*sources.files_of(source), *arrays.files_of(inputs), *code])
+    example = arrays.read(inputs) if inputs else None
+    sources.run_files(code)
+    model, (args, kwargs), metadata = sources.load(source, example)
+    with console.progress("tracing"):
+        traced = tm.trace(model, args, kwargs, tolerance=tolerance)
+    with console.progress("saving"):
+        tm.save(traced, output, metadata=metadata, examples=[] if no_self_test else [(args, kwargs)])
+    console.show(format_signature(traced.graph))
+    paths.announce(output)
+
+
+@main.command()
+@_file
+@click.option("--json", "as_json", is_flag=True, help="Print all that tm.inspect gives, as JSON.")
+@click.option("--graph", is_flag=True, help="Print every graph too.")
+def inspect(file: Path, as_json: bool, graph: bool) -> None:
+    """Describe a file, without reading its weights."""
+    from tracedmodule.cli import report
+
+    info = tm.inspect(file)
+    graphs = report.graphs(tm.load(file, verify=False, strict=False)) if graph else []
+    if as_json:
+        console.show(json.dumps(info | {"graphs": graphs} if graph else info, indent=2).replace("\x7f", r"\u007f"))
+    else:
+        console.show("\n\n".join([report.summary(info), *graphs]))
+
+
+@main.command()
+@click.argument("files", nargs=-1, required=True, type=_PATH, metavar="FILE...")
+@_code
+@_tolerance
+@click.pass_context
+def verify(ctx: click.Context, files: tuple[Path, ...], code: tuple[Path, ...], tolerance: float | None) -> None:
+    """Check the digests of files, and replay their embedded examples.
+
+    The status is 1 if a file is bad, and 2 if one could not be checked.
+    """
+    from tracedmodule.cli import report, sources
+
+    sources.run_files(code)
+    status = 0
+    for file in files:
+        try:
+            with console.progress("verifying"):
+                verdict = f"ok ({report.checks(tm.verify(file, tolerance=tolerance))})"
+        except (TracedModuleError, OSError) as error:
+            console.say(f"error: {console.explain(error)}")
+            bad = isinstance(error, FormatError | tm.GuardError) and not isinstance(error, tm.VersionError)
+            verdict, status = "FAILED" if bad else "not checked", max(status, CHECK_FAILED if bad else TROUBLE)
+        console.show(f"{console.escaped(str(file))}: {verdict}")
+    ctx.exit(status)
+
+
+@main.command()
+@_file
+@_inputs
+@_output("The .npz file to write. Without it, the outputs are only described.", required=False)
+@click.option("--method", default="forward", metavar="NAME", help="Another traced method to call.")
+@click.option("--backend", default="numpy", metavar="NAME", help="numpy (the default), torch, onnxruntime or your own.")
+@click.option("--profile", is_flag=True, help="Show where the time goes.")
+@_code
+def run(
+    file: Path,
+    inputs: tuple[str, ...],
+    output: Path | None,
+    method: str,
+    backend: str,
+    profile: bool,
+    code: tuple[Path, ...],
+) -> None:
+    """Run a file on arrays, or on its embedded example."""
+    from tracedmodule.cli import arrays, calling, report, sources
+
+    if output:
+        paths.check_output(output, [file, *arrays.files_of(inputs), *code])
+    sources.run_files(code)
+    model = tm.load(file, backend=backend)
+    args, kwargs = calling.arguments(model, method, arrays.read(inputs))
+    with console.progress("running"):
+        outputs = calling.named_outputs(model._call(method, *args, **kwargs))
+    if output:
+        arrays.write(output, outputs)
+        paths.announce(output)
+    console.show(report.outputs(outputs))
+    if profile:  # of a second call, since the first one also builds the plan
+        with console.progress("profiling"), tm.profile() as profiled:
+            model._call(method, *args, **kwargs)
+        console.show(f"\n{profiled.table()}")
+
+
+@main.command()
+@_file
+@_output("The file to write: .tm or .onnx.")
+@click.option("--optimize", is_flag=True, help="Fuse and fold what can be, as tm.optimize does.")
+@_code
+def convert(file: Path, output: Path, optimize: bool, code: tuple[Path, ...]) -> None:
+    """Convert a MegEngine pickle or a .tm file to today's .tm, or to ONNX."""
+    from tracedmodule.cli import calling, sources
+
+    suffix = output.suffix.lower()
+    if suffix not in (".tm", ".onnx"):
+        raise CommandError(f"cannot tell which format to write to {output}; end its name with .tm or .onnx")
+    paths.check_output(output, [file, *code])
+    sources.run_files(code)
+    with console.progress("converting"):
+        model = tm.load(file, strict=optimize or suffix == ".onnx")
+        metadata, examples = model._attachments.metadata, None
+        if optimize:
+            optimized = tm.optimize(model)
+            model, examples = optimized, calling.replayed_examples(model, optimized)
+        if suffix == ".onnx":
+            tm.to_onnx(model, output)
+        else:
+            tm.save(model, output, metadata=metadata, examples=examples)
+    paths.announce(output)
+
+
+@main.command()
+@click.argument("a", type=_PATH)
+@click.argument("b", type=_PATH)
+@_inputs
+@_code
+@_tolerance
+@click.pass_context
+def diff(
+    ctx: click.Context, a: Path, b: Path, inputs: tuple[str, ...], code: tuple[Path, ...], tolerance: float | None
+) -> None:
+    """Compare the structure and weights of two files.
+
+    With --input both are also run, to find the first module whose output differs.
+
+    The status is 0 if they are the same, 1 if they differ, and 2 for trouble.
+    """
+    from tracedmodule.cli import arrays, calling, sources
+
+    sources.run_files(code)
+    first, second = (tm.load(file, strict=bool(inputs)) for file in (a, b))
+    args, kwargs = calling.arguments(first, "forward", arrays.read(inputs)) if inputs else ((), {})
+    with console.progress("comparing"):
+        difference = tm.diff(first, second, *args, tolerance=tolerance, **kwargs)
+    console.show(str(difference))
+    ctx.exit(CHECK_FAILED if difference else 0)
+
+
+@main.command()
+@_file
+@_output("The HTML page to write.")
+def view(file: Path, output: Path) -> None:
+    """Draw a file's graph as one HTML page, which works offline and holds no weights."""
+    from tracedmodule import viewer
+    from tracedmodule.runtime.files import atomic_write
+
+    paths.check_output(output, [file])
+    with console.progress("drawing"):
+        page = viewer.page_html(tm.load(file, verify=False, strict=False))
+    with atomic_write(output) as stream:
+        stream.write(page.encode())
+    paths.announce(output)

@@ -1,0 +1,105 @@
+"""What the command writes: results to stdout, and messages and progress to stderr. No text reaches either raw."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import click
+
+from tracedmodule.errors import TracedModuleError
+
+_CLEAR_LINE = "\r\x1b[K"
+
+
+class CommandError(TracedModuleError):
+    """The command cannot do what it was asked."""
+
+
+def escaped(text: str) -> str:
+    """`text` on one line, without control characters."""
+    from tracedmodule.graph.printer import printable  # imports NumPy, which `--help` does without
+
+    return printable(text)
+
+
+def _lines(text: str) -> str:
+    return "\n".join(map(escaped, text.split("\n")))
+
+
+def show(text: str = "") -> None:
+    """Write a result. A name within it goes through `escaped` first, so that it cannot start a line of its own."""
+    try:
+        click.echo(_lines(text))
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python tries again, aloud, as it exits
+        raise
+
+
+def say(text: str) -> None:
+    """Write a message."""
+    click.echo(_CLEAR_LINE * on_terminal() + _lines(text), err=True)
+
+
+def explain(error: BaseException) -> str:
+    """An exception as a message, with its notes."""
+    if isinstance(error, OSError) and error.strerror:
+        text = f"{escaped(str(error.filename))}: {error.strerror}" if error.filename else error.strerror
+    elif isinstance(error, TracedModuleError):
+        text = str(error)
+    else:
+        text = f"{type(error).__name__}: {str(error).strip()}".removesuffix(": ")
+    return "\n".join([text, *getattr(error, "__notes__", ())])
+
+
+def table(rows: Iterable[Sequence[str]], indent: str = "") -> str:
+    """Rows with their columns aligned. A very long cell sticks out, so that it does not widen every row."""
+    cells = [[escaped(cell) for cell in row] for row in rows]
+    widths = [min(60, max(map(len, column))) for column in zip(*cells, strict=True)]
+    return "\n".join(indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def in_bytes(size: float) -> str:
+    """A size such as "312 B" or "1.5 MB"."""
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size >= scale:
+            return f"{size / scale:.1f} {unit}"
+    return f"{size} B"
+
+
+def on_terminal() -> bool:
+    """Whether progress is shown."""
+    return sys.stderr is not None and sys.stderr.isatty()
+
+
+@contextmanager
+def progress(activity: str) -> Iterator[None]:
+    """On a terminal, keep a line with the activity and its running time while the block lasts."""
+    if not on_terminal():
+        yield
+        return
+    stream, start, done = sys.stderr, time.monotonic(), threading.Event()  # tracing redirects sys.stderr
+
+    def tick() -> None:
+        for spoke in itertools.cycle("|/-\\"):
+            if done.wait(0.2):
+                break
+            click.echo(f"{_CLEAR_LINE}{spoke} {activity} ({time.monotonic() - start:.0f} s)", stream, nl=False)
+        click.echo(_CLEAR_LINE, stream, nl=False)
+
+    ticker = threading.Thread(target=tick, daemon=True)
+    ticker.start()
+    try:
+        yield
+    finally:
+        done.set()
+        ticker.join()

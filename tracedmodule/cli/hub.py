@@ -1,0 +1,85 @@
+"""Loading a Hugging Face model with the head that it was saved with, and with none of its own code."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from pathlib import Path
+from typing import Any
+
+from tracedmodule.cli import console
+from tracedmodule.cli.arrays import Arguments
+from tracedmodule.cli.console import CommandError, escaped
+from tracedmodule.cli.hub_examples import example_for
+from tracedmodule.ops.extras import import_extra
+
+_OWN_CODE = "If you trust its code, build the model in a Python file and trace FILE.py:OBJECT"
+
+
+def load(source: str, label: str, example: Arguments | None) -> tuple[Any, Arguments, dict[str, str]]:
+    """The model, an example unless one is given, and metadata in which `label` names the source."""
+    with console.progress("importing transformers"):
+        transformers = import_extra("transformers")
+        torch = import_extra("torch")
+    transformers.logging.set_verbosity_error()
+    if not console.on_terminal():
+        transformers.logging.disable_progress_bar()
+    torch.manual_seed(0)  # for any weight that the checkpoint lacks
+    try:
+        config = _config(transformers, source)
+        model, loading = _head(transformers, config).from_pretrained(
+            source, config=config, trust_remote_code=False, weights_only=True, output_loading_info=True
+        )
+    except Exception as error:  # a hub, a network and three file formats have errors of their own
+        reason = str(error).strip().split("\n")[0] or type(error).__name__
+        raise CommandError(f"cannot load {escaped(source)}: {reason}") from error
+    if missing := sorted(loading["missing_keys"]):
+        listed = ", ".join(missing[:5]) + ", ..." * (len(missing) > 5)
+        warnings.warn(f"the checkpoint has no value for {listed}, so transformers made one up", stacklevel=1)
+    example = example or ((), example_for(model, _preprocessing(transformers, source)))
+    return model.eval(), example, _metadata(model, label)
+
+
+def _config(transformers: Any, source: str) -> Any:
+    if Path(source).is_dir() and not Path(source, "config.json").is_file():
+        raise CommandError("the folder has no config.json, so `save_pretrained` did not write it")
+    stored, _ = transformers.PreTrainedConfig.get_config_dict(source)
+    if "auto_map" in stored and stored.get("model_type") not in transformers.CONFIG_MAPPING:
+        raise CommandError(f"it comes with its own code, which this command never runs. {_OWN_CODE}")
+    if stored.get("quantization_config"):
+        raise CommandError("it is quantized; trace the checkpoint that it was made from")
+    config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+    # Either setting may name a kernel to download and run. Setting them also sets those of the nested configs.
+    config._attn_implementation = config._experts_implementation = None
+    config.get_text_config(decoder=True).use_cache = config.use_cache = False
+    config.return_dict = True
+    return config
+
+
+def _head(transformers: Any, config: Any) -> Any:
+    if not config.architectures:
+        return transformers.AutoModel
+    name = config.architectures[0]
+    head = getattr(transformers, name, None)
+    if not (isinstance(head, type) and issubclass(head, transformers.PreTrainedModel)):
+        raise CommandError(f"its class {name!r} is not a model of transformers {transformers.__version__}. {_OWN_CODE}")
+    return head
+
+
+def _preprocessing(transformers: Any, source: str) -> dict[str, Any]:
+    """The settings of the model's image or audio processor. (Building one would need Pillow or torchvision.)"""
+    try:
+        path = transformers.utils.cached_file(source, "preprocessor_config.json")
+    except OSError:  # it has none
+        return {}
+    return dict(json.loads(Path(path).read_bytes())) if path else {}
+
+
+def _metadata(model: Any, label: str) -> dict[str, str]:
+    metadata = {"source": label, "architecture": type(model).__name__}
+    if revision := getattr(model.config, "_commit_hash", None):
+        metadata["revision"] = revision
+    labels = getattr(model.config, "id2label", None) or {}
+    if any(name != f"LABEL_{index}" for index, name in labels.items()):
+        metadata["labels"] = json.dumps([labels.get(index) for index in range(len(labels))])
+    return metadata

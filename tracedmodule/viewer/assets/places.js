@@ -1,0 +1,117 @@
+// What is open. A module that is called twice has one graph, but two places in the picture.
+
+const MODEL = JSON.parse(byId("model").textContent);
+
+// A long graph is shown a page at a time. Laying out costs about one step for each edge in each row that it passes.
+const PAGE_BOXES = 300;
+const PAGE_COST = 3000;
+
+const isPort = (box) => box.kind === "input" || box.kind === "output";
+
+/** The index of each page's first box, and then the number of boxes. Also notes on each box which is its last user. */
+function pageBounds(graph) {
+  if (graph.bounds) return graph.bounds;
+  const { boxes } = graph;
+  boxes.forEach((box, index) => box.from?.forEach(([source]) => (boxes[source].lastUser = index)));
+  const bounds = [0];
+  let alive = new Set();
+  let cost = 0;
+  boxes.forEach((box, index) => {
+    if (index - bounds.at(-1) >= PAGE_BOXES || cost > PAGE_COST) {
+      bounds.push(index);
+      alive = new Set();
+      cost = 0;
+    }
+    for (const [source] of box.from ?? []) {
+      cost += alive.has(source);
+      if (boxes[source].lastUser === index) alive.delete(source);
+    }
+    if (box.lastUser) alive.add(index);
+    cost += alive.size;
+  });
+  return (graph.bounds = [...bounds, boxes.length]);
+}
+
+class Place {
+  constructor(box, parent = null, index = 0) {
+    Object.assign(this, { box, parent, index, open: !parent, page: 0, children: new Map() });
+    this.graph = MODEL.graphs[box.inside];
+  }
+
+  child(index) {
+    if (!this.children.has(index)) this.children.set(index, new Place(this.graph.boxes[index], this, index));
+    return this.children.get(index);
+  }
+
+  /** The first index of the page that is shown, and the one after its last. */
+  get range() {
+    return pageBounds(this.graph).slice(this.page, this.page + 2);
+  }
+
+  get shown() {
+    const [first, end] = this.range;
+    return Array.from({ length: end - first }, (_, offset) => this.child(first + offset));
+  }
+
+  /** Open each module above this place, on the page that has it. */
+  reveal() {
+    if (!this.parent) return;
+    this.parent.open = true;
+    this.parent.page = pageBounds(this.parent.graph).findLastIndex((first) => first <= this.index);
+    this.parent.reveal();
+  }
+
+  /** This place if it is in the picture, or else the nearest above it that is. */
+  get visible() {
+    if (!this.parent) return this;
+    const above = this.parent.visible;
+    const [first, end] = this.parent.range;
+    return above === this.parent && above.open && first <= this.index && this.index < end ? this : above;
+  }
+
+  foldAll() {
+    for (const child of this.children.values()) {
+      child.open = false;
+      child.foldAll();
+    }
+  }
+
+  /** Open modules a level at a time while at most `budget` boxes show. Tells whether that opened them all. */
+  openLevels(budget) {
+    const steps = (place) => place.shown.filter((child) => !isPort(child.box));
+    let level = steps(this);
+    let count = level.length;
+    while ((level = level.filter((place) => place.graph)).length) {
+      const below = [];
+      for (const place of level) {
+        below.push(...steps(place));
+        if (count + below.length > budget && level.length > 1) return false;
+      }
+      level.forEach((place) => (place.open = true));
+      count += below.length;
+      level = below;
+    }
+    return true;
+  }
+}
+
+/** The boxes at or below a place that have every word of the query, each graph looked at once, in run order. */
+function search(top, query, limit) {
+  const words = query.toLowerCase().split(/\s+/).filter(Boolean);
+  const found = { places: [], count: 0 };
+  const seen = new Set();
+  (function visit(place) {
+    seen.add(place.graph);
+    place.graph.boxes.forEach((box, index) => {
+      box.words ??= [box.label, box.type, box.path, box.source, box.outputs?.[0][0], isPort(box) ? "" : `%${box.id} `]
+        .join(" ")
+        .toLowerCase();
+      const drawn = !isPort(box) || place === top;
+      if (drawn && words.every((word) => box.words.includes(word)) && found.count++ < limit) {
+        found.places.push(place.child(index));
+      }
+      if ("inside" in box && !seen.has(MODEL.graphs[box.inside])) visit(place.child(index));
+    });
+  })(top);
+  return found;
+}

@@ -1,0 +1,228 @@
+"""A model as the plain data that the page draws.
+
+Each graph becomes a list of boxes in run order. A box's `from` has one `[box, its port, own port]` for each value
+that it takes. Where a box opens into the graph `inside`, its ports are those of that graph's inputs and outputs.
+Weights, constants and arithmetic on sizes get no box: they are written into the arguments of the boxes that use them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tracedmodule.graph import printer, trees
+from tracedmodule.graph.calls import Call, CallMethod
+from tracedmodule.graph.expr import Constant, Expr, GetAttr
+from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.nodes import ModuleNode, Node, SizeNode, TensorNode
+from tracedmodule.graph.owner import Owner, all_modules, holdings, join, members, named_arrays, named_modules
+from tracedmodule.graph.printer import printable
+from tracedmodule.ops import catalog as F
+from tracedmodule.ops.types import type_of
+from tracedmodule.runtime.traced_module import TracedModule
+
+Plain: TypeAlias = dict[str, Any]
+
+_LONGEST_FORMULA = 80  # a longer one goes by its Node's name, or a chain of sums would grow without bound
+_LONGEST_TEXT = 2000
+
+
+def describe(model: TracedModule) -> Plain:
+    """The model's name, metadata and graphs. `tops` lists those of its own methods."""
+    if model._graphs:
+        model._prepare()  # brings the types up to date with any edit
+    whole = _Model(model)
+    tops = [whole.top(graph) for graph in model._graphs]
+    while whole.pending:
+        graph = whole.pending.pop()
+        whole.graphs[whole.numbers[graph]] = _Graph(whole, graph).plain()
+    return {
+        "name": _text(model._type_name()),
+        "metadata": _rows(model._attachments.metadata.items()),
+        "exprs": sum(len(graph._exprs) for graph in whole.numbers),
+        "tops": tops,
+        "graphs": whole.graphs,
+    }
+
+
+def _text(text: str) -> str:
+    return printable(text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…")
+
+
+def _rows(rows: Iterable[Sequence[str]]) -> list[list[str]]:
+    return [[_text(cell) for cell in row] for row in rows]
+
+
+def _box(kind: str, label: str, **details: Any) -> Plain:
+    """Empty details are left out, which keeps a large graph's page small."""
+    kept = {key: value for key, value in details.items() if value not in (None, "", [])}
+    return {"kind": kind, "label": _text(label), **kept}
+
+
+def _typed(name: str, node: Node) -> list[str]:
+    """A row with a name, a type and, where that has dynamic sizes, those that the trace saw."""
+    if isinstance(node, TensorNode) and None in node.type.shape and node._example:
+        return [name, str(node.type), f"traced as {list(node._example)}"]
+    return [name, str(node.type)]
+
+
+class _Model:
+    """What the graphs have in common: their numbers, and what is known of each module."""
+
+    def __init__(self, root: Owner) -> None:
+        self.graphs: list[Plain] = []
+        self.numbers: dict[InternalGraph, int] = {}
+        self.pending: list[InternalGraph] = []
+        self.paths = {id(module): path for path, module in named_modules(root)}
+        self._details: dict[int, Plain] = {}
+
+    def add(self, plain: Plain) -> int:
+        self.graphs.append(plain)
+        return len(self.graphs) - 1
+
+    def number(self, graph: InternalGraph) -> int:
+        if graph not in self.numbers:
+            self.numbers[graph] = self.add({})
+            self.pending.append(graph)
+        return self.numbers[graph]
+
+    def top(self, graph: InternalGraph) -> Plain:
+        signature = _text(printer.format_signature(graph))
+        return _box("module", graph.name, inside=self.number(graph), signature=signature, **self.details(graph._owner))
+
+    def details(self, module: Owner) -> Plain:
+        if id(module) not in self._details:
+            held = (value for part in all_modules(module) for value in holdings(part))
+            arrays = {id(value): value for value in held if isinstance(value, np.ndarray)}.values()
+            own = members(module) if module._category() == "traced" else named_arrays(module)
+            # The attributes of a user's module may be anything, lists of weights included.
+            settings = vars(module).items() if module._category() == "layer" else ()
+            self._details[id(module)] = {
+                "type": _text(module._type_name()),
+                "path": _text(self.paths.get(id(module), "")),
+                "elements": sum(array.size for array in arrays),
+                "bytes": sum(array.nbytes for array in arrays),
+                "weights": _rows((name, str(type_of(value))) for name, value in own if isinstance(value, np.ndarray)),
+                "settings": _rows((k, repr(v)) for k, v in settings if not isinstance(v, np.ndarray | Owner | None)),
+            }
+        return self._details[id(module)]
+
+    def branches(self, cond: Call) -> int:
+        """A graph of the two modules that a `cond` chooses between. The first input is the condition."""
+        arguments = cond.named_args
+        operands = range(1, len(arguments["operands"]) + 1)
+        boxes = [_box("input", "condition", port=0), *(_box("input", f"operand {n}", port=n) for n in operands)]
+        for side in ("if_true", "if_false"):
+            module = arguments[side].owner
+            box = _box("module", side, inside=self.number(module._graphs[0]), **self.details(module))
+            boxes.append(box | {"from": [[n, 0, n - 1] for n in operands]})
+        sides = len(boxes) - 2, len(boxes) - 1
+        for port, node in enumerate(cond._outputs):
+            boxes.append(_box("output", node.name, port=port) | {"from": [[side, port, 0] for side in sides]})
+        return self.add({"boxes": boxes, "guards": [], "notes": []})
+
+
+class _Graph:
+    """One graph's boxes."""
+
+    def __init__(self, model: _Model, graph: InternalGraph) -> None:
+        self._model, self._graph = model, graph
+        self._boxes: list[Plain] = []
+        self._guards: dict[str, None] = {}
+        self._makers: dict[Node, tuple[int, int]] = {}  # the box and the port of each value that is drawn
+        self._formulas: dict[Node, str] = {}  # what is written for each that is not
+
+    def plain(self) -> Plain:
+        graph, signature = self._graph, self._graph._signature
+        self._formulas[graph._inputs[0]] = ""
+        names = signature.input_names()
+        for port, node in enumerate(graph._inputs[1:]):
+            if port < len(names) or not isinstance(node, SizeNode):
+                name = names[port] if port < len(names) else node.name
+                self._add(_box("input", name, port=port, outputs=_rows([_typed(node.name, node)])), [], {node: 0})
+        for expr in graph._exprs.snapshot():
+            self._visit(expr)
+        places = trees.slot_paths(signature.result, "output")
+        for port, node in enumerate(graph.outputs):
+            if port in places or node in self._makers:
+                name = places.get(port, node.name).removeprefix("output.")
+                row = _typed(self._name(node), node)
+                self._add(_box("output", name, port=port, outputs=_rows([row])), [(node, 0)], {})
+        return {"boxes": self._boxes, "guards": list(self._guards), "notes": [_text(n) for n in signature.notes]}
+
+    def _name(self, node: Node) -> str:
+        return self._formulas.get(node, node.name)
+
+    def _add(self, box: Plain, taken: Iterable[tuple[Any, int]], made: dict[Node, int]) -> None:
+        edges = [[*self._makers[node], port] for node, port in taken if isinstance(node, Node) and node in self._makers]
+        self._makers.update({node: (len(self._boxes), port) for node, port in made.items()})
+        self._boxes.append(box | {"from": edges} if edges else box)
+
+    def _visit(self, expr: Expr) -> None:
+        if isinstance(expr, GetAttr):
+            self._formulas[expr._outputs[0]] = join(self._name(expr._inputs[0]), expr.name)
+        elif isinstance(expr, Constant):
+            if isinstance(expr.value, np.ndarray) and expr.value.ndim == 0:  # a literal, where an array may be a weight
+                self._formulas[expr._outputs[0]] = str(expr.value)
+        elif isinstance(expr, Call):
+            if expr.op is F.guard:
+                self._guards[_text(expr.named_args["message"])] = None
+            elif expr.op is F.size or (expr.op is F.size_math and not any(n in self._makers for n in expr._inputs)):
+                self._formulas[expr._outputs[0]] = self._formula(expr)
+            else:
+                self._add_call(expr)
+
+    def _formula(self, call: Call) -> str:
+        names = list(map(self._name, call._inputs))
+        if call.op is F.size:
+            text = f"{names[0]}.shape[{call.named_args['axis']}]"
+        else:
+            text = f"({printer._op_call(call, names)})"
+        return text if len(text) <= _LONGEST_FORMULA else call._outputs[0].name
+
+    def _add_call(self, call: Call) -> None:
+        taken = [(node, 0) for node in call._inputs]
+        ports: Sequence[int] = range(len(call._outputs))
+        details: Plain = {}
+        if isinstance(call, CallMethod) and call.op is None:
+            module = call._called
+            kind = "module" if call.graph else "layer" if module._category() == "layer" else "user"
+            named = isinstance(call._inputs[0].expr, GetAttr)
+            label = self._name(call._inputs[0]) if named else module._type_name()
+            label += "" if call.method == "__call__" else f".{call.method}"
+            details = dict(self._model.details(module))
+            if graph := call.graph:
+                details["inside"] = self._model.number(graph)
+                taken = [(node, port) for port, node in enumerate(call._ports(graph, call._inputs))]
+                ports = call._graph_results(graph, range(len(graph.outputs)))
+        elif call.op is F.cond:
+            kind, label, details = "module", "cond", {"type": "branch", "inside": self._model.branches(call)}
+            values = [call.named_args["condition"], *call.named_args["operands"]]
+            taken = [(node, port) for port, node in enumerate(values)]
+        else:
+            kind, label = "op" if call.op else "user", call._target.name  # type: ignore[union-attr]
+            if call.op is F.size_math:
+                label = call.named_args["function"]
+        box = _box(
+            kind,
+            label,
+            id=call.id,
+            source=call.source and _text(f"{call.source[0]}:{call.source[1]}"),
+            arguments=_rows(self._arguments(call)),
+            outputs=_rows(_typed(node.name, node) for node in call._outputs),
+            **details,
+        )
+        made = dict(zip(call._outputs, ports, strict=True))
+        if "inside" in details:  # the sizes that a module hands to its parent are not drawn, inside or out
+            made = {node: port for node, port in made.items() if isinstance(node, TensorNode)}
+        self._add(box, taken, made)
+
+    def _arguments(self, call: Call) -> Iterable[Sequence[str]]:
+        for name, value in call.named_args.items():
+            if isinstance(value, TensorNode):
+                yield name, str(value.type), self._name(value)
+            elif not isinstance(value, ModuleNode | None):
+                template, nodes = trees.flatten(value, lambda item: isinstance(item, Node), opaque=True)
+                yield name, printer.format_template(template, list(map(self._name, nodes)))
