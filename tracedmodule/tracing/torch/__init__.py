@@ -5,6 +5,6 @@ there, and `translation` records each frame in a module of the `tree`, through t
 `probing` decide what the result assumes about sizes, and `importer` runs it all.
 """
 
-from tracedmodule.tracing.torch.importer import trace_torch
+from tracedmodule.tracing.torch.importer import source_answer, trace_torch
 
-__all__ = ["trace_torch"]
+__all__ = ["source_answer", "trace_torch"]

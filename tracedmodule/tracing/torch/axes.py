@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import sympy
-
 import torch
 from torch.export import Dim
-from tracedmodule.errors import GuardError, TraceError
-from tracedmodule.graph import trees
+
+from tracedmodule.errors import TraceError
+from tracedmodule.tracing.arguments import dynamic_axes
 from tracedmodule.tracing.torch.capture import Axis, Capture
 from tracedmodule.tracing.torch.guards import Assumption
 from tracedmodule.tracing.torch.source import Source
@@ -20,45 +20,9 @@ _UNBOUNDED = 2**62
 
 def requested(source: Source, dynamic_shapes: Any) -> dict[Axis, Any]:
     """The `Dim` or name for each axis that may vary. Without `dynamic_shapes`, that is `Dim.AUTO` for all."""
-    if dynamic_shapes is None:
-        specs: dict[int, Any] = {number: [Dim.AUTO] * tensor.dim() for number, tensor in enumerate(source.tensors)}
-    else:
-        specs = _specs(source, dynamic_shapes)
-    found = {}
-    for number, spec in specs.items():
-        rank, name = source.tensors[number].dim(), source.names[number]
-        if not isinstance(spec, Mapping | tuple | list) or (not isinstance(spec, Mapping) and len(spec) != rank):
-            raise TraceError(f"dynamic_shapes for {name} must be None, {{axis: size}} or {rank} sizes, not {spec!r}")
-        for axis, dim in spec.items() if isinstance(spec, Mapping) else enumerate(spec):
-            if type(axis) is not int or not -rank <= axis < rank:
-                raise TraceError(f"dynamic_shapes names the axis {axis!r}, but {name} has {rank} axes")
-            if type(dim) is int and dim != source.tensors[number].shape[axis]:
-                raise TraceError(f"dynamic_shapes fixes {name}.shape[{axis}] at {dim}, which the example does not have")
-            if not (dim is None or dim is False or type(dim) is int or _hint(dim) == "STATIC"):
-                found[number, axis % rank] = dim
-    return found
-
-
-def _specs(source: Source, dynamic_shapes: Any) -> dict[int, Any]:
-    """What `dynamic_shapes` says of each input, found by following the nesting of the arguments."""
-    arguments = source.signature.arguments
-    if isinstance(dynamic_shapes, tuple | list) and len(dynamic_shapes) <= len(arguments):
-        dynamic_shapes = dict(zip(arguments, dynamic_shapes, strict=False))
-    if not isinstance(dynamic_shapes, Mapping) or dynamic_shapes.keys() - arguments.keys():
-        raise TraceError(f"dynamic_shapes must give the arguments {list(arguments)} by name or by position")
-    specs: dict[int, Any] = {}
-    for name, spec in dynamic_shapes.items():
-        if spec is not None:
-            try:
-                trees.match(arguments[name], spec, name, specs)
-            except GuardError as error:
-                raise TraceError(f"dynamic_shapes is not nested as the arguments are: {error}") from None
-    return {number: spec for number, spec in specs.items() if spec is not None}
-
-
-def _hint(dim: Any) -> str | None:
-    """ "AUTO", "DYNAMIC" or "STATIC" for one of those, and None for a `Dim` with a name."""
-    return getattr(getattr(dim, "type", None), "name", None)
+    markers = dynamic_axes(source.signature, [tensor.dim() for tensor in source.tensors], dynamic_shapes)
+    found = {(number, axis): dim for number, dims in enumerate(markers) for axis, dim in dims.items()}
+    return dict.fromkeys(found, Dim.AUTO) if dynamic_shapes is None else found
 
 
 def promises(captured: Capture, dims: Mapping[Axis, Any], names: Sequence[str]) -> list[Assumption]:
@@ -66,7 +30,7 @@ def promises(captured: Capture, dims: Mapping[Axis, Any], names: Sequence[str]) 
     sizes, roots, conditions = captured.sizes(), {}, []
     for (number, axis), dim in sorted(dims.items(), key=lambda entry: hasattr(entry[1], "root")):
         size = sizes[number, axis]
-        if size.is_Integer and _hint(dim) != "AUTO":
+        if size.is_Integer and getattr(dim, "type", None) is not Dim.AUTO.type:
             raise TraceError(
                 f"dynamic_shapes lets {names[number]}.shape[{axis}] vary, but the model works only with {size} there"
             )

@@ -12,21 +12,24 @@ from typing import Any
 
 import attrs
 import sympy
-
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import traceback as fx_traceback
 from torch.fx.experimental import _config as shape_config
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+
 from tracedmodule.errors import TraceError
 from tracedmodule.graph.signature import Signature
+from tracedmodule.ops import dispatch
+from tracedmodule.tracing.state import write_refusal
 from tracedmodule.tracing.torch import aliasing, aten, recurrent, state
 from tracedmodule.tracing.torch.guards import Assumption
-from tracedmodule.tracing.torch.lines import at, current_line, line_of_error
+from tracedmodule.tracing.torch.lines import as_stack_trace, current_line, line_of_error, refusal
 from tracedmodule.tracing.torch.markers import MARK, Call, Markers
 from tracedmodule.tracing.torch.sizes import SYMBOLIC, expression
 from tracedmodule.tracing.torch.source import Source
 from tracedmodule.tracing.torch.values import is_tensor, without_caches
+from tracedmodule.tracing.torch.wrapped import FunctionCall, Functions
 
 Axis = tuple[int, int]  # the number of an input, and one of its axes
 
@@ -53,6 +56,7 @@ class Capture:
     assumptions: list[Assumption]
     ranges: dict[Any, Any]
     calls: list[Call] = attrs.Factory(list)
+    functions: list[FunctionCall] = attrs.Factory(list)
     saw_repeats: bool = False
 
     def sizes(self) -> dict[Axis, Any]:
@@ -98,7 +102,7 @@ class _Recording(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def __init__(self, markers: Markers, budget: float) -> None:
         super().__init__()
-        self.markers, self.result = markers, None
+        self.markers, self.functions, self.result = markers, Functions(), None
         self.guards = _Guards([])
         self._budget = budget
         self._symbols: dict[Axis, Any] = {}
@@ -111,8 +115,9 @@ class _Recording(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         }
         shape_env = torch._guards.detect_fake_mode().shape_env
         self.guards = shape_env.guards = _Guards(shape_env.guards)
-        with state.restored(source.root), self.markers.installed(), fx_traceback.preserve_node_meta(), self:
-            result = source.call_model(tensors)
+        with state.restored(source.root), self.markers.installed(), fx_traceback.preserve_node_meta(), self:  # noqa: SIM117
+            with dispatch.interpreting(self.functions):
+                result = source.call_model(tensors)
         self.result, leaves = without_caches(result, lambda item: is_tensor(item) or isinstance(item, SYMBOLIC))
         return leaves
 
@@ -123,7 +128,7 @@ class _Recording(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             symbols = self.guards.costliest.free_symbols
             raise TooIntricate({axis for axis, symbol in self._symbols.items() if symbol in symbols})
         if line := current_line():  # an ExportedProgram has none, and brings its own
-            fx_traceback.set_stack_trace([line.as_stack_trace()])
+            fx_traceback.set_stack_trace([as_stack_trace(line)])
         result = recurrent.swapped(function, args)(*args, **(kwargs or {}))
         if any(isinstance(size, SYMBOLIC) for size in (result if isinstance(result, tuple) else [result])):
             self.markers.note_size_read()
@@ -142,20 +147,19 @@ def exporting() -> Iterator[None]:
         except TraceError:
             raise
         except Exception as error:
-            raise TraceError(_explanation(error)) from error
+            raise refusal(_explanation(error), line_of_error(error)) from error
         finally:
             logging.disable(disabled)
 
 
 def _explanation(error: Exception) -> str:
-    where = at(line_of_error(error))
     if isinstance(error, GuardOnDataDependentSymNode):
         return (
-            f"the model's Python code depends on the values in a tensor{where}, so one graph cannot stand for all "
+            "the model's Python code depends on the values in a tensor, so one graph cannot stand for all "
             "inputs. Use torch.where or torch.cond for a branch, or state what always holds with torch._check"
         )
     summary = next(iter(str(error).strip().splitlines()), "")
-    return f"torch.export cannot capture the model{where}: {type(error).__name__}: {summary}"
+    return f"torch.export cannot capture the model: {type(error).__name__}: {summary}"
 
 
 def capture(
@@ -175,8 +179,9 @@ def capture(
         marked = (tensor for node in program.graph.nodes if node.target is MARK for tensor in node.args[0])
         aliasing.separate(program.graph, (node for node in marked if node.target is torch.ops.aten.alias.default))
         captured = functionalised(program, attrs.evolve(source.signature, result=recording.result))
-    captured.calls, captured.saw_repeats = markers.calls, markers.saw_repeats
-    return captured
+    return attrs.evolve(
+        captured, calls=markers.calls, functions=recording.functions.calls, saw_repeats=markers.saw_repeats
+    )
 
 
 def functionalised(program: torch.export.ExportedProgram, signature: Signature) -> Capture:
@@ -186,7 +191,7 @@ def functionalised(program: torch.export.ExportedProgram, signature: Signature) 
     program = program.run_decompositions(aten.decompositions())
     for spec in program.graph_signature.output_specs:
         if spec.kind is not OutputKind.USER_OUTPUT:
-            raise state.state_error(str(spec.target).removeprefix("root."), None)
+            raise TraceError(write_refusal(str(spec.target).removeprefix("root.")))
     inputs, constants = [], {}
     held = program.state_dict | program.constants
     placeholders = program.graph.find_nodes(op="placeholder")

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch.fx._pytree import tree_flatten_spec
 from torch.utils._pytree import tree_map_only
+
 from tracedmodule.backends.torch.tensors import to_tensor
 from tracedmodule.errors import TraceError
 from tracedmodule.ops.types import is_value

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import attrs
-
 import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+
 from tracedmodule.tracing.torch.markers import MARK, Call
 from tracedmodule.tracing.torch.sizes import PYTHON_FUNCTIONS, expression
 

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import sympy
-
 from torch.utils._sympy.functions import Max, Min
 from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.printers import PythonPrinter
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
-from tracedmodule.tracing.torch.lines import Line, at
+
+from tracedmodule.tracing.reach import Line
+from tracedmodule.tracing.torch.lines import at
 
 
 class Assumption(NamedTuple):

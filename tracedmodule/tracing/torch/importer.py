@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import attrs
-
+import numpy as np
 import torch
+
 from tracedmodule.backends.torch.tensors import to_numpy
-from tracedmodule.errors import GuardError, TraceError
+from tracedmodule.errors import TraceError
 from tracedmodule.graph.finishing import finish_model
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.owner import all_modules
 from tracedmodule.runtime.agreement import difference
 from tracedmodule.runtime.traced_module import TracedModule
+from tracedmodule.tracing.replay import replay
 from tracedmodule.tracing.torch import axes, op_check
 from tracedmodule.tracing.torch.capture import Axis, Capture, TooIntricate, capture
 from tracedmodule.tracing.torch.exported import ExportedProgram
@@ -50,37 +53,46 @@ def trace_torch(
     """
     if not torch.__version__.startswith(f"{TESTED_TORCH}."):
         warnings.warn(f"tracing is tested with torch {TESTED_TORCH}, and this is {torch.__version__}", stacklevel=4)
+    source = _source(model, args, kwargs)
+    job = _Import(source, dynamic_shapes, check=check, expr_check=expr_check, tolerance=tolerance)
+    if into is not None:
+        Mirror(job.weights, (), ()).match(source.root, into)
+    draft = job.best_draft()
+    if into is None:
+        return draft.module
+    job.add(draft, into)
+    return into
+
+
+def source_answer(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """The model's own result for these inputs, in the form that its trace gives it: arrays, and no key-value cache."""
+    source = _source(model, args, kwargs)
+    return source.answer(source.tensors)
+
+
+def _source(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Source:
     if isinstance(model, torch.export.ExportedProgram):
         if not (args or kwargs) and model.example_inputs:
             args, kwargs = model.example_inputs
         model = ExportedProgram(model, args, kwargs)
-    source = Source(model, args, kwargs)
-    job = _Import(source, dynamic_shapes, check, tolerance)
-    if into is not None:
-        Mirror(job.weights, (), ()).match(source.root, into)
-    draft = job.best_draft()
-    if expr_check:
-        op_check.compare_ops(draft.captured, draft.tensors, tolerance)
-    if into is None:
-        return draft.module
-    job.add(draft, into, "forward" if isinstance(model, torch.nn.Module) else getattr(model, "__name__", "forward"))
-    return into
+    return Source(model, args, kwargs)
 
 
 @attrs.frozen
 class _Draft:
     module: TracedModule
     captured: Capture
-    tensors: Sequence[torch.Tensor]  # what it was captured on
     probing: Probing
 
 
 class _Import:
     """One trace. It may take several captures, which share one copy of the weights."""
 
-    def __init__(self, source: Source, dynamic_shapes: Any, check: bool, tolerance: float | None) -> None:
+    def __init__(
+        self, source: Source, dynamic_shapes: Any, *, check: bool, expr_check: bool, tolerance: float | None
+    ) -> None:
         self.weights = Weights()
-        self._source, self._check, self._tolerance = source, check, tolerance
+        self._source, self._check, self._expr_check, self._tolerance = source, check, expr_check, tolerance
         self._dims, self._hurry = axes.requested(source, dynamic_shapes), dynamic_shapes is None
         self._expected = source.checked_answer()
         if source.depends_on_order(lambda answer: self._agree(answer, self._expected)):
@@ -118,14 +130,16 @@ class _Import:
     def _checked(self, captured: Capture, tensors: Sequence[torch.Tensor], *, check: bool) -> _Draft:
         probing = Probing(captured, tensors, self._source.names)
         module = self._build(captured, probing.assumptions)
+        if self._expr_check:
+            op_check.compare_ops(captured, tensors, self._tolerance)
         if check:
             self._replay(module)
-        if probing.settle(self._source.answer, self._runner(module), self._agree):
+        if probing.settle(self._source.answer, functools.partial(self._run, module), self._agree):
             module = self._build(captured, probing.assumptions)
             if tensors is not self._source.tensors:  # the new guards may exclude the example's own size of 1
                 self._replay(module)
         _add_notes(module.graph, [*probing.notes, *self._source.notes])
-        return _Draft(module, captured, tensors, probing)
+        return _Draft(module, captured, probing)
 
     def _build(self, captured: Capture, assumptions: Sequence[Assumption]) -> TracedModule:
         misfits: set[torch.nn.Module] = set()
@@ -134,38 +148,34 @@ class _Import:
             module = mirror.copy(self._source.root)
             assert isinstance(module, TracedModule)
             translation = Translation(captured, mirror, self.weights, assumptions)
-            translation.run(module, "forward")
+            translation.run(module, self._source.method)
             if not translation.misfits:
                 finish_model(module)
                 return module
             misfits |= translation.misfits
 
-    def _runner(self, module: TracedModule) -> Callable[[Sequence[torch.Tensor]], Any]:
-        def run(tensors: Sequence[torch.Tensor]) -> Any:
-            _, kwargs = self._source.signature.call([to_numpy(tensor) for tensor in tensors])
-            return module(**kwargs)
+    def _run(self, module: TracedModule, tensors: Sequence[torch.Tensor]) -> Any:
+        with np.errstate(all="ignore"):
+            return module._call(self._source.method, **self._arguments(tensors))
 
-        return run
+    def _arguments(self, tensors: Sequence[torch.Tensor]) -> dict[str, Any]:
+        return self._source.signature.call([to_numpy(tensor) for tensor in tensors])[1]
 
     def _replay(self, module: TracedModule) -> None:
         try:
-            found = difference(self._runner(module)(self._source.tensors), self._expected, self._tolerance)
-        except GuardError as error:
-            raise _Mismatch(f"the traced module refuses its own example: {error}") from error
-        if found:
-            raise _Mismatch(
-                f"the traced module does not give the model's answer for the example: {found}. The model may be "
-                "random, or act otherwise under torch.export; tm.enable_expr_checker() finds an op that differs, "
-                "and tolerance= allows for more rounding"
-            )
+            replay(module.graph, (), self._arguments(self._source.tensors), self._expected, self._tolerance)
+        except TraceError as error:
+            raise _Mismatch(*error.args) from error.__cause__
 
-    def add(self, draft: _Draft, into: TracedModule, method: str) -> None:
+    def add(self, draft: _Draft, into: TracedModule) -> None:
         """Record the draft's capture again, in the modules of an earlier trace."""
         mirror = Mirror(self.weights, (), ())
         mirror.match(self._source.root, into)
         earlier = [(module, list(module._graphs)) for module in all_modules(into)]
         try:
-            graph = Translation(draft.captured, mirror, self.weights, draft.probing.assumptions).run(into, method)
+            graph = Translation(draft.captured, mirror, self.weights, draft.probing.assumptions).run(
+                into, self._source.method
+            )
             _add_notes(graph, draft.module.graph._signature.notes)
             finish_model(into)
         except BaseException:

@@ -7,11 +7,16 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from types import FrameType
+from typing import Any
 
 import torch
+
 import tracedmodule
+from tracedmodule.errors import TraceError
+from tracedmodule.tracing.reach import Line
+from tracedmodule.tracing.state import located
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _LAYERS = os.path.join(_TORCH, "nn", "modules", "")
@@ -20,21 +25,6 @@ _OURS = os.path.dirname(tracedmodule.__file__) + os.sep
 _PLUMBING = (_TORCH, _OURS, contextlib.__file__, "<")
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 ENTRY = "call_model"  # our function that calls the model: no frame beyond it is the model's
-
-
-class Line(NamedTuple):
-    path: str
-    number: int
-
-    def __str__(self) -> str:
-        return f"{os.path.basename(self.path)}:{self.number}"
-
-    def source(self) -> tuple[str, int]:
-        """The form that an Expr keeps."""
-        return os.path.basename(self.path), self.number
-
-    def as_stack_trace(self) -> str:
-        return f'  File "{self.path}", line {self.number}, in forward\n'
 
 
 def _is_users(path: str) -> bool:
@@ -69,6 +59,38 @@ def line_of_error(error: BaseException) -> Line | None:
 def line_of_node(node: torch.fx.Node) -> Line | None:
     """The line of the model that made a node of an exported graph."""
     return _choose((path, int(number), "") for path, number in reversed(_FRAME.findall(node.stack_trace or "")))
+
+
+def as_stack_trace(line: Line) -> str:
+    """The inverse of `line_of_node`."""
+    return f'  File "{line.path}", line {line.number}, in forward\n'
+
+
+def line_that_causes(happened: Callable[[], bool], run: Callable[[], Any]) -> Line | None:
+    """The line of the model after which `happened()` is first true, in one more run."""
+    last: Line | None = None
+    found = False
+
+    def watch(frame: FrameType, event: str, arg: Any) -> Any:
+        nonlocal last, found
+        if found or not _is_users(frame.f_code.co_filename):
+            return None
+        found = happened()
+        if not found:
+            last = Line(frame.f_code.co_filename, frame.f_lineno)
+        return watch
+
+    previous = sys.gettrace()
+    sys.settrace(watch)
+    try:
+        run()
+    finally:
+        sys.settrace(previous)
+    return last if found else None
+
+
+def refusal(message: str, line: Line | None) -> TraceError:
+    return located(message, line) if line else TraceError(message)
 
 
 def at(line: Line | None) -> str:

@@ -7,11 +7,12 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import attrs
-
 import torch
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+
 from tracedmodule.graph.signature import Signature
-from tracedmodule.tracing.torch.lines import Line, current_line
+from tracedmodule.tracing.reach import Line
+from tracedmodule.tracing.torch.lines import current_line
 from tracedmodule.tracing.torch.values import Replacer, is_tensor, without_caches
 
 _LIBRARY = torch.library.Library("tracedmodule", "FRAGMENT")

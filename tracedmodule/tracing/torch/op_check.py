@@ -7,21 +7,29 @@ from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
-from tracedmodule.backends.torch.tensors import to_numpy
+
+from tracedmodule.backends.torch.tensors import to_numpy, to_tensor
 from tracedmodule.errors import TraceError
+from tracedmodule.graph import trees
 from tracedmodule.runtime.agreement import array_difference
 from tracedmodule.tracing.torch import aten, recurrent
 from tracedmodule.tracing.torch.capture import Capture
 from tracedmodule.tracing.torch.lines import at, line_of_node
+from tracedmodule.tracing.torch.wrapped import WRAPPED
 
 
 class _Comparison(torch.fx.Interpreter):  # type: ignore[misc]
-    def __init__(self, graph: torch.fx.Graph, tolerance: float | None) -> None:
-        super().__init__(graph.owning_module, graph=graph)
+    def __init__(self, captured: Capture, tolerance: float | None) -> None:
+        super().__init__(captured.graph.owning_module, graph=captured.graph)
+        self._functions = captured.functions
         self.extra_traceback, self._tolerance = False, tolerance
 
     def run_node(self, node: torch.fx.Node) -> Any:
         op = recurrent.ORIGINALS.get(node.target, node.target)
+        if op is WRAPPED:
+            call = self._functions[node.args[1]]
+            args, kwargs = trees.fill(call.arguments, [to_numpy(self.env[tensor]) for tensor in node.args[0]])
+            return list(map(to_tensor, trees.flatten(call.function(*args, **kwargs))[1]))
         if not aten.supports(op):
             return super().run_node(node)
         args, kwargs = self.fetch_args_kwargs_from_env(node)
@@ -40,4 +48,4 @@ def compare_ops(captured: Capture, tensors: Sequence[torch.Tensor], tolerance: f
     """Raise `TraceError` at the first op for which our result is not torch's."""
     values = captured.constants | dict(zip(captured.inputs, tensors, strict=True))
     with torch.no_grad():
-        _Comparison(captured.graph, tolerance).run(initial_env=values, enable_io_processing=False)
+        _Comparison(captured, tolerance).run(initial_env=values, enable_io_processing=False)

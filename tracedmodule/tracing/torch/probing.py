@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import sympy
-
 import torch
 from torch.utils._sympy.functions import Max
+
 from tracedmodule.errors import GuardError
 from tracedmodule.tracing.torch import guards
 from tracedmodule.tracing.torch.capture import Axis, Capture

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 import sympy
-
 import torch
 from torch.fx.node import map_arg
+
 from tracedmodule.backends.torch.tensors import to_numpy_dtype
 from tracedmodule.graph.builder import Builder
 from tracedmodule.graph.calls import Call
@@ -18,11 +18,11 @@ from tracedmodule.graph.nodes import Node, TensorNode
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import sizes, types
 from tracedmodule.ops.dtypes import Array
+from tracedmodule.tracing.reach import Line
 from tracedmodule.tracing.torch import guards
 from tracedmodule.tracing.torch.aten.registry import static_shape
 from tracedmodule.tracing.torch.guards import Assumption
-from tracedmodule.tracing.torch.lines import Line
-from tracedmodule.tracing.torch.sizes import SYMBOLIC, Sizes, expression
+from tracedmodule.tracing.torch.sizes import Sizes, expression, hint
 from tracedmodule.tracing.torch.values import is_tensor
 
 _SCALARS = {torch.SymInt: types.INT, torch.SymFloat: types.FLOAT, torch.SymBool: types.BOOL} | types.SCALAR_TYPES
@@ -39,15 +39,6 @@ def fake_of(port: Any) -> Any:
     return port.meta.get("val") if isinstance(port, torch.fx.Node) else port
 
 
-def _hint(fake: Any) -> Any:
-    """The shape, or the scalar, that the example gave, where export knows it."""
-    if isinstance(fake, torch.Tensor):
-        shape = tuple(map(_hint, fake.shape))
-        return None if None in shape else shape
-    value = fake.node.hint if isinstance(fake, SYMBOLIC) else fake
-    return value if type(value) in types.SCALAR_TYPES else None
-
-
 class Scope:
     """A value from outside that no argument brings in becomes a hidden input, and is listed in `hidden`."""
 
@@ -61,7 +52,7 @@ class Scope:
 
     def locate(self, line: Line | None) -> None:
         """Say where the next Exprs come from."""
-        self.builder.source = line.source() if line else None
+        self.builder.source = (line.file, line.number) if line else None
 
     def value(self, port: Any) -> Any:
         """What stands for an exported node, a size in sympy's form, or a constant."""
@@ -97,7 +88,7 @@ class Scope:
         """Let `value` stand for a port from here on, and tell it all that export knows of its type."""
         fake = fake_of(port)
         if isinstance(value, TensorNode):
-            value.type, value._example = types.narrowed(type_of_fake(fake), value.type), _hint(fake)
+            value.type, value._example = types.narrowed(type_of_fake(fake), value.type), hint(fake)
             self.sizes.add_tensor(value, fake)
         if isinstance(port, torch.fx.Node):
             self._values.setdefault(port, value)
@@ -107,12 +98,12 @@ class Scope:
     def _hidden_input(self, port: Any) -> Node:
         self.hidden.append(port)
         fake = fake_of(port)
-        return self.builder.input("hidden", type_of_fake(fake), _hint(fake))
+        return self.builder.input("hidden", type_of_fake(fake), hint(fake))
 
     def open(self, names: Sequence[str], ports: Sequence[Any], *, guarded: bool) -> None:
         """Add the inputs. If `guarded`, check that their sizes are related as export found them to be."""
         inputs = [
-            self.builder.input(name, type_of_fake(fake_of(port)), _hint(fake_of(port)))
+            self.builder.input(name, type_of_fake(fake_of(port)), hint(fake_of(port)))
             for name, port in zip(names, ports, strict=True)
         ]
         found = []

@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import sympy
-
 import torch
+
 from tracedmodule.ops import sizes
 from tracedmodule.ops.host import SIZE_FUNCTIONS
 from tracedmodule.tracing.torch.aten import Unsupported
@@ -86,6 +86,15 @@ PYTHON_FUNCTIONS: dict[Any, Callable[..., Any]] = {
 def expression(size: Any) -> Any:
     """A size or number, symbolic or not, as sympy has it."""
     return size.node.expr if isinstance(size, SYMBOLIC) else sympy.sympify(size, strict=True)
+
+
+def hint(fake: Any) -> Any:
+    """The shape, or the scalar, that the example gave, where export knows it."""
+    if isinstance(fake, torch.Tensor):
+        shape = tuple(map(hint, fake.shape))
+        return None if None in shape else shape
+    value = fake.node.hint if isinstance(fake, SYMBOLIC) else fake
+    return value if isinstance(value, int | float) else None
 
 
 def _constant(expr: Any) -> bool | int | float:

@@ -7,17 +7,21 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
-
 import torch
+
 from tracedmodule.backends.torch.tensors import to_numpy, to_tensor
 from tracedmodule.errors import TraceError
 from tracedmodule.graph import trees
+from tracedmodule.graph.owner import join
 from tracedmodule.graph.signature import Signature
 from tracedmodule.ops.types import is_value
+from tracedmodule.tracing.state import write_refusal
 from tracedmodule.tracing.torch import state
+from tracedmodule.tracing.torch.lines import line_that_causes, refusal
 from tracedmodule.tracing.torch.values import Replacer, has_cache, is_tensor, without_caches
 
 
@@ -26,12 +30,14 @@ class Source:
 
     def __init__(self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         self.function, self.root = model, _root_of(model)
+        is_method = inspect.ismethod(model) and model.__name__ not in ("__call__", "_wrapped_call_impl")
+        self.method: str = model.__name__ if is_method else "forward"
         _require_ready(self.root)
         if has_cache((tuple(args), kwargs)):
             raise TraceError("a key-value cache cannot be an argument; trace the model on whole sequences, without one")
         # Copies, since export takes one tensor that is given twice for one input.
         self._call = Replacer(self._copy, lambda item: is_tensor(item) or is_value(item))((tuple(args), dict(kwargs)))
-        described = model.forward if isinstance(model, torch.nn.Module) else model
+        described = self.root.forward if model in (self.root, self.root.__call__) else model
         self.signature, self.tensors = Signature.of(described, *self._call, is_tensor)
         self.names = self.signature.input_names()
         self.notes: dict[str, None] = {}
@@ -55,24 +61,35 @@ class Source:
             return self._run(tensors)
 
     def checked_answer(self) -> Any:
-        """`answer` for the example, or a `TraceError` if calls leave a mark on the model.
-
-        An attribute may be set where it gets the same value whatever came before and whatever the inputs hold.
-        """
+        """`answer` for the example, or a `TraceError` if calls draw random numbers or leave a mark on the model."""
+        run = functools.partial(self._run, self.tensors)
+        generators = state.generators(self.root)
         with state.restored(self.root) as before:
-            result = self._run(self.tensors)
-            once = state.Snapshot(self.root)
-            if not once.difference(before):
-                return result
-            self._run(self.tensors)
-            difference = once.difference(state.Snapshot(self.root))
-            if not difference:
+            result = run()
+            if drawn := next((generator for generator in generators if generator.changed()), None):
+                drawn.restore()
+                line = line_that_causes(drawn.changed, run)
+                drawn.restore()
+                raise refusal(drawn.refusal(), line)
+            if attribute := self._unsteady_attribute(before):
                 before.restore()
-                self._run([_varied(tensor) for tensor in self.tensors])
-                difference = once.difference(state.Snapshot(self.root))
-        if difference:
-            raise state.state_error(f"its attribute {difference[0]}", difference[1])
+                line = line_that_causes(lambda: before.has_changed(*attribute), run)
+                raise refusal(write_refusal(f"its attribute {join(*attribute)}"), line)
         return result
+
+    def _unsteady_attribute(self, before: state.Snapshot) -> tuple[str, str] | None:
+        """After one run: an attribute that depends on earlier calls or on the inputs' values. A mere cache does not."""
+        once = state.Snapshot(self.root)
+        if not once.difference(before):
+            return None
+        self._run(self.tensors)
+        if attribute := once.difference(state.Snapshot(self.root)):
+            return attribute
+        before.restore()
+        with suppress(Exception):  # the model may not take those values
+            self._run([_varied(tensor) for tensor in self.tensors])
+            return once.difference(state.Snapshot(self.root))
+        return None
 
     def depends_on_order(self, is_expected: Callable[[Any], bool]) -> bool:
         """Whether the answer changes when the keys of each mapping among the arguments come in reverse."""

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-import dis
+import random
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+
 from tracedmodule.errors import TraceError
+from tracedmodule.graph.owner import join
+from tracedmodule.tracing.reach import GENERATORS, Found
+from tracedmodule.tracing.state import SavedGenerator, write_refusal
 from tracedmodule.tracing.torch.aliasing import storages, written_arguments
-from tracedmodule.tracing.torch.lines import Line, at, current_line
+from tracedmodule.tracing.torch.lines import current_line, refusal
 
 _MUTABLE = (dict, list, set, deque)
 _WEIGHT_TABLES = ("_parameters", "_buffers")
@@ -42,12 +45,15 @@ class Snapshot:
             container.clear()
             (container.update if isinstance(container, dict | set) else container.extend)(contents)
 
-    def difference(self, other: Snapshot) -> tuple[str, Line | None] | None:
-        """The path of an attribute whose value differs between the two, and a line that may have set it."""
-        for path, name in self._values | other._values:
-            if not _same(self._values.get((path, name)), other._values.get((path, name))):
-                return f"{path}.{name}".lstrip("."), _line_that_names(self._modules.get(path), name)
-        return None
+    def difference(self, other: Snapshot) -> tuple[str, str] | None:
+        """The module's path, and the name, of an attribute whose value differs between the two."""
+        keys = self._values | other._values
+        return next((key for key in keys if not _same(self._values.get(key), other._values.get(key))), None)
+
+    def has_changed(self, path: str, name: str) -> bool:
+        """Whether one attribute is no longer what it was."""
+        now = _attributes(self._modules[path]).get(name) if path in self._modules else None
+        return not _same(self._values.get((path, name)), now)
 
 
 def _attributes(module: torch.nn.Module) -> dict[str, Any]:
@@ -72,19 +78,6 @@ def _same(a: Any, b: Any) -> bool:
     return np.array_equal(a, b) if isinstance(a, np.ndarray) else bool(a == b)
 
 
-def _line_that_names(module: torch.nn.Module | None, attribute: str) -> Line | None:
-    """Where the module's class sets an attribute after `__init__`, or else where it first reads it."""
-    methods = [value for cls in type(module).__mro__ for name, value in vars(cls).items() if name != "__init__"]
-    uses = [
-        (instruction.opname != "STORE_ATTR", Line(method.__code__.co_filename, instruction.positions.lineno or 0))
-        for method in methods
-        if hasattr(method, "__code__")
-        for instruction in dis.get_instructions(method)
-        if instruction.opname.endswith("_ATTR") and instruction.argval == attribute and instruction.positions
-    ]
-    return min(uses, key=lambda use: use[0])[1] if uses else None
-
-
 @contextmanager
 def restored(root: torch.nn.Module) -> Iterator[Snapshot]:
     """Undo whatever the block does to the attributes of the model's modules."""
@@ -95,11 +88,13 @@ def restored(root: torch.nn.Module) -> Iterator[Snapshot]:
         snapshot.restore()
 
 
-def state_error(what: str, line: Line | None) -> TraceError:
-    return TraceError(
-        f"the model writes to {what}{at(line)}, and a traced module changes neither its inputs nor its state. "
-        "Write to a clone, and pass state in and out as arguments and results"
-    )
+def generators(root: torch.nn.Module) -> list[SavedGenerator]:
+    """The global generators of Python and NumPy, and any that are attributes of the model, as they are now."""
+    found = {"Python's global generator": random.random.__self__, "NumPy's global generator": np.random.random.__self__}  # type: ignore[attr-defined]
+    for path, module in root.named_modules():
+        found |= {join(path, name): value for name, value in vars(module).items() if isinstance(value, GENERATORS)}
+    usable = {path: value for path, value in found.items() if not isinstance(value, random.SystemRandom)}
+    return [SavedGenerator(Found(value, path, True)) for path, value in usable.items()]
 
 
 class ReadOnly(TorchDispatchMode):  # type: ignore[misc]
@@ -121,7 +116,7 @@ class ReadOnly(TorchDispatchMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         for storage in storages(_written(op, args, kwargs)) - self._made:
             known = (name for name, tensor in self._names.items() if storage in storages(tensor))
-            self.refusal = state_error(next(known, "a tensor that outlives the call"), current_line())
+            self.refusal = refusal(write_refusal(next(known, "a tensor that outlives the call")), current_line())
             raise self.refusal
         result = op(*args, **kwargs)
         given = set() if op is torch.ops.aten.lift_fresh.default else storages((args, kwargs))

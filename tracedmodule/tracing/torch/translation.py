@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import attrs
-
 import torch
 from torch.fx import Node
 from torch.utils._pytree import tree_map
+
 from tracedmodule.errors import GraphError, TraceError
 from tracedmodule.graph import trees
 from tracedmodule.graph.internal_graph import InternalGraph
@@ -30,6 +30,7 @@ from tracedmodule.tracing.torch.markers import Call
 from tracedmodule.tracing.torch.scope import Scope, fake_of, type_of_fake
 from tracedmodule.tracing.torch.sizes import PYTHON_FUNCTIONS
 from tracedmodule.tracing.torch.tree import Mirror, Weights
+from tracedmodule.tracing.torch.wrapped import WRAPPED
 
 _PLACES_SHOWN = 3
 
@@ -155,6 +156,8 @@ class Translation:
             return PYTHON_FUNCTIONS[target](*args)
         if target in frames.ASSERTS:
             return _assert(node, *args)
+        if target is WRAPPED:
+            return self._captured.functions[args[1]].record(scope.builder, args[0], args[2])
         if target is torch.ops.higher_order.cond:
             return self._cond(*args)
         if not isinstance(target, torch._ops.OpOverload):

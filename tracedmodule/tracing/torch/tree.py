@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
-
 import torch
 from torch.nn.modules import module as torch_modules
+
 from tracedmodule.backends.torch.tensors import to_numpy
 from tracedmodule.errors import TraceError
 from tracedmodule.graph import owner, trees

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
 import torch
+
 from tracedmodule.graph import trees
 from tracedmodule.ops import user_code
 
