@@ -70,9 +70,7 @@ class Watch:
         """What the call returns, from the outputs of the trimmed program."""
         if watched := self._reached.get(graph):
             self.values = {n: _own(v) for n, v in zip(watched, outputs[-len(watched) :], strict=True)}
-        if not self.ends:
-            return graph._result(outputs)
-        return outputs[0] if len(self.ends) == 1 else tuple(outputs[: len(self.ends)])
+        return outputs[: len(self.ends)] if self.ends else graph._result(outputs)
 
 
 def _own(value: Any) -> Any:

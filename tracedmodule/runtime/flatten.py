@@ -1,0 +1,133 @@
+"""Inlining the calls of traced modules."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tracedmodule.graph import finishing, inference, verifier
+from tracedmodule.graph.builder import Builder
+from tracedmodule.graph.calls import Call, CallMethod
+from tracedmodule.graph.expr import Constant, Expr, GetAttr
+from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.nodes import ModuleNode, Node
+from tracedmodule.graph.owner import Owner, all_modules, join
+from tracedmodule.ops import dispatch
+from tracedmodule.runtime.copying import copy_model
+from tracedmodule.runtime.traced_module import TracedModule
+
+Chain = tuple[CallMethod, ...]  # one call in a run: the Exprs that lead to it from the top graph
+
+
+def _blank_copy(expr: Expr, inputs: Sequence[Node]) -> Expr:
+    """The same step on other inputs, in no graph and without outputs."""
+    if isinstance(expr, Constant):
+        return Constant(expr.value, expr.source)
+    if isinstance(expr, GetAttr):
+        return GetAttr(inputs[0], expr.name, expr.source)
+    assert isinstance(expr, Call)
+    call = type(expr)(expr._target, inputs, expr._args, expr._kwargs, expr._result, method=expr._method)
+    call._callee, call.source = expr._callee, expr.source
+    return call
+
+
+class Inlining:
+    """Builds `graph`: a copy of `source`, in which the calls that `inlines` picks are replaced by their Exprs.
+
+    It becomes the last graph of the same module. `copies` has the latest Node made for each of the originals.
+    """
+
+    def __init__(self, source: InternalGraph, inlines: Callable[[Chain], bool] = lambda chain: True) -> None:
+        self.source, self._inlines = source, inlines
+        self.graph = InternalGraph(source._owner, source._method, source.qualname)
+        self.graph._signature, self.graph._ids = source._signature, source._ids
+        self.copies: dict[Node, Node] = {}
+        self._builder = Builder(self.graph)
+        self._members: dict[tuple[Node, str], list[Node]] = {}
+
+    def run(self) -> InternalGraph:
+        inputs = [self._builder.input(node.name, node.type, node._example) for node in self.source._inputs[1:]]
+        outputs = self._expand(self.source, [self.graph._inputs[0], *inputs], (), "")
+        self.graph._return._set_inputs(self.left((), outputs))
+        for expr in reversed(self.graph._exprs):
+            if any(isinstance(node, ModuleNode) and not node._uses for node in expr._outputs) and not expr._kept:
+                self.graph._remove(expr)
+        return self.graph
+
+    def replace_source(self) -> None:
+        """Put the finished graph in the place of the one that it was made from."""
+        graphs = self.graph._owner._graphs
+        graphs.remove(self.graph)
+        graphs[graphs.index(self.source)] = self.graph
+
+    def made(self, chain: Chain, expr: Expr) -> None:
+        """Called for each new Expr, with the inlined call that it is part of."""
+
+    def left(self, chain: Chain, outputs: list[Node]) -> list[Node]:
+        """Called after each module call, inlined or not. Returns what later Exprs take for its outputs."""
+        return outputs
+
+    def _expand(self, graph: InternalGraph, inputs: Sequence[Node], chain: Chain, path: str) -> list[Node]:
+        nodes = dict(zip(graph._inputs, inputs, strict=True))
+        for expr in graph._exprs.snapshot():
+            given = [nodes[node] for node in expr._inputs]
+            if isinstance(expr, CallMethod) and expr._target is None:
+                outputs = self._module_call(expr, given, chain, path)
+            elif isinstance(expr, GetAttr) and not expr._kept:
+                key = given[0], expr.name
+                outputs = self._members[key] = self._members.get(key) or self._copy(expr, given, chain, path)
+            else:
+                outputs = self._copy(expr, given, chain, path)
+            nodes.update(zip(expr._outputs, outputs, strict=True))
+        self.copies |= nodes
+        return [nodes[node] for node in graph._return._inputs]
+
+    def _copy(self, expr: Expr, inputs: Sequence[Node], chain: Chain, path: str) -> list[Node]:
+        copy = _blank_copy(expr, inputs)
+        copy._kept = expr._kept or any(call._kept for call in chain)
+        self.graph._insert(copy)
+        for node in expr._outputs:
+            self.graph._add_output(copy, node.type, join(path, node.name))._example = node._example
+        for called in verifier.called_graphs(copy):
+            called._callers.add(copy)
+        self.made(chain, copy)
+        return copy.outputs
+
+    def _module_call(self, call: CallMethod, given: list[Node], outer: Chain, path: str) -> list[Node]:
+        graph, chain = call.graph, (*outer, call)
+        if graph is None or not self._inlines(chain):
+            return self.left(chain, self._copy(call, given, outer, path))
+        path = join(path, call._inputs[0].expr._path_of(call._inputs[0]))
+        ports = [given[slot] for slot in call._ports(graph, range(len(given)))]
+        self._builder.source, self._builder.added = call.source, []
+        with dispatch.interpreting(self._builder):
+            for node, port in zip(graph._inputs[1:], ports, strict=True):
+                inference.admit(join(path, node.name), node.type, port)
+        for expr in self._builder.added:
+            self.made(chain, expr)
+        return self.left(chain, call._graph_results(graph, self._expand(graph, [given[0], *ports], chain, path)))
+
+
+def run_by_user_code(modules: Sequence[Owner]) -> list[Owner]:
+    """The user's own leaves among these, and all that they hold, which their code may use in any way."""
+    return [held for module in modules if module._category() == "user" for held in all_modules(module)]
+
+
+def flatten(module: TracedModule) -> TracedModule:
+    """A copy whose graphs call only leaves. The traced children remain as holders of weights, without graphs."""
+    flat = copy_model(module)
+    modules = all_modules(flat)
+    entered: list[Owner] = [flat, *run_by_user_code(modules)]
+    done: set[int] = set()
+    for owner in entered:
+        if id(owner) not in done:
+            done.add(id(owner))
+            for graph in list(owner._graphs):
+                inlining = Inlining(graph)
+                entered += [branch._owner for expr in inlining.run()._exprs for branch in verifier.called_graphs(expr)]
+                inlining.replace_source()
+    for owner in modules:
+        if id(owner) not in done:
+            owner._graphs.clear()
+    finishing.renumber(flat)
+    verifier.verify(flat)
+    return flat
