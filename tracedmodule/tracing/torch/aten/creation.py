@@ -1,4 +1,4 @@
-"""New tensors, copies, casts, and reading numbers. Uninitialised memory becomes zeros."""
+"""New tensors, copies, casts, and reading sizes and numbers. Uninitialised memory becomes zeros."""
 
 from __future__ import annotations
 
@@ -8,13 +8,15 @@ from typing import Any
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import FLOAT64, DType
-from tracedmodule.ops.sizes import compute, shape_of
+from tracedmodule.ops.sizes import compute, dim, product, shape_of
 from tracedmodule.ops.table import is_scalar
 from tracedmodule.tracing.torch.aten.dtypes import cast, dtype_of, kind_of
 from tracedmodule.tracing.torch.aten.registry import Unsupported, adapter
 from tracedmodule.tracing.torch.aten.shapes import along, broadcast_to, iota, rank, with_rank
 
 adapter("detach detach_copy")(F.detach)
+adapter("sym_size.int")(dim)
+adapter("sym_numel")(lambda x: product(shape_of(x)))
 adapter("item _local_scalar_dense prims::item")(F.item)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,6 +17,12 @@ aten = torch.ops.aten
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """A new table, which leaves whole every op that has an adapter, and every one that draws random numbers."""
+    return dict(_table(tuple(torch._C._dispatch_get_registrations_for_dispatch_key("CompositeImplicitAutograd"))))
+
+
+@functools.lru_cache(maxsize=1)
+def _table(composites: tuple[str, ...]) -> dict[Any, Callable[..., Any]]:
+    """Slow to build, so it is kept until a library registers more `composites`."""
     table = {**decomposition_table, **torch.export.default_decompositions().materialize()}
     kept = {op: function for op, function in table.items() if _is_decomposed(op)}
     return kept | {aten.as_strided.default: _as_strided, aten.as_strided_scatter.default: _as_strided_scatter}

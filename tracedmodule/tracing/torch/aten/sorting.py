@@ -5,12 +5,13 @@ Among equal elements torch's `sort`, `topk`, `kthvalue` and `mode` may give any 
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import FLOAT32, FLOAT64, INT64, as_dtype
 from tracedmodule.ops.sizes import assume, compute, dim, shape_of
-from tracedmodule.tracing.torch.aten.dtypes import as_tensor, cast, dtype_of, result_type
+from tracedmodule.tracing.torch.aten.dtypes import as_tensor, cast, dtype_of, kind_of, result_type
 from tracedmodule.tracing.torch.aten.indexing import coordinates
 from tracedmodule.tracing.torch.aten.registry import Unsupported, adapter
 from tracedmodule.tracing.torch.aten.shapes import (
@@ -64,6 +65,8 @@ def _register_median(name: str, skips_nan: bool) -> None:
 
     @adapter(f"{name}.default")
     def overall(x: Any) -> Any:
+        if 0 in static(x) and kind_of(x) == "f":
+            return F.full((), math.nan, dtype_of(x))
         return along_axis(flatten(x), 0, False)[0]
 
 

@@ -55,7 +55,7 @@ def ndtri(p: Any) -> Any:
         scaled = erfcx(root)
         excess = F.subtract(F.subtract(F.log(scaled), F.multiply(root, root)), log_p)
         root = F.add(root, F.multiply(F.multiply(excess, scaled), math.sqrt(math.pi) / 2))
-    is_small = F.bitwise_and(F.greater(p, 0), F.less(p, 1e-3))
+    is_small = F.bitwise_and(F.not_equal(p, 0), F.less(p, 1e-3))
     return F.multiply(F.where(is_small, F.negative(root), F.erfinv(F.subtract(F.multiply(p, 2), 1))), math.sqrt(2))
 
 
