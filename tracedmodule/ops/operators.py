@@ -105,7 +105,7 @@ class ScalarLike(Operable):
         if not all(is_scalar(other) and type(other) is not complex for other in others):
             return super()._operate(method, *others)
         name, operands = method.strip("_"), (self, *others)
-        if name[1:] in _ARITHMETIC.split():
+        if name[0] == "r" and name[1:] in _ARITHMETIC.split():
             name, operands = name[1:], operands[::-1]
         if name in _DERIVED:
             return _DERIVED[name](*operands)

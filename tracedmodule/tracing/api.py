@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
+from tracedmodule.graph import trees
+from tracedmodule.nn.module import Module
 from tracedmodule.ops import dispatch
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.tracing.replay import SWITCHES
 
 
-def _is_torch(model: Any) -> bool:
-    """A model can be torch's only if torch is imported already."""
-    torch = sys.modules.get("torch")
-    holder = getattr(model, "__self__", model)
-    return torch is not None and isinstance(holder, torch.nn.Module | torch.export.ExportedProgram)
+def _is_torch(model: Any, example: Any) -> bool:
+    """Whether this is a torch model, or a function of torch tensors. It can be only if torch is imported already."""
+    function = model.func if isinstance(model, functools.partial) else model
+    holder, torch = getattr(function, "__self__", function), sys.modules.get("torch")
+    if torch is None or isinstance(holder, Module):
+        return False
+    if isinstance(holder, torch.nn.Module | torch.export.ExportedProgram):
+        return True
+    return callable(model) and bool(trees.flatten(example, torch.is_tensor, opaque=True)[1])
 
 
 def _trace(model: Any, args: Any, kwargs: Any, *, check: bool = True, **options: Any) -> TracedModule:
-    if _is_torch(model):
+    if _is_torch(model, (args, kwargs)):
         tracer = import_module("tracedmodule.tracing.torch").trace_torch
     elif callable(model):
         tracer = import_module("tracedmodule.tracing.source").trace_numpy

@@ -49,7 +49,7 @@ def scalar_text(op: Op, args: tuple[Any, ...], input_names: list[str]) -> str | 
 def pin(proxy: Proxy, use: str, line: Line, input_names: list[str]) -> None:
     """Record a guard that a scalar, or a tensor of one element, has the value that it has in the example."""
     scalar, subject = values.number(proxy), describe(proxy, input_names)
-    seen = scalar._value
+    seen = values.number(proxy._value)
     if scalar.type == BOOL:
         condition, claim = scalar if seen else sizes.compute("not", scalar), f"is {seen}"
     elif math.isnan(seen):

@@ -23,7 +23,7 @@ import numpy as np
 
 from tracedmodule.ops import dispatch, sizes, spelling
 from tracedmodule.ops.host import SIZE_FUNCTIONS
-from tracedmodule.ops.spelling import values
+from tracedmodule.ops.spelling import joining, values
 from tracedmodule.tracing.proxy import Proxy, TensorProxy, arrays_in, call_numpy, mapped, real
 from tracedmodule.tracing.reach import Name, package_of
 from tracedmodule.tracing.state import randomness_refusal
@@ -54,6 +54,10 @@ def _print(tracer: Tracer, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Printing a value does not depend on it, so it needs no guard."""
     with dispatch.interpreting(dispatch.EAGER):
         return function(*(mapped(arg, real) if _has_proxies(arg) else arg for arg in args), **kwargs)
+
+
+def _join(tracer: Tracer, function: Any, key: Any) -> Any:
+    return tracer.call("concatenate", function.__getitem__, partial(joining.joined, columns=function is np.c_), (key,))
 
 
 def _import(tracer: Tracer, function: Any, name: str, globals: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -101,6 +105,8 @@ _HANDLERS: dict[int, Callable[..., Any]] = {
     **dict.fromkeys(map(id, [*_MATH, *(vars(math)[name] for name in SIZE_FUNCTIONS if name in vars(math))]), _math),
     **dict.fromkeys((id(name.get()) for name in _DRAWS), _draw),
     id(np.random.default_rng): _default_rng,
+    id(np.r_): _join,
+    id(np.c_): _join,
     id(len): _len,
     id(print): _print,
 }
@@ -109,7 +115,7 @@ _IMPORT = Name(vars(builtins), "__import__")
 
 
 class _Function:
-    """Stands for a function, and equals it."""
+    """Stands for a function, or for `np.r_` or `np.c_`, and equals it."""
 
     __slots__ = ("__wrapped__", "_handler")
 
@@ -123,6 +129,10 @@ class _Function:
         if tracer and self._handler:
             return self._handler(tracer, function, *args, **kwargs)
         return function(*args, **kwargs)
+
+    def __getitem__(self, key: Any) -> Any:
+        tracer = watching()
+        return self._handler(tracer, self.__wrapped__, key) if tracer and self._handler else self.__wrapped__[key]
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__wrapped__, name)

@@ -234,6 +234,9 @@ class ScalarProxy(Proxy, ScalarLike):
     def _operate(self, method: str, *others: Any) -> Any:
         if any(isinstance(other, list | tuple) for other in others):
             return NotImplemented  # `[0] * size` repeats the list
+        exponent = others[0] if method == "__pow__" else self if method == "__rpow__" else None
+        if isinstance(exponent, ScalarProxy) and type(exponent._value) is int and exponent._value < 0 and exponent < 0:
+            return (self if method == "__pow__" else others[0]) ** (exponent * 1.0)  # a float, while the guard holds
         return super()._operate(method, *others)
 
     def __getattr__(self, name: str) -> Any:

@@ -19,7 +19,7 @@ from tracedmodule.graph.signature import Signature
 from tracedmodule.nn.module import Module
 from tracedmodule.ops import dispatch, sizes
 from tracedmodule.ops.kinds import KINDS
-from tracedmodule.ops.types import Symbolic, type_of
+from tracedmodule.ops.types import type_of
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.tracing.arguments import dynamic_axes, map_leaves
 from tracedmodule.tracing.boundaries import ModelTracer
@@ -53,8 +53,8 @@ for _name in ("__iter__", "__reversed__", "keys", "values", "items"):
 
 def _own_copy(example: Any) -> Any:
     """The model gets copies, one for each place, so that it cannot change an example or find that two are one."""
-    if isinstance(example, Symbolic):
-        example = dispatch.current().concretize(example, "use as the example of another trace")
+    if isinstance(example, Proxy):
+        example = example._real("use outside its trace")
     try:
         return example if isinstance(example, np.generic) else np.array(KINDS["Tensor"].normalise(example))
     except OpError as error:
@@ -107,7 +107,7 @@ def _graphs_undone_on_error(tracer: ModelTracer) -> Iterator[None]:
 
 class _Trace:
     def __init__(self, source: Source, call: tuple[Any, Any], *, expr_check: bool, tolerance: float | None) -> None:
-        self.source, self.call = source, call
+        self.source = source
         self.examples = map_leaves(call, _own_copy)
         self.signature, _ = source.signature(*self.examples)
         args, kwargs = self.examples
@@ -138,8 +138,8 @@ class _Trace:
         def stand_in(example: Any) -> Proxy:
             return tracer.proxy(None, _own_copy(example), type_=type_of(example))
 
-        args = map_leaves(self.call[0], stand_in, finish=self._container)
-        kwargs = {name: map_leaves(value, stand_in, finish=self._container) for name, value in self.call[1].items()}
+        args = map_leaves(self.examples[0], stand_in, finish=self._container)
+        kwargs = {name: map_leaves(value, stand_in, finish=self._container) for name, value in self.examples[1].items()}
         _, proxies = self.source.signature(args, kwargs)
         tracer.input_names = self.signature.input_names()
         markers = dynamic_axes(self.signature, [proxy.ndim for proxy in proxies], dynamic_shapes)
@@ -222,6 +222,7 @@ def _relate_sizes(inputs: list[Proxy], markers: list[dict[int, Any]]) -> None:
                 claims += [(operator.eq, named[name])] if named.setdefault(name, size) is not size else []
             for compare, other in claims:
                 holds = compare(sizes.dim(proxy, axis), other)
+                proxy._tracer.compute_steps()
                 if not holds._value:
                     raise TraceError(f"dynamic_shapes says {holds._text}, which is not true of the example")
                 sizes.assume(holds, f"the trace assumed {holds._text}, as dynamic_shapes says. Trace again without it")
@@ -250,7 +251,7 @@ def trace_numpy(
     with _graphs_undone_on_error(trace.tracer):
         graph = trace.record(traced, dynamic_shapes)
         if check:
-            replay(graph, args, kwargs, trace.source_answer(), tolerance)
+            replay(graph, *trace.examples, trace.source_answer(), tolerance)
         finishing.finish_model(traced)
     traced._mark_verified(owner.all_modules(traced))
     return traced

@@ -46,6 +46,7 @@ class Tracer(dispatch.Interpreter):
         self.expr_check, self.tolerance = expr_check, tolerance
         self._thread, self._error_handling = threading.get_ident(), np.geterr()
         self._recording = False  # our own code is running, and its steps need no real values
+        self._uncomputed: list[tuple[Op, tuple[Any, ...], list[Proxy]]] = []
         self._constants: list[Proxy] = []  # those whose real arrays the running adapter was given
         self._wrapped = {id(found.value.function): found.value for found in list(DEFINITIONS["function"].values())}
 
@@ -102,7 +103,7 @@ class Tracer(dispatch.Interpreter):
                 raise
             self.refuse(str(error) if isinstance(error, TracedModuleError) else repr(error), error)
         finally:
-            self._recording = False
+            self._recording, self._uncomputed = False, []
 
     def run_for_real(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """Call `function` on the example's values. A graph could not repeat a model's recovery from an error here."""
@@ -190,15 +191,21 @@ class Tracer(dispatch.Interpreter):
         operands: list[Any] = []
         nodes = op.unpack(add(op.map_values(args, lambda value: operands.append(value) or self.node_for(value))))
         origin = self.origin_of(operands) & ~(FROM_VALUES if op is host.size else 0)
-        results: Sequence[Any] = [None] * len(nodes)
-        cheap = op.host is not None and op is not host.cond
-        if nodes and (cheap or self.expr_check) and all(real(operand) is not None for operand in operands):
-            with dispatch.interpreting(dispatch.EAGER), np.errstate(all="ignore"):
-                results = op.unpack(dispatch.EAGER.apply(op, op.map_values(args, real)))
-        proxies = [self.proxy(node, value, origin) for node, value in zip(nodes, results, strict=True)]
-        if cheap and proxies:
+        proxies = [self.proxy(node, None, origin) for node in nodes]
+        self._uncomputed.append((op, args, proxies))
+        if op.host and proxies:
             proxies[0]._text = guards.scalar_text(op, args, self.input_names)
         return op.pack(proxies)
+
+    def compute_steps(self) -> None:
+        """Give the running adapter's steps their values, with our kernels. Only guards and checks need them."""
+        steps, self._uncomputed = self._uncomputed, []
+        with dispatch.interpreting(dispatch.EAGER), np.errstate(all="ignore"):
+            for op, args, proxies in steps:
+                if proxies and all(real(operand) is not None for operand in arrays_in(args)):
+                    results = op.unpack(dispatch.EAGER.apply(op, op.map_values(args, real)))
+                    for proxy, value in zip(proxies, results, strict=True):
+                        proxy._value = value
 
     def assign(self, target: Any, new: Any) -> None:
         if not isinstance(target, Proxy):
@@ -228,6 +235,7 @@ class Tracer(dispatch.Interpreter):
         return value._value
 
     def _pin(self, proxy: Proxy, use: str) -> None:
+        self.compute_steps()
         if proxy._value is None or np.ndim(proxy._value) or np.iscomplexobj(proxy._value):
             self.refuse(
                 f"{use} needs the elements of {guards.describe(proxy, self.input_names)}, which a graph cannot follow "
@@ -276,6 +284,8 @@ class Tracer(dispatch.Interpreter):
                 self.refuse('np.errstate(...="raise") has no meaning in a graph. Test with np.isfinite instead')
             given = mapped((args, kwargs), _real_if_constant) if self._constants else (args, kwargs)
             spelled = spell(*given[0], **given[1])
+            if self.expr_check:
+                self.compute_steps()
         result = self.run_for_real(function, mapped(args, real), mapped(kwargs, real))
         with self.recording():
             return outcome(self, call, result, spelled)

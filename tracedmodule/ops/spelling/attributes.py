@@ -22,6 +22,7 @@ _PROPERTIES: dict[str, Callable[[Any], Any]] = {
     "size": values.count,
     "itemsize": lambda x: x.dtype.itemsize,
     "nbytes": lambda x: values.count(x) * x.dtype.itemsize,
+    "strides": shapes.strides,
     "device": lambda x: "cpu",
 }
 _LIKE_FUNCTIONS = (

@@ -69,7 +69,7 @@ def steps(count: Any, dtype: Any = dtypes.INT64) -> Any:
 
 
 @spells(np.arange)
-def _arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
+def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
     if stop is None or start is None:
         start, stop = 0, start if stop is None else stop
     bounds = [values.number(value) for value in (start, stop, 1 if step is None else step)]

@@ -12,6 +12,7 @@ import numpy as np
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import sizes
 from tracedmodule.ops.spelling import values
+from tracedmodule.ops.spelling.creation import arange
 from tracedmodule.ops.spelling.registry import only, spells
 from tracedmodule.ops.spelling.shapes import at_least
 from tracedmodule.ops.spelling.values import tensor
@@ -65,6 +66,17 @@ def _inserted(arr: Any, place: Any, new: Any, axis: Any) -> Any:
     new = values.moved(values.with_rank(tensor(new, x.dtype), x.ndim), 0, axis)
     shape = [sizes.dim(new if index == axis else x, index) for index in range(x.ndim)]
     return F.concatenate([F.slice(x, axis, None, place), F.broadcast_to(new, shape), F.slice(x, axis, place)], axis)
+
+
+def joined(key: Any, *, columns: bool) -> Any:
+    """`np.c_[key]`, or without `columns` `np.r_[key]`."""
+    parts = []
+    for item in key if isinstance(key, tuple) else (key,):
+        only("a directive", item if isinstance(item, str) else None, None)
+        parts.append(arange(item.start, item.stop, item.step) if type(item) is slice else values.operand(item))
+    dtype = np.result_type(*map(values.sample, parts))
+    tensors = [at_least(1, tensor(part, dtype)) for part in parts]
+    return F.concatenate([F.expand_dims(x, 1) if columns and x.ndim == 1 else x for x in tensors], -columns)
 
 
 spells(np.vstack)(lambda tup, *, dtype=None: concatenate([at_least(2, array) for array in tup], dtype=dtype))

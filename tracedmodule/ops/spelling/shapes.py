@@ -176,6 +176,22 @@ def windows(x: Any, window_shape: Any, axis: Any = None) -> Any:
     return x
 
 
+def strides(x: Any) -> tuple[Any, ...]:
+    """The strides that `x` has in C order, which is the layout that `as_strided` then reads."""
+    return tuple(values.count(x, range(axis + 1, x.ndim)) * x.dtype.itemsize for axis in range(x.ndim))
+
+
+@spells(np.lib.stride_tricks.as_strided)
+def _as_strided(x: Any, shape: Any, strides: Any, *, writeable: bool = True) -> Any:
+    x, lengths, places = tensor(x), values.shape(shape), tensor(0)
+    for length, stride in zip(lengths, values.shape(strides), strict=True):
+        whole = (stride >= 0) & (stride % x.dtype.itemsize == 0)
+        sizes.assume(whole, "a stride must be a whole number of elements, and not negative")
+        offsets = F.multiply(F.arange(0, length, 1, dtypes.INT64), stride // x.dtype.itemsize)
+        places = F.add(F.expand_dims(places, -1), offsets)
+    return F.take(values.flat(x), places)
+
+
 def _diagonal_places(length: Any, offset: Any) -> tuple[Any, Any]:
     steps = F.arange(0, length, 1, dtypes.INT64)
     if not isinstance(offset, Symbolic) and offset == 0:
