@@ -14,7 +14,7 @@ from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.runtime.agreement import difference
 from tracedmodule.runtime.inputs import Entry
 from tracedmodule.runtime.lowering import lower
-from tracedmodule.runtime.plan import runner_for
+from tracedmodule.runtime.runner import runner_for
 
 SWITCHES = {"replay": True, "exprs": False}
 
