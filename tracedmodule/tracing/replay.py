@@ -14,7 +14,7 @@ from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.runtime.agreement import difference
 from tracedmodule.runtime.inputs import Entry
 from tracedmodule.runtime.lowering import lower
-from tracedmodule.runtime.runner import runner_for
+from tracedmodule.runtime.runner import Runner
 
 SWITCHES = {"replay": True, "exprs": False}
 
@@ -40,7 +40,7 @@ def replay(graph: InternalGraph, args: Sequence[Any], kwargs: Mapping[str, Any],
     """Run a new graph on the example. Raises `TraceError` unless it gives `want`, the source's answer."""
     try:
         with np.errstate(all="ignore"):
-            run = runner_for(lower(graph), get_backend("numpy"))
+            run = Runner(lower(graph), get_backend("numpy"))
             got = graph._result(run(Entry(graph).values(args, kwargs)))
     except TracedModuleError as error:
         raise TraceError(f"the traced {graph.name} fails on its own example: {error}") from error
