@@ -143,12 +143,3 @@ def _spread(kernel: Callable[..., Any], args: list[Any], keywords: Sequence[str]
         return kernel(*filled[:count], **dict(zip(keywords, filled[count:], strict=True)))
 
     return call
-
-
-Runner = Callable[[Sequence[Any]], list[Any]]
-
-
-def runner_for(program: Program, backend: Backend) -> Runner:
-    from tracedmodule.runtime import runner
-
-    return runner.Runner(program, backend)

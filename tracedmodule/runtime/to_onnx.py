@@ -14,7 +14,6 @@ import numpy as np
 from tracedmodule.backends.program import Program, Step, Var
 from tracedmodule.errors import BackendError
 from tracedmodule.graph import trees
-from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.printer import printable
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import Array
@@ -48,7 +47,7 @@ def to_onnx(traced: TracedModule, f: str | os.PathLike[str] | BinaryIO) -> None:
     if entry.refusal:
         raise BackendError(printable(f"{graph.qualname} cannot be exported on its own: {entry.refusal}"))
     program = lower(graph)
-    outputs = _output_names(graph)
+    outputs = output_names(graph._signature.result)
     del program.outputs[len(outputs) :]  # hidden ports
     if not outputs:
         raise BackendError("the model returns no tensor, and an ONNX model needs an output")
@@ -76,8 +75,9 @@ def _dotted(path: str) -> str:
     return re.sub(r"\['?(.*?)'?\]", r".\1", path).removeprefix(".")
 
 
-def _output_names(graph: InternalGraph) -> list[str]:
-    paths = trees.slot_paths(graph._signature.result)
+def output_names(result: Any) -> list[str]:
+    """A name for each slot of a result's template: its key, such as `logits`, or else `output` or `output.0`."""
+    paths = trees.slot_paths(result)
     names = (_dotted(paths[number]) for number in range(len(paths)))
     return ["output" if not name else f"output.{name}" if name[0].isdigit() else name for name in names]
 
@@ -93,12 +93,13 @@ def _warn_of_losses(traced: TracedModule, guards: list[Step]) -> None:
 
 
 class _Shapes:
-    """The inputs' declared sizes. Each dynamic one has a name, which equal sizes share."""
+    """The inputs' declared sizes. Each dynamic one has a name, and equal sizes share the first one's."""
 
     def __init__(self, program: Program, names: list[str]) -> None:
         self._inputs = {id(var): (name, var.type) for name, var in zip(names, program.inputs, strict=True)}
         self._makers = {id(var): step for step in program.steps for var in step.outputs}
         self._replaced: dict[str, str | int] = {}
+        self._order = [size for _, sizes in self.declared() for size in sizes if isinstance(size, str)]
 
     def _size(self, name: str, found: TensorType, axis: int) -> str | int:
         size = found.shape[axis]
@@ -123,13 +124,13 @@ class _Shapes:
         test = self._makers.get(id(guard.args[0]))
         if test is None or test.op is not F.size_math or test.args[0] != "eq":
             return False
-        match tuple(map(self._declared_as, test.args[1])):
-            case (str() | int() as left, right) if left == right:
-                return True
-            case (str() | int() as kept, str(name)) | (str(name), int(kept)):
-                self._replaced[name] = kept
-                return True
-        return False
+        sizes = set(map(self._declared_as, test.args[1]))
+        numbers, names = [size for size in sizes if type(size) is int], [name for name in self._order if name in sizes]
+        if None in sizes or len(numbers) > 1:
+            return False
+        kept, *others = *numbers, *names
+        self._replaced |= {str(name): kept for name in others}
+        return True
 
     def declared(self) -> Iterator[tuple[str, list[str | int]]]:
         for name, found in self._inputs.values():

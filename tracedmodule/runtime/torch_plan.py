@@ -20,7 +20,7 @@ from tracedmodule.graph.owner import named_arrays, named_modules
 from tracedmodule.ops import dispatch
 from tracedmodule.ops.types import TensorType, Type
 from tracedmodule.runtime.inputs import Entry, check_type, input_value
-from tracedmodule.runtime.lowering import _Lowering as Lowering
+from tracedmodule.runtime.lowering import Lowering
 from tracedmodule.runtime.plan import Plan
 
 

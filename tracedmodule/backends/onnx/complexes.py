@@ -60,6 +60,13 @@ complex_kernel("not_equal")(lambda x, y: ~F.equal(x, y))
 complex_kernel("nonzero")(lambda x: F.nonzero(x != 0))
 complex_kernel("sign")(lambda x: Pair(*(F.where(x == 0, 0, part / abs(x)) for part in x.parts)))
 complex_kernel("log")(lambda x: Pair(F.log(abs(x)), F.arctan2(F.imag(x), F.real(x))))
+complex_kernel("log2")(lambda x: F.log(x) / math.log(2))
+complex_kernel("log10")(lambda x: F.log(x) / math.log(10))
+complex_kernel("rsqrt")(lambda x: 1 / F.sqrt(x))
+complex_kernel("sin")(lambda x: Pair(F.sin(x.real) * F.cosh(x.imag), F.cos(x.real) * F.sinh(x.imag)))
+complex_kernel("cos")(lambda x: Pair(F.cos(x.real) * F.cosh(x.imag), -F.sin(x.real) * F.sinh(x.imag)))
+complex_kernel("sinh")(lambda x: Pair(F.sinh(x.real) * F.cos(x.imag), F.cosh(x.real) * F.sin(x.imag)))
+complex_kernel("cosh")(lambda x: Pair(F.cosh(x.real) * F.cos(x.imag), F.sinh(x.real) * F.sin(x.imag)))
 
 
 @complex_kernel("complex")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tracedmodule.backends.onnx.elementwise import is_float
 from tracedmodule.backends.onnx.graph import Value, check, emit, loop, tensor
 from tracedmodule.backends.onnx.translation import kernel
 from tracedmodule.ops import catalog as F
@@ -27,7 +28,16 @@ def linear(x: Value, weight: Value, bias: Value | None) -> Value:
 
 @kernel("einsum")
 def einsum(tensors: tuple[Value, ...], equation: str) -> Value:
-    return emit("Einsum", *tensors, equation=equation, rank=len(equation.partition("->")[2]))
+    left, result = equation.split("->")
+    terms, operands = left.split(","), list(tensors)
+    if not is_float(tensors[0]):
+        # ONNX Runtime sums a letter that only one term has in a float64, but a product with ones exactly.
+        for term, x in zip(left.split(","), tensors, strict=True):
+            for letter in dict.fromkeys(term):
+                if letter not in result and left.count(letter) == term.count(letter):
+                    terms.append(letter)
+                    operands.append(F.full([dim(x, term.index(letter))], 1, x.dtype))
+    return emit("Einsum", *operands, equation=f"{','.join(terms)}->{result}", rank=len(result))
 
 
 def _row_numbers(x: Value) -> Value:
