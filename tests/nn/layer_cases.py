@@ -4,6 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+import tracedmodule as tm
+from tracedmodule.graph import trees
+from tracedmodule.graph.builder import Builder
+from tracedmodule.graph.finishing import finish_model
+from tracedmodule.graph.signature import Signature
+from tracedmodule.ops import dispatch
+from tracedmodule.ops.types import TensorType
+
 
 class LayerCase(NamedTuple):
     name: str
@@ -28,6 +36,19 @@ def draw_inputs(case, dtype="float32"):
         return tuple(map(draw, item)) if isinstance(item, tuple) else item
 
     return draw(case.inputs)
+
+
+def model_of(leaf, inputs, dynamic):
+    """A loaded model that calls `leaf`, on inputs of which it knows every size or none."""
+    model = tm.TracedModule()
+    model.leaf = leaf
+    builder = Builder(tm.InternalGraph(model))
+    signature, arrays = Signature.of(None, inputs, {})
+    nodes = [builder.input("x", TensorType(x.dtype, (None,) * x.ndim if dynamic else x.shape)) for x in arrays]
+    with dispatch.interpreting(builder):
+        builder.finish(signature, leaf(*trees.fill(trees.flatten(inputs)[0], nodes)))
+    finish_model(model)
+    return tm.loads(tm.dumps(model))
 
 
 def _spatial(n):

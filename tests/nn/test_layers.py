@@ -7,7 +7,8 @@ pytest.importorskip("torch")
 
 import torch
 
-from tests.nn.layer_cases import CASES, draw_inputs
+import tracedmodule as tm
+from tests.nn.layer_cases import CASES, draw_inputs, model_of
 from tracedmodule import nn
 from tracedmodule.backends.torch.tensors import to_numpy, to_tensor
 from tracedmodule.nn.module import LAYERS
@@ -50,6 +51,21 @@ def test_gives_torchs_answer(case):
     for key, weight in theirs.double().state_dict().items():
         setattr(ours, key, to_numpy(weight))
     assert_same(ours, theirs, draw_inputs(case, "float64"), rtol=1e-11, atol=1e-11)
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_gives_torchs_gradients(case):
+    ours, theirs = twins(case.name, case.args, case.kwargs)
+    inputs = draw_inputs(case)
+
+    def gradients(module):
+        x, *rest = mapped(torch.tensor, inputs)
+        result = module(x.requires_grad_(x.is_floating_point()), *rest)
+        (result[0] if isinstance(result, tuple) else result).sin().mean().backward()
+        return x.grad, {name.removeprefix("leaf."): weight.grad for name, weight in module.named_parameters()}
+
+    converted = tm.to_torch(model_of(ours, inputs, dynamic=False))
+    torch.testing.assert_close(gradients(converted), gradients(theirs), rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)

@@ -4,31 +4,12 @@ import numpy as np
 import pytest
 
 import tracedmodule as tm
-from tests.nn.layer_cases import CASES, draw_inputs, layer
-from tracedmodule.graph import trees
-from tracedmodule.graph.builder import Builder
-from tracedmodule.graph.finishing import finish_model
-from tracedmodule.graph.signature import Signature
-from tracedmodule.ops import dispatch
-from tracedmodule.ops.types import TensorType
+from tests.nn.layer_cases import CASES, draw_inputs, layer, model_of
 from tracedmodule.runtime.agreement import difference
 
 
 def build(case):
     return getattr(tm.nn, case.name)(*case.args, **case.kwargs)
-
-
-def model_of(leaf, inputs, dynamic):
-    """A loaded model that calls `leaf`, on inputs of which it knows every size or none."""
-    model = tm.TracedModule()
-    model.leaf = leaf
-    builder = Builder(tm.InternalGraph(model))
-    signature, arrays = Signature.of(None, inputs, {})
-    nodes = [builder.input("x", TensorType(x.dtype, (None,) * x.ndim if dynamic else x.shape)) for x in arrays]
-    with dispatch.interpreting(builder):
-        builder.finish(signature, leaf(*trees.fill(trees.flatten(inputs)[0], nodes)))
-    finish_model(model)
-    return tm.loads(tm.dumps(model))
 
 
 @pytest.mark.parametrize("dynamic", [False, True])

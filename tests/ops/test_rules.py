@@ -82,5 +82,5 @@ def test_hostile_arguments_give_a_sound_type_or_an_op_error(name):
 
 def test_sizes_cannot_grow_without_bound():
     x = stand_in(TensorType(dtypes.FLOAT32, (2**62,)))
-    with pytest.raises(OpError, match="too large"):
+    with pytest.raises(OpError, match="64 bits"):
         F.tile.infer((x, (2**62,)))

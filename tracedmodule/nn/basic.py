@@ -37,7 +37,7 @@ class Linear(Layer):
 
 
 class Embedding(Layer):
-    """The rows of `weight` at integer indices. The row at `padding_idx` starts as zeros."""
+    """The rows of `weight` at integer indices. The row at `padding_idx` starts as zeros, and gets no gradient."""
 
     num_embeddings: int
     embedding_dim: int
@@ -62,7 +62,11 @@ class Embedding(Layer):
 
     def forward(self, input: Any) -> Any:
         require(self.max_norm is None, "an Embedding with max_norm writes to its weight; rescale the rows beforehand")
-        return F.embedding(input, self.weight)
+        rows = F.embedding(input, self.weight)
+        if self.padding_idx is None:
+            return rows
+        padding = F.equal(F.astype(F.expand_dims(input, -1), "int64"), self.padding_idx)
+        return F.where(padding, F.detach(rows), rows)
 
 
 class Identity(Layer):

@@ -142,3 +142,10 @@ def test_a_planned_einsum_agrees_with_numpys_plain_loop(dtype):
         result = F.einsum(tensors, equation)
         np.testing.assert_array_equal(result, np.einsum(equation, *tensors), equation, strict=True)
         assert not any(np.shares_memory(result, tensor) for tensor in tensors)
+
+
+@pytest.mark.parametrize("score", [-3e38, -90, -18, 0, 68, 90, 3e38])
+@pytest.mark.parametrize("value", [1e-20, 1, 1e38])
+def test_attention_to_equal_values_gives_that_value_at_any_scale(score, value):
+    ones = np.ones((2, 1), "float32")
+    np.testing.assert_allclose(F.attention(ones * score, ones, ones * value), value, rtol=1e-6)

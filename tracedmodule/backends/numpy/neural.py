@@ -88,8 +88,8 @@ def _additive(mask: Array | None, dtype: DType) -> Array | None:
     return None if mask.all() else np.where(mask, dtype.type(0), -np.inf)
 
 
-def _attention_weights(scores: Array) -> Array:
-    """The softmax of each row, and zeros for a row of -inf."""
+def _attend(scores: Array, value: Array) -> Any:
+    """`softmax(scores) @ value`, with zeros for a row of -inf."""
     weights: Array = np.exp(scores)
     totals = _row_sums(weights)
     # Subtracting each row's maximum takes two passes, and is needed only where `exp` overflowed or underflowed.
@@ -99,8 +99,11 @@ def _attention_weights(scores: Array) -> Array:
         peaks = rows.max(-1, keepdims=True, initial=np.finfo(rows.dtype).min)
         weights[unsafe] = rows = np.exp(rows - peaks)
         totals[unsafe] = np.maximum(_row_sums(rows), 1)
-    weights *= 1 / totals
-    return weights
+    result = matmul(weights, value)
+    if not np.isfinite(result).all():  # perhaps only because the weights were not yet divided
+        return matmul(weights / totals, value)
+    result /= totals  # a shorter pass than one over the weights
+    return result
 
 
 @kernel("attention", recheck=True)
@@ -127,5 +130,5 @@ def attention(query: Array, key: Array, value: Array, mask: Array | None, causal
         if causal:
             recent = scores[..., rows.start :]
             recent += future[: recent.shape[-2], : recent.shape[-1]]
-        result[*heads, rows] = matmul(_attention_weights(scores), value[*heads, seen])
+        result[*heads, rows] = _attend(scores, value[*heads, seen])
     return result.reshape(shape)
