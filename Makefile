@@ -31,7 +31,18 @@ fuzz: $(VENV)/.test
 	$(BIN)/python -m tests.fuzz.fuzz_tm -max_total_time=1200
 	$(BIN)/python tests/fuzz/fuzz_megengine.py -max_total_time=1200
 
+# The second environment has this package and its required dependencies, and nothing else.
+pretrained: $(VENV)/.test
+	$(BIN)/python tests/pretrained/trace_models.py $(MODELS)
+	$(PYTHON) -m venv --clear .venv-bare
+	.venv-bare/bin/python -m pip install --quiet .
+	.venv-bare/bin/python tests/pretrained/run_models.py $(MODELS)
+
+conformance: $(VENV)/.test
+	$(BIN)/python -m tests.conformance
+
 bench: $(VENV)/.test
+	$(INSTALL) --group bench
 	$(BIN)/python -m benchmarks
 
 clean:

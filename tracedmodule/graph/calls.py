@@ -16,7 +16,7 @@ from tracedmodule.graph.owner import Owner
 from tracedmodule.graph.trees import Slot
 from tracedmodule.ops import dispatch, types
 from tracedmodule.ops.methods import METHODS
-from tracedmodule.ops.table import OPS, Op, OpDef
+from tracedmodule.ops.table import OPS, Op, OpDef, remembered, static_key
 from tracedmodule.ops.types import ScalarType, Symbolic, Type
 from tracedmodule.ops.user_code import DEFINITIONS, UserFunction
 
@@ -119,7 +119,10 @@ class Call(Expr):
 
     def _infer(self) -> Sequence[Type]:
         if isinstance(self._target, Op):
-            return self._target.infer(self._target.bind(self._bound(self._inputs), {}))
+            args = self._bound(self._inputs)
+            if self._target.name == "cond":
+                return _checked_types((self._target, args))
+            return remembered(_CHECKED, (self._target, static_key(args)), _checked_types, (self._target, args))
         if isinstance(self._target, OtherVersion):
             raise GraphError(f"version {self._target.version} of the op {self._target.name!r} has not been upgraded")
         self._values_only(self._inputs)
@@ -154,6 +157,17 @@ class Call(Expr):
             if self._args or tuple(self._kwargs) != target.names or self._result is not None:
                 raise FormatError(f"a call of {target.name} does not have the arguments of {target.schema}")
             self._args, self._kwargs = tuple(self._kwargs.values()), {}
+
+
+_CHECKED: dict[Any, Sequence[Type]] = {}
+
+
+def _checked_types(call: tuple[Op, tuple[Any, ...]]) -> Sequence[Type]:
+    """An op's result types, for arguments that may have come from a file and must be just as binding leaves them."""
+    op, args = call
+    if static_key(op.bind(args, {})) != static_key(args):
+        raise GraphError(f"the arguments are not of the kinds that {op.schema} takes")
+    return op.infer(args)
 
 
 def _positional_names(function: Any) -> list[str]:

@@ -13,6 +13,7 @@ from tracedmodule.graph.trees import Packed, Slot, Token
 from tracedmodule.ops import dtypes
 
 _PLAIN = (type(None), bool, float, str, bytes)
+_SLOTS = tuple(map(Slot, range(16)))  # shared, since nearly every value in a graph is one of these
 
 
 def encode(value: Any, refs: list[Any] | None = None) -> Any:
@@ -55,10 +56,10 @@ def decode(data: Any, refs: Sequence[Any] = (), depth: int = 0) -> Any:
             return data
     elif depth > MAX_NESTING:
         raise FormatError(f"a value is nested deeper than the limit of {MAX_NESTING}")
+    elif len(data) == 2 and data[0] == "slot" and type(data[1]) is int and data[1] >= 0:
+        return _SLOTS[data[1]] if data[1] < len(_SLOTS) else Slot(data[1])
     else:
         match data:
-            case ["slot", int(number)] if number >= 0:
-                return Slot(number)
             case ["tuple", *items]:
                 return tuple([decode(item, refs, depth + 1) for item in items])
             case ["ref", int(index)] if 0 <= index < len(refs):

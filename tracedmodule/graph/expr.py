@@ -27,7 +27,18 @@ def type_of_member(value: Any) -> Type:
 class Expr(Pickled):
     """One step of a graph. `source` is the base name and line of the code that made it, or None."""
 
-    __slots__ = ("_graph", "_inputs", "_kept", "_next", "_order", "_outputs", "_previous", "id", "source")
+    __slots__ = (
+        "__weakref__",
+        "_graph",
+        "_inputs",
+        "_kept",
+        "_next",
+        "_order",
+        "_outputs",
+        "_previous",
+        "id",
+        "source",
+    )
     _STATE: ClassVar[type[states.ExprState]] = states.ExprState
     _next: Expr
     _previous: Expr

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 from tracedmodule.errors import FormatError, GraphError
 from tracedmodule.graph import encoding, inference, printer, states, trees
@@ -72,6 +73,7 @@ class InternalGraph(Pickled):
         self._names: dict[str, Node] = {}
         self._suffixes: dict[str, int] = {}
         self._ids = Ids()
+        self._callers: WeakSet[Expr] = WeakSet()  # the Exprs seen to call it; some may no longer do so
 
     @property
     def name(self) -> str:
@@ -113,7 +115,7 @@ class InternalGraph(Pickled):
     # Searches
 
     def exprs(self, recursive: bool = True) -> Filter[Expr]:
-        """The Exprs in run order, without the Inputs."""
+        """The Inputs, then the other Exprs in run order."""
         return _search().exprs(self, recursive)
 
     def nodes(self, recursive: bool = True) -> Filter[Node]:
@@ -160,9 +162,10 @@ class InternalGraph(Pickled):
         """Make the users of each old Node, apart from those that the new one is computed by, use the new one."""
         _surgery().replace_node(self, repl_dict)
 
-    def reset_inputs(self, *args: Any, **kwargs: Any) -> None:
-        """Give the top graph a new signature, from example arguments that have a tensor for each input."""
-        _surgery().reset_inputs(self, args, kwargs)
+    def reset_inputs(self, *args: Any, **kwargs: Any) -> list[Node]:
+        """Give the top graph a new signature, from example arguments with a tensor for each input. Gives the inputs."""
+        nodes: list[Node] = _surgery().reset_inputs(self, args, kwargs)
+        return nodes
 
     def add_input_node(self, shape: Sequence[int | None], dtype: Any = "float32", name: str = "args") -> Node:
         """Add an argument to the top graph."""

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+from types import NoneType
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from tracedmodule.errors import FormatError, GraphError
-from tracedmodule.graph.owner import join
+from tracedmodule.graph.owner import Owner, join
 from tracedmodule.graph.pickled import Pickled
 from tracedmodule.ops import dispatch, dtypes, types
 from tracedmodule.ops.operators import ScalarLike, TensorLike
@@ -97,7 +101,7 @@ class SizeNode(Node, ScalarLike):
 
 
 class ModuleNode(Node):
-    """A module, which can be called inside `insert_exprs`."""
+    """A module. Inside `insert_exprs` it can be called, and has the module's attributes."""
 
     __slots__ = ()
 
@@ -109,6 +113,12 @@ class ModuleNode(Node):
     @property
     def module_type(self) -> type:
         return type(self.owner)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name in Node.__slots__ or not _recording():
+            raise AttributeError(name)
+        value = getattr(self.owner, name)
+        return dispatch.current().node_for(value) if isinstance(value, np.ndarray | Owner) else value  # type: ignore[attr-defined]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not _recording():
@@ -125,19 +135,28 @@ def new_node(expr: Expr, type_: Type, name: str, id: int = -1) -> Node:
     return node
 
 
+@lru_cache(maxsize=4096, typed=True)
+def _saved_type(name: str, has_shape: bool, /, *shape: int | None) -> Type:
+    """Nodes of one type share it, which saves time in loading and in every later comparison."""
+    if not has_shape and name in _SCALARS:
+        return _SCALARS[name]
+    if has_shape and name in dtypes.NAMES and len(shape) <= types.MAX_RANK:
+        if all(size is None or (type(size) is int and size >= 0) for size in shape):
+            return TensorType(dtypes.from_name(name), shape)
+    raise FormatError("the type of a Node is malformed")
+
+
 def node_from_state(expr: Expr, state: Any) -> Node:
-    match state:
-        case [int(id), str(name), "module", None, None]:
-            return ModuleNode(expr, ModuleType(None), name, id)  # the verifier finds which module it is
-        case [int(id), str(name), str(kind), None, None | int() | float() as example] if kind in _SCALARS:
-            node: Node = SizeNode(expr, _SCALARS[kind], name, id)
-            node._example = example
-            return node
-        case [int(id), str(name), str(dtype), list(shape), None | list() as example] if (
-            dtype in dtypes.NAMES and len(shape) <= types.MAX_RANK and len(example or shape) == len(shape)
-        ):
-            if all(size is None or (type(size) is int and size >= 0) for size in shape + (example or [])):
-                node = TensorNode(expr, TensorType(dtypes.from_name(dtype), tuple(shape)), name, id)
-                node._example = tuple(example) if example and None not in example else None
-                return node
-    raise FormatError("the state of a Node is malformed")
+    id, name, kind, shape, example = state
+    if type(state) is not list or type(id) is not int or type(name) is not str or type(shape) not in (list, NoneType):
+        raise FormatError("the state of a Node is malformed")
+    if kind == "module":
+        return ModuleNode(expr, ModuleType(None), name, id)  # the verifier finds which module it is
+    node = new_node(expr, _saved_type(kind, shape is not None, *shape or ()), name, id)
+    if example is not None and shape is None:
+        node._example = node.type.kind(example)
+    elif example is not None:
+        node._example = _saved_type(kind, True, *example).shape  # type: ignore[union-attr]
+        if len(example) != len(shape) or None in example:
+            raise FormatError("the example of a Node is malformed")
+    return node

@@ -56,6 +56,9 @@ class Owner:
         return type(self).__name__
 
 
+_MEMBERS, _CONTAINERS = (np.ndarray, Owner), (list, tuple, dict)
+
+
 def join(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 
@@ -64,14 +67,17 @@ def members(module: Owner) -> Iterator[tuple[str, Array | Owner]]:
     """The module's own arrays and children. Those in lists, tuples and dicts have names such as `layers.0`."""
 
     def within(name: str, value: Any, holders: tuple[int, ...]) -> Iterator[tuple[str, Array | Owner]]:
-        if isinstance(value, np.ndarray | Owner):
+        if isinstance(value, _MEMBERS):
             yield name, value
-        elif isinstance(value, list | tuple | dict) and id(value) not in holders:
+        elif isinstance(value, _CONTAINERS) and id(value) not in holders:
             for key, item in value.items() if isinstance(value, dict) else enumerate(value):
                 yield from within(f"{name}.{key}", item, (*holders, id(value)))
 
     for name, value in list(vars(module).items()):
-        yield from within(name, value, ())
+        if isinstance(value, _MEMBERS):
+            yield name, value
+        elif isinstance(value, _CONTAINERS):
+            yield from within(name, value, ())
 
 
 def named_modules(root: Owner, *, repeats: bool = False) -> Iterator[tuple[str, Owner]]:
@@ -118,8 +124,7 @@ def all_modules(root: Owner) -> list[Owner]:
     return list(done.values())
 
 
-def place_of(root: Owner, value: Any) -> tuple[Owner, str] | None:
-    """The module nearest to `root` that has `value` itself as an attribute, and that attribute's name."""
+def _places(root: Owner) -> dict[int, tuple[Owner, str]]:
     if root._places is None or root._places[0] != _latest["member"]:
         places: dict[int, tuple[Owner, str]] = {}
         queue = [root]
@@ -131,7 +136,22 @@ def place_of(root: Owner, value: Any) -> tuple[Owner, str] | None:
                     if isinstance(member, Owner):
                         queue.append(member)
         root._places = _latest["member"], places
-    return root._places[1].get(id(value))
+    return root._places[1]
+
+
+def place_of(root: Owner, value: Any) -> tuple[Owner, str] | None:
+    """The module nearest to `root` that has `value` itself as an attribute, and that attribute's name."""
+    return _places(root).get(id(value))
+
+
+def add_child(root: Owner, name: str, child: Owner) -> None:
+    """Give `root` a child under a new name, at a cost that does not grow with the members that it already has."""
+    places = _places(root)
+    vars(root)[name] = child
+    root._revision.advance_members()
+    for key, place in {id(child): (root, name), **_places(child)}.items():
+        places.setdefault(key, place)
+    root._places = _latest["member"], places
 
 
 class Stamp:

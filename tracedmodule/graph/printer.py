@@ -75,9 +75,9 @@ def _op_call(expr: Any, names: list[str]) -> str:
     return _call(op.name, tensors, kwargs, names)
 
 
-def format_computation(expr: Any) -> str:
-    """What an Expr computes, such as `relu(x)`, without its id and outputs."""
-    names = [str(node) for node in expr._inputs]
+def format_computation(expr: Any, names: list[str] | None = None) -> str:
+    """What an Expr computes, such as `relu(x)`, without its id and outputs. `names` may stand for its inputs."""
+    names = names or [str(node) for node in expr._inputs]
     kind = type(expr).__name__
     if kind == "GetAttr":
         return f"{''.join(names)}.{expr.name}"

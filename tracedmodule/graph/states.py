@@ -105,6 +105,8 @@ _FIELDS: dict[type, dict[str, tuple[tuple[type, ...], type | None]]] = {
     cls: {field.name: (_outer_types(field.type), _ITEM_TYPES.get(field.type)) for field in attrs.fields(cls)}
     for cls in STATES
 }
+_ITEMS = {cls: [(name, item) for name, (_, item) in fields.items() if item] for cls, fields in _FIELDS.items()}
+_SEEN_FORMS: set[tuple[Any, ...]] = set()  # the names and types of fields that have passed; a model has very few
 
 
 def as_plain(state: State) -> dict[str, Any]:
@@ -117,10 +119,17 @@ def from_plain(cls: type[S], plain: Any) -> S:
     if type(plain) is not dict or plain.keys() != fields.keys():
         odd = sorted(map(str, plain.keys() ^ fields.keys()))[:5] if type(plain) is dict else "all"
         raise FormatError(f"a {cls.__name__} has missing or unknown fields: {odd}")
-    for name, (allowed, item_type) in fields.items():
-        value = plain[name]
-        if allowed and (type(value) not in allowed or (item_type and value and set(map(type, value)) != {item_type})):
-            raise FormatError(f"the field {name!r} of a {cls.__name__} has the wrong type")
+    form = (cls, *plain, *map(type, plain.values()))
+    if form not in _SEEN_FORMS:
+        for name, (allowed, _) in fields.items():
+            if allowed and type(plain[name]) not in allowed:
+                raise FormatError(f"the field {name!r} of a {cls.__name__} has the wrong type")
+        if len(_SEEN_FORMS) < 1024:
+            _SEEN_FORMS.add(form)
+    for name, item_type in _ITEMS[cls]:
+        for item in plain[name]:
+            if type(item) is not item_type:
+                raise FormatError(f"an item in the field {name!r} of a {cls.__name__} has the wrong type")
     if plain["version"] != STATE_VERSION:
         raise VersionError(f"a {cls.__name__} has version {plain['version']}, and this release reads {STATE_VERSION}")
     return cls(**plain)

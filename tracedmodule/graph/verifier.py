@@ -7,13 +7,14 @@ from typing import Any
 
 from tracedmodule.errors import GraphError
 from tracedmodule.graph import trees
-from tracedmodule.graph.calls import Call, CallMethod
+from tracedmodule.graph.calls import Call, CallMethod, OtherVersion
 from tracedmodule.graph.expr import Expr, GetAttr, Input
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.nodes import ModuleNode, Node
 from tracedmodule.graph.owner import MAX_NESTING, Owner, all_modules, holdings, members
 from tracedmodule.graph.printer import printable
 from tracedmodule.ops import types
+from tracedmodule.ops.table import Op
 from tracedmodule.ops.types import ModuleType
 
 MAX_EXPRS = 5_000_000
@@ -116,7 +117,7 @@ def _check_form(graph: InternalGraph) -> None:
         if isinstance(expr, Call):
             traced = expr._target is None and expr._callee is not None
             _check_slots((expr._args, expr._kwargs), len(expr._inputs), "a call", hidden=traced)
-            if expr.op is None:
+            if not isinstance(expr._target, Op | OtherVersion):
                 _check_slots(expr._result, len(expr._outputs), "a call's result", hidden=traced)
             if any(isinstance(node, ModuleNode) for node in expr._outputs):
                 raise GraphError("a call cannot give a module")
@@ -134,6 +135,8 @@ def update_types(expr: Expr, *, repair: bool) -> bool:
     """
     try:
         inferred = expr._infer()
+        for called in called_graphs(expr):
+            called._callers.add(expr)
         if len(inferred) != len(expr._outputs):
             raise GraphError(f"it gives {len(inferred)} results, not {len(expr._outputs)}")
         changed = False

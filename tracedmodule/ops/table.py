@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,8 @@ REQUIRED: Any = object()
 OPS: dict[str, Op] = {}  # today's version of each op; complete once `catalog` is imported
 
 Rule = Callable[..., Any]
+T = TypeVar("T")
+_MEMORY = 512
 _RESULTS = {"Tensor": "Tensor", "Scalar": "Scalar", "Size": "Size", "None": "()", "Values": "Value[]"}
 
 
@@ -62,6 +64,7 @@ class Op:
         self.single = self.returns in ("Tensor", "Scalar", "Size")
         # Kernels take this many arguments by position, and the rest by name.
         self.positional = max((i + 1 for i, param in enumerate(self.params) if param.kind.tensor), default=0)
+        self._inferred: dict[Any, tuple[Type, ...]] = {}
         self._shared = [i for i, param in enumerate(self.params) if param.kind.shared]
         self._dynamic = [i for i, param in enumerate(self.params) if param.kind.dynamic]
 
@@ -102,13 +105,15 @@ class Op:
                 raise OpError(f"bad argument {name!r} for {self.schema}: {error}") from None
         return tuple(bound)
 
-    def _each(self, args: tuple[Any, ...], indices: list[int]) -> Iterator[Any]:
+    def _each(self, args: tuple[Any, ...], indices: list[int]) -> list[Any]:
+        found: list[Any] = []
         for index in indices:
             value = args[index]
             if type(value) is tuple:
-                yield from value
+                found += value
             elif value is not None:
-                yield value
+                found.append(value)
+        return found
 
     def _map(self, args: tuple[Any, ...], indices: list[int], function: Callable[[Any], Any]) -> tuple[Any, ...]:
         mapped = list(args)
@@ -131,7 +136,9 @@ class Op:
         """The dtypes of the shared tensors, and the types of the scalars that stand among them."""
         tensors, scalars = set(), set()
         for value in self._each(args, self._shared):
-            found = type(value) if type(value) in NUMBERS else type_of(value)
+            found = (
+                value.type if isinstance(value, Symbolic) else type(value) if type(value) in NUMBERS else type_of(value)
+            )
             if type(found) is TensorType:
                 tensors.add(found.dtype)
             else:
@@ -174,11 +181,17 @@ class Op:
 
     def infer(self, args: tuple[Any, ...]) -> tuple[Type, ...]:
         """The types of the results for bound arguments. Raises `OpError` if the op cannot take them."""
+        if self.name == "cond":  # its branches may be edited
+            return self._infer(args)
+        return remembered(self._inferred, static_key(args), self._infer, args)
+
+    def _infer(self, args: tuple[Any, ...]) -> tuple[Type, ...]:
         try:
             result = self.rule(*self._typed(args))
             types = (result,) if self.single else tuple(result or ())
-            if any(type(found) is TensorType and len(found.shape) > MAX_RANK for found in types):
-                raise OpError(f"a tensor has at most {MAX_RANK} axes")
+            for shape in (found.shape for found in types if type(found) is TensorType):
+                if len(shape) > MAX_RANK or max(filter(None, shape), default=0) >= 2**63:
+                    raise OpError(f"a tensor has at most {MAX_RANK} axes, each of a size that fits 64 bits")
         except OpError as error:
             raise OpError(f"{self.name}: {error}") from None
         return types
@@ -211,6 +224,26 @@ class Op:
     def unpack(self, result: Any) -> tuple[Any, ...]:
         """The inverse of `pack`."""
         return (result,) if self.single else tuple(result or ())
+
+
+def static_key(value: Any) -> Any:
+    """Hashable, and equal for arguments that no rule can tell apart."""
+    cls = type(value)
+    if cls is tuple:
+        return tuple([static_key(item) for item in value])
+    if isinstance(value, Symbolic):
+        return value.type
+    return (value.dtype, value.shape) if isinstance(value, np.ndarray) else (cls, value)
+
+
+def remembered(memory: dict[Any, T], key: Any, compute: Callable[[Any], T], argument: Any) -> T:
+    """`compute(argument)`, from a small memory. Models repeat a few calls many times, so this halves a load."""
+    found = memory.get(key)
+    if found is None:
+        if len(memory) >= _MEMORY:
+            memory.clear()
+        found = memory[key] = compute(argument)
+    return found
 
 
 def _static(value: Any) -> Any:

@@ -14,7 +14,7 @@ Shape: TypeAlias = tuple[int | None, ...]
 MAX_RANK = 64  # NumPy's own limit
 
 
-@attrs.frozen
+@attrs.frozen(cache_hash=True)
 class TensorType:
     """A dtype and a rank, with None for each size that is dynamic."""
 
@@ -72,11 +72,14 @@ class Symbolic:
     type: Any
 
 
+_VALUES = (Symbolic, np.ndarray, np.number, np.bool_)
+
+
 def type_of(value: Any) -> Any:
     """The type of a stand-in, an array, a NumPy scalar, or a Python bool, int or float."""
     if isinstance(value, Symbolic):
         return value.type
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, (np.ndarray, np.generic)):
         return TensorType(as_dtype(value.dtype), value.shape)
     if type(value) in SCALAR_TYPES:
         return SCALAR_TYPES[type(value)]
@@ -85,13 +88,13 @@ def type_of(value: Any) -> Any:
 
 def is_value(value: Any) -> bool:
     """Whether this flows along a graph's edges: a stand-in, an array or a NumPy scalar."""
-    return isinstance(value, Symbolic | np.ndarray | np.number | np.bool_) or (
-        isinstance(value, np.generic) and name_of(value.dtype) == "bfloat16"
-    )
+    return isinstance(value, _VALUES) or (isinstance(value, np.generic) and name_of(value.dtype) == "bfloat16")
 
 
 def compatible(a: Type, b: Type) -> bool:
     """Whether one value could have both types."""
+    if a is b:
+        return True
     if isinstance(a, TensorType) and isinstance(b, TensorType):
         if a.dtype != b.dtype or len(a.shape) != len(b.shape):
             return False

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any
 
-import numpy as np
-
 from tracedmodule.backends.program import ModuleCall, Program, Step, UserCall, Var, new_var
 from tracedmodule.graph import inference, trees
 from tracedmodule.graph.calls import Call, CallMethod, callee_name, checked_result
@@ -17,24 +15,20 @@ from tracedmodule.graph.owner import Owner, join, named_arrays, named_modules
 from tracedmodule.ops import dispatch
 from tracedmodule.ops.table import Op
 from tracedmodule.ops.types import Type, type_of
-
-
-def _read_only(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        value = np.asarray(value).view()
-        value.flags.writeable = False
-    return value
+from tracedmodule.runtime.observers import read_only
 
 
 def _user_call(callee: Any, call: Any, result: Any, results: Sequence[Type]) -> UserCall:
     def run(*leaves: Any) -> tuple[Any, ...]:
-        args, kwargs = trees.fill(call, [_read_only(leaf) for leaf in leaves])
+        args, kwargs = trees.fill(call, [read_only(leaf) for leaf in leaves])
         return tuple(checked_result(callee, callee(*args, **kwargs), result, results))
 
     return UserCall(callee_name(callee), run)
 
 
-class _Lowering(dispatch.Recorder):
+class Lowering(dispatch.Recorder):
+    """Makes one program. `to_torch` extends it."""
+
     def __init__(self, paths: dict[int, str], watched: Collection[Node] = ()) -> None:
         self.program = Program()
         self.paths = paths  # of modules and weights, by id
@@ -55,7 +49,7 @@ class _Lowering(dispatch.Recorder):
         if isinstance(value, Var):
             return value
         if isinstance(value, Owner):  # a branch of `cond`
-            return _Lowering(self.paths).lower(value._graphs[0])
+            return Lowering(self.paths).lower(value._graphs[0])
         if id(value) not in self.constants:
             self.constants[id(value)] = var = new_var(type_of(value), self.paths.get(id(value), ""), value)
             self.program.constants.append(var)
@@ -124,7 +118,7 @@ def lower(graph: InternalGraph, watched: Collection[Node] = ()) -> Program:
     """
     root = graph._owner
     named = [*named_modules(root), *named_arrays(root)]
-    lowering = _Lowering({id(member): path for path, member in reversed(named)}, watched)
+    lowering = Lowering({id(member): path for path, member in reversed(named)}, watched)
     program = lowering.lower(graph)
     program.outputs += [lowering.var_for(lowering.seen[node]) for node in watched]
     return program

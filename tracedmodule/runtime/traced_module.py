@@ -20,10 +20,11 @@ from tracedmodule.ops import dispatch, types
 from tracedmodule.runtime.attachments import Attachments
 from tracedmodule.runtime.inputs import Entry
 from tracedmodule.runtime.lowering import lower
-from tracedmodule.runtime.plan import Runner, runner_for
+from tracedmodule.runtime.runner import Runner
 from tracedmodule.runtime.watching import Watch
 
 _planning = threading.RLock()
+_get_bookkeeping = object.__getattribute__
 
 
 class _Prepared(NamedTuple):
@@ -68,7 +69,7 @@ class TracedModule(Pickled, Module):
     def __getattribute__(self, name: str) -> Any:
         if name in _OWN_METHODS:
             return _OWN_METHODS[name].__get__(self)
-        return super().__getattribute__(name)
+        return _get_bookkeeping(self, name) if name in _BOOKKEEPING else Module.__getattribute__(self, name)
 
     def __getattr__(self, name: str) -> Any:
         if any(graph._method == name for graph in self._graphs):
@@ -76,7 +77,7 @@ class TracedModule(Pickled, Module):
         raise AttributeError(f"the traced {self._name} has no weight, child or traced method called {name!r}")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in TracedModule.__slots__:
+        if name in _BOOKKEEPING:
             object.__setattr__(self, name, value)
         else:
             super().__setattr__(name, value)
@@ -107,6 +108,9 @@ class TracedModule(Pickled, Module):
         raise GraphError(f"{self._name} has no graph, because it was never called while the model was traced")
 
     def _graphs_of(self, method: str) -> list[InternalGraph]:
+        """The graphs of a method. If only one method was traced, it also answers to `forward`."""
+        if method == "forward" and len({graph._method for graph in self._graphs}) == 1:
+            return self._graphs
         return [graph for graph in self._graphs if graph._method == method]
 
     def _graph_for(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> InternalGraph:
@@ -173,7 +177,7 @@ class TracedModule(Pickled, Module):
             with _planning:
                 if graph not in prepared.runners:
                     program = self._watch.trim(graph, lower(graph, self._watch.nodes(graph)))
-                    prepared.runners[graph] = runner_for(program, get_backend(self._backend))
+                    prepared.runners[graph] = Runner(program, get_backend(self._backend))
         return prepared.runners[graph]
 
     def with_backend(self, backend: str) -> TracedModule:
@@ -203,7 +207,7 @@ class TracedModule(Pickled, Module):
         self.set_watch_points(())
 
     def set_end_points(self, nodes: Node | Iterable[Node]) -> None:
-        """Make calls stop at these Nodes and return their values: one alone, or a tuple. This is not saved."""
+        """Make calls stop at these Nodes and return the list of their values. This is not saved."""
         self._watch, self._prepared = self._watch.with_ends(self, nodes), None
 
     def clear_end_points(self) -> None:
@@ -228,6 +232,8 @@ class TracedModule(Pickled, Module):
             self._graphs.append(graph)
         super()._restore(state)
 
+
+_BOOKKEEPING = frozenset({*Owner.__slots__, *Module.__slots__, *TracedModule.__slots__})
 
 # A member of one of these names stays in `__dict__`, and must not hide the method.
 _OWN_METHODS: dict[str, Any] = {

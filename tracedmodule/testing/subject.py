@@ -1,0 +1,71 @@
+"""A source model with its test inputs, against which traced modules are checked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from tracedmodule.editing import diff
+from tracedmodule.errors import TracedModuleError
+from tracedmodule.graph.owner import Owner
+from tracedmodule.runtime import agreement
+from tracedmodule.runtime.traced_module import TracedModule
+from tracedmodule.tracing import api, trace
+
+Call = tuple[Sequence[Any], Mapping[str, Any]]
+
+
+class Subject:
+    """`calls` has the example first. Each of `further` is `(args, kwargs)`, a dict of keywords, or a tuple of args."""
+
+    def __init__(self, model: Any, example: Call, further: Iterable[Any], tolerance: float | None) -> None:
+        self.model, self.tolerance = model, tolerance
+        self.calls: list[Call] = [example, *map(_as_call, further)]
+
+    def trace(self, call: Call | None = None) -> TracedModule:
+        if isinstance(self.model, Owner) and self.model._category() == "traced":
+            return self.model  # type: ignore[return-value]
+        args, kwargs = call or self.calls[0]
+        return trace(self.model, tuple(args), dict(kwargs), tolerance=self.tolerance)
+
+    def check(self, traced: TracedModule, what: str) -> None:
+        """Raise `AssertionError` unless `traced` gives the source's answer for every call."""
+        __tracebackhide__ = True
+        for number, call in enumerate(self.calls):
+            inputs = f"further input {number}" if number else "the example"
+            args, kwargs = call
+            try:
+                got = traced(*args, **kwargs)
+            except TracedModuleError as error:
+                raise AssertionError(f"{what} refuses {inputs}: {error}") from error
+            if fault := agreement.difference(got, self._answer(call), self.tolerance):
+                raise AssertionError(
+                    f"{what} disagrees with the source on {inputs}: {fault}{self._blame(traced, call)}"
+                )
+
+    def _answer(self, call: Call) -> Any:
+        """The source's result, less what a trace leaves out of it."""
+        args, kwargs = call
+        if api._is_torch(self.model, (args, kwargs)):
+            from tracedmodule.tracing.torch import source_answer
+
+            return source_answer(self.model, args, kwargs)
+        return self.model(*args, **kwargs)
+
+    def _blame(self, traced: TracedModule, call: Call) -> str:
+        """Where `traced` departs from a fresh trace of the source on this very call."""
+        with suppress(TracedModuleError):
+            found = diff(traced, self.trace(call), *call[0], **call[1])
+            if found.first_difference is not None:
+                return f".\nThe first module that differs is {found.first_difference or 'the top one'}.\n{found}"
+        return ""
+
+
+def _as_call(inputs: Any) -> Call:
+    if isinstance(inputs, Mapping):
+        return (), inputs
+    match inputs:
+        case (tuple() | list() as args, Mapping() as kwargs) if type(inputs) is tuple:
+            return args, kwargs
+    return inputs if type(inputs) is tuple else (inputs,), {}
