@@ -70,7 +70,7 @@ def mirror(root: Any) -> TorchModule:
         result = TorchModule(top if source is root else Blueprint(source, top))
         for name, setting in vars(source).items():
             if isinstance(setting, int | float | str | None) and not hasattr(result, name):
-                vars(result)[name] = setting
+                setattr(result, name, setting)
         for name, member in members(source):
             holder, (*containers, key) = result, name.split(".")
             for container in containers:

@@ -20,17 +20,17 @@ from tracedmodule.ops.types import TensorType, Type
 class Session:
     """Runs a program. It reads the weights afresh on each call, so they stay shared with every other backend."""
 
-    def __init__(self, program: Program, threads: int = 0) -> None:
+    def __init__(self, program: Program, *, one_of_many: bool = False) -> None:
         self.model = Model(program, ["input"] * len(program.inputs), ["output"] * len(program.outputs), running=True)
-        self._types, self._threads = [var.type for var in program.outputs], threads
+        self._types, self._one_of_many = [var.type for var in program.outputs], one_of_many
 
     @functools.cached_property
     def _session(self) -> Any:
         onnxruntime = import_extra("onnxruntime")
         options = onnxruntime.SessionOptions()
-        options.log_severity_level, options.intra_op_num_threads = 4, self._threads  # errors are raised, not logged
-        # Without the arena, a session's memory goes back after a call, and a result keeps none of it alive.
-        options.enable_cpu_mem_arena = self._threads != 1
+        options.log_severity_level = 4  # errors are raised, not logged
+        if self._one_of_many:  # or each would keep a pool of threads and of memory
+            options.intra_op_num_threads, options.enable_cpu_mem_arena = 1, False
         proto, arrays = self.model.proto()
         embed(proto, arrays)
         try:
@@ -95,7 +95,7 @@ class OnnxBackend(Backend):
     def _bind(self, step: Step) -> Kernel:
         op = step.op
         assert isinstance(op, Op)
-        session = functools.cache(lambda: Session(_alone(step), threads=1))  # or each would keep a pool of threads
+        session = functools.cache(lambda: Session(_alone(step), one_of_many=True))
 
         def kernel(*tensors: Any, **attributes: Any) -> Any:
             args = (*tensors, *(attributes[name] for name in op.names[op.positional :]))

@@ -79,7 +79,7 @@ def complex_(real: Value, imag: Value) -> Pair:
 def astype(x: Value, dtype: DType) -> Value:
     if not isinstance(x, Pair):
         return F.complex(tensor(x, dtypes.real_part(dtype)), 0)
-    return x != 0 if dtype == BOOL else x if dtype.kind == "c" else F.real(x)
+    return F.not_equal(x, 0) if dtype == BOOL else x if dtype.kind == "c" else F.real(x)
 
 
 def _scalar_parts(value: Any) -> tuple[Any, Any]:
@@ -131,7 +131,7 @@ def sqrt(x: Pair) -> Pair:
 
 
 @complex_kernel("power")
-def power(x: Pair, y: Pair) -> Value:
+def power(x: Value, y: Value) -> Value:
     at_zero = F.where(F.real(y) > 0, x * 0, complex(math.nan, math.nan))
     return F.where(y == 0, 1, F.where(x == 0, at_zero, F.exp(y * F.log(x))))
 

@@ -19,12 +19,22 @@ UINT64: DType = np.dtype("uint64")
 
 _DIRECT = {
     **{name: name.title() for name in ("abs", "sign", "floor", "ceil", "round")},
-    "negative": "Neg", "add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div",
-    "maximum": "Max", "minimum": "Min",
+    "negative": "Neg",
+    "add": "Add",
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "divide": "Div",
+    "maximum": "Max",
+    "minimum": "Min",
 }
 _TESTS = {
-    "isnan": "IsNaN", "isinf": "IsInf", "equal": "Equal",
-    "less": "Less", "less_equal": "LessOrEqual", "greater": "Greater", "greater_equal": "GreaterOrEqual",
+    "isnan": "IsNaN",
+    "isinf": "IsInf",
+    "equal": "Equal",
+    "less": "Less",
+    "less_equal": "LessOrEqual",
+    "greater": "Greater",
+    "greater_equal": "GreaterOrEqual",
 }
 for _name, _operator in _DIRECT.items():
     kernel(_name)(functools.partial(emit, _operator))
@@ -49,6 +59,10 @@ kernel("copysign")(lambda x, y: abs(x) * F.where(F.signbit(y), tensor(-1, x.dtyp
 
 def is_float(x: Value) -> bool:
     return dtypes.kind(x.dtype) == "f"
+
+
+def is_finite(x: Value) -> Value:
+    return x - x == 0
 
 
 def known_to(x: Value, test: Callable[[Array], Any]) -> bool:

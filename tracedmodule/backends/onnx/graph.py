@@ -133,7 +133,7 @@ def tensor(value: Any, dtype: DType | None = None) -> Value:
     if value.constant is not None:
         with np.errstate(all="ignore"):
             return current().literal(value.constant.astype(dtype))
-    return new_var(held.with_dtype(dtype), *current().node("Cast", [value.name], to=element_type(dtype)))
+    return emit_all("Cast", [value], [held.with_dtype(dtype)], to=element_type(dtype))[0]
 
 
 def vector(sizes: Iterable[Any]) -> Value:

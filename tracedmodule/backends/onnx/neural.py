@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tracedmodule.backends.onnx.elementwise import is_finite
 from tracedmodule.backends.onnx.graph import Value, branch, check, emit, emit_all, loop, tensor
 from tracedmodule.backends.onnx.translation import kernel
 from tracedmodule.ops import catalog as F
@@ -85,9 +87,12 @@ def _gates(x: Value, count: int, axis: int = -1) -> list[Value]:
     return [F.slice(x, axis, i * width, (i + 1) * width) for i in range(count)]
 
 
-def _stepwise(cell: Callable[..., list[Value]], inputs: Value, states: list[Value], reverse: bool) -> list[Value]:
+def _stepwise(
+    cell: Callable[..., list[Value]], x: Value, w_ih: Value, b_ih: Value | None, states: list[Value], reverse: bool
+) -> list[Value]:
     """A recurrence as a loop of `states = cell(row, *states)`. The first state is the output."""
-    rows = F.flip(inputs, 0) if reverse else inputs
+    rows = F.linear(F.flip(x, 0) if reverse else x, w_ih, b_ih)
+    check(dim(x, 1) == dim(states[0], 0))
 
     def step(turn: Value, *states: Value) -> list[Value]:
         new = cell(F.select(rows, 0, turn), *states)
@@ -98,11 +103,8 @@ def _stepwise(cell: Callable[..., list[Value]], inputs: Value, states: list[Valu
     return [F.flip(sequence, 0) if reverse else sequence, *finals]
 
 
-def _is_native(x: Value, w_hh: Value) -> bool:
-    return bool(x.dtype == FLOAT32 and w_hh.type.shape[1])
-
-
-def _native(
+def _natively(
+    stepwise: Callable[[], list[Value]],
     operator: str,
     order: Sequence[int],
     x: Value,
@@ -112,7 +114,9 @@ def _native(
     reverse: bool,
     **attributes: Any,
 ) -> list[Value]:
-    """A recurrence as ONNX's own operator, whose gates are ours in this `order`."""
+    """A recurrence as ONNX's own operator, whose gates are ours in this `order`, and `stepwise` where that fails."""
+    if x.dtype != FLOAT32 or not weights[1].type.shape[1]:
+        return stepwise()
 
     def arranged(weight: Value) -> Value:
         gates = _gates(weight, len(order), 0)
@@ -122,37 +126,34 @@ def _native(
     inputs = [x, *map(arranged, weights), F.concatenate([arranged(bias) for bias in filled], 1), None]
     attributes |= {"hidden_size": dim(weights[1], 1), "direction": "reverse" if reverse else "forward"}
 
-    def run() -> list[Value]:
+    def native() -> list[Value]:
         results = [TensorType(x.dtype, (None,) * rank) for rank in (4, *[3] * len(states))]
         sequence, *finals = emit_all(operator, inputs + [F.expand_dims(s, 0) for s in states], results, **attributes)
         return [F.squeeze(sequence, 1), *(F.squeeze(final, 0) for final in finals)]
 
-    # ONNX Runtime can abort the process on an empty sequence or batch.
-    sizes = (dim(x, 0), *shape_of(states[0]))
-    return branch(sizes[0] * sizes[1] > 0, run, lambda: [F.full(sizes, 0, x.dtype), *states])
+    # ONNX Runtime turns NaN into numbers, and is not made for an empty sequence or batch.
+    ordinary = is_finite(sum(map(F.sum, (x, *states, *weights, *filled)))) & tensor(dim(x, 0) * dim(x, 1) > 0)
+    return branch(ordinary, native, stepwise)
 
 
 @kernel("rnn")
 def rnn(x: Value, h: Value, w_ih: Value, w_hh: Value, *biases: Value, reverse: bool, activation: str) -> list[Value]:
-    if _is_native(x, w_hh):
-        return _native("RNN", [0], x, [h], [w_ih, w_hh], biases, reverse, activations=[activation.title()])
-    function = getattr(F, activation)
-    return _stepwise(
-        lambda row, h: [function(row + F.linear(h, w_hh, biases[1]))], F.linear(x, w_ih, biases[0]), [h], reverse
-    )
+    def cell(row: Value, h: Value) -> list[Value]:
+        return [getattr(F, activation)(row + F.linear(h, w_hh, biases[1]))]
+
+    stepwise = functools.partial(_stepwise, cell, x, w_ih, biases[0], [h], reverse)
+    return _natively(stepwise, "RNN", [0], x, [h], [w_ih, w_hh], biases, reverse, activations=[activation.title()])
 
 
 @kernel("gru")
 def gru(x: Value, h: Value, w_ih: Value, w_hh: Value, *biases: Value, reverse: bool) -> list[Value]:
-    if _is_native(x, w_hh):
-        return _native("GRU", [1, 0, 2], x, [h], [w_ih, w_hh], biases, reverse, linear_before_reset=1)
-
     def cell(row: Value, h: Value) -> list[Value]:
         (x_r, x_z, x_n), (h_r, h_z, h_n) = _gates(row, 3), _gates(F.linear(h, w_hh, biases[1]), 3)
         new = F.tanh(x_n + F.sigmoid(x_r + h_r) * h_n)
         return [new + F.sigmoid(x_z + h_z) * (h - new)]
 
-    return _stepwise(cell, F.linear(x, w_ih, biases[0]), [h], reverse)
+    stepwise = functools.partial(_stepwise, cell, x, w_ih, biases[0], [h], reverse)
+    return _natively(stepwise, "GRU", [1, 0, 2], x, [h], [w_ih, w_hh], biases, reverse, linear_before_reset=1)
 
 
 @kernel("lstm")
@@ -167,13 +168,13 @@ def lstm(
     w_hr: Value | None,
     reverse: bool,
 ) -> list[Value]:
-    if _is_native(x, w_hh) and w_hr is None:
-        return _native("LSTM", [0, 3, 1, 2], x, [h, c], [w_ih, w_hh], [b_ih, b_hh], reverse)
-
     def cell(row: Value, h: Value, c: Value) -> list[Value]:
         i, f, g, o = _gates(row + F.linear(h, w_hh, b_hh), 4)
         c = F.sigmoid(f) * c + F.sigmoid(i) * F.tanh(g)
         h = F.sigmoid(o) * F.tanh(c)
         return [h if w_hr is None else F.linear(h, w_hr), c]
 
-    return _stepwise(cell, F.linear(x, w_ih, b_ih), [h, c], reverse)
+    stepwise = functools.partial(_stepwise, cell, x, w_ih, b_ih, [h, c], reverse)
+    if w_hr is not None:
+        return stepwise()
+    return _natively(stepwise, "LSTM", [0, 3, 1, 2], x, [h, c], [w_ih, w_hh], [b_ih, b_hh], reverse)

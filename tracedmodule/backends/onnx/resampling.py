@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tracedmodule.backends.onnx.elementwise import is_finite
 from tracedmodule.backends.onnx.graph import Value, branch, check, emit, tensor
 from tracedmodule.backends.onnx.layout import Sizes
 from tracedmodule.backends.onnx.translation import kernel
@@ -110,10 +111,17 @@ def _folded(position: Value, length: Any, padding_mode: str, align_corners: bool
 
 @kernel("grid_sample")
 def grid_sample(x: Value, grid: Value, mode: str, padding_mode: str, align_corners: bool) -> Value:
+    check((dim(grid, 0) == dim(x, 0)) & (dim(grid, -1) == x.ndim - 2))
+    # GridSample hides a coordinate that is NaN, and its other modes treat the border unlike torch.
+    return branch(
+        x.dtype == FLOAT32 and mode == "linear" and is_finite(F.sum(grid)),
+        lambda: [emit("GridSample", x, grid, padding_mode=padding_mode, align_corners=int(align_corners))],
+        lambda: [_sampled(x, grid, mode, padding_mode, align_corners)],
+    )[0]
+
+
+def _sampled(x: Value, grid: Value, mode: str, padding_mode: str, align_corners: bool) -> Value:
     (batch, channels, *lengths), sizes = shape_of(x), shape_of(grid)[1:-1]
-    check((dim(grid, 0) == batch) & (dim(grid, -1) == len(lengths)))
-    if x.dtype == FLOAT32 and mode == "linear":  # in the other modes, GridSample treats the border unlike torch
-        return emit("GridSample", x, grid, padding_mode=padding_mode, align_corners=int(align_corners))
     # Each axis adds an axis of taps to the places, which are in an image with a margin of one zero.
     points, places, weights = product(sizes), tensor(0), tensor(1, x.dtype)
     for axis, length in enumerate(lengths):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tracedmodule.backends.onnx.elementwise import is_finite
 from tracedmodule.backends.onnx.graph import Value, check, emit, tensor
 from tracedmodule.backends.onnx.translation import complex_kernel, kernel
 from tracedmodule.ops import catalog as F
@@ -13,11 +14,28 @@ from tracedmodule.ops.table import OPS
 from tracedmodule.ops.types import type_of
 
 _OP_OF = {
-    "sub": "subtract", "mul": "multiply", "truediv": "divide", "floordiv": "floor_divide", "mod": "remainder",
-    "eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal",
-    "pow": "power", "min": "minimum", "max": "maximum", "neg": "negative",
-    "asin": "arcsin", "acos": "arccos", "atan": "arctan", "float": "detach",
-    "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor",
+    "sub": "subtract",
+    "mul": "multiply",
+    "truediv": "divide",
+    "floordiv": "floor_divide",
+    "mod": "remainder",
+    "eq": "equal",
+    "ne": "not_equal",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+    "pow": "power",
+    "min": "minimum",
+    "max": "maximum",
+    "neg": "negative",
+    "asin": "arcsin",
+    "acos": "arccos",
+    "atan": "arctan",
+    "float": "detach",
+    "and": "bitwise_and",
+    "or": "bitwise_or",
+    "xor": "bitwise_xor",
 }
 
 
@@ -55,9 +73,5 @@ def size_math(function: str, operands: tuple[Any, ...]) -> Value:
     elif result == "int":
         check(abs(found) < 2.0**63)
     elif dtype == FLOAT64 and (result == "float" or function == "pow"):
-        check(_is_finite(found) | ~_is_finite(values[0]))
+        check(is_finite(found) | ~is_finite(values[0]))
     return found
-
-
-def _is_finite(x: Value) -> Value:
-    return x - x == 0

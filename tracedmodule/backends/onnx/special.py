@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ _SHIFT = 10  # from here on, Stirling's series is exact in float64
 _ERFC_END = 26.0  # a little further, erfc underflows
 
 
-def _polynomial(coefficients: Sequence[float], x: Value) -> Value:
+def _polynomial(coefficients: Sequence[Any], x: Value) -> Value:
     """The coefficients run from the constant up."""
     return functools.reduce(lambda total, coefficient: total * x + coefficient, reversed(coefficients))
 

@@ -40,7 +40,7 @@ def gathered(x: Value, axis: int, windows: Windows, padding: Any) -> Value:
     return F.where(along(x, axis, windows.inside), elements, padding)
 
 
-def _sliding(length: Any, kernel: Any, stride: int, padding: int, dilation: int, ceil_mode: bool = False) -> Windows:
+def _sliding(length: Any, kernel: Any, stride: int, padding: int, dilation: int, *, ceil_mode: bool) -> Windows:
     room = length + 2 * padding - dilation * (kernel - 1) - 1
     count = (room + (stride - 1) * ceil_mode) // stride + 1
     if ceil_mode:
@@ -53,7 +53,8 @@ def _sliding(length: Any, kernel: Any, stride: int, padding: int, dilation: int,
 
 def _all_sliding(x: Value, *given: Sizes, ceil_mode: bool = False) -> list[Windows]:
     """For the kernel, stride, padding and dilation. This also checks that a window fits, which ONNX does not."""
-    return [_sliding(*each, ceil_mode) for each in zip(shape_of(x)[2:], *settings(x, *given), strict=True)]
+    axes = zip(shape_of(x)[2:], *settings(x, *given), strict=True)
+    return [_sliding(*each, ceil_mode=ceil_mode) for each in axes]
 
 
 def _adaptive(x: Value, size: Sizes) -> list[Windows]:
@@ -103,7 +104,7 @@ def conv_transpose(
 ) -> Value:
     strides, pads, extras, dilations = settings(x, stride, padding, output_padding, dilation)
     if x.dtype == FLOAT32 and all(extra < s for extra, s in zip(extras, strides, strict=True)):
-        options = {"strides": strides, "pads": pads * 2, "output_padding": extras, "dilations": dilations}
+        options: dict[str, Any] = {"strides": strides, "pads": pads * 2, "output_padding": extras, "dilations": dilations}
         return emit("ConvTranspose", x, weight, bias, group=groups, **options)
     # It is a convolution of the input, spread out by the stride, with the weight turned round.
     inputs, outputs, *sides = shape_of(weight)
