@@ -95,7 +95,9 @@ class PickledArray:
             raise malformed("an array has strange parts")
         if not is_shape(shape) or math.prod(shape) * dtype.plain.itemsize != len(data):
             raise malformed(f"an array's shape does not match its {len(data)} bytes")
-        stored = np.dtype("u1") if dtype.plain.kind == "b" else dtype.plain.newbyteorder("<>"[dtype.big_endian])
+        stored = (
+            np.dtype("u1") if dtype.plain.kind == "b" else dtype.plain.newbyteorder(">" if dtype.big_endian else "<")
+        )
         self.array = np.frombuffer(data, stored).reshape(shape, order=order).astype(dtype.plain, order="C")
         self.quantised = dtype.quantised
         return self

@@ -22,11 +22,13 @@ from tracedmodule.graph import trees
 from tracedmodule.graph.builder import Builder
 from tracedmodule.graph.calls import Call
 from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.nodes import Node
 from tracedmodule.graph.signature import Signature
-from tracedmodule.nn.module import Module
 from tracedmodule.ops import dispatch
 from tracedmodule.ops.table import Op, OpDef
 from tracedmodule.ops.types import Symbolic, TensorType
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 class Recorder(Builder):
@@ -43,6 +45,13 @@ class Recorder(Builder):
             yield
         finally:
             self._raw = False
+
+    def outputs_of(self, graph: InternalGraph, args: Any, kwargs: Any) -> list[Node]:
+        """`call_graph`, without putting the result together, which may take a user's container class."""
+        types = [node.type for node in graph.outputs]
+        expr = self._call_module(graph._owner, "__call__", args, kwargs, (), graph._signature.result, types)
+        expr._callee = graph
+        return expr.outputs
 
     def drop_unused(self) -> None:
         """Remove what no result needs, which is mostly sizes that `x.shape` gave."""
@@ -102,7 +111,7 @@ def tensors_in(value: Any) -> list[Tensor]:
     return [leaf for leaf in leaves_of(value) if isinstance(leaf, Tensor)]
 
 
-def replacing_tensors(value: Any, replacements: Any) -> Any:
+def _replacing_tensors(value: Any, replacements: Any) -> Any:
     remaining = iter(replacements)
     return mapped(value, lambda leaf: next(remaining) if isinstance(leaf, Tensor) else leaf)
 
@@ -132,17 +141,16 @@ def _signature(parameters: Parameters, args: tuple[Any, ...], kwargs: dict[str, 
     return Signature(tuple(names), arguments, defaults)
 
 
-def convert(
-    recorder: Recorder, parameters: Parameters, args: tuple[Any, ...], kwargs: dict[str, Any], body: Callable[..., Any]
-) -> Converted:
-    """Fill an empty graph with what `body(args, kwargs)` does to tensors like those given."""
-    signature, inputs = _signature(parameters, args, kwargs), []
-    for name, given in zip(signature.input_names(), tensors_in((args, kwargs)), strict=True):
+def convert(recorder: Recorder, parameters: Parameters, arguments: Arguments, body: Callable[..., Any]) -> Converted:
+    """Fill an empty graph with what `body` does to tensors like those given."""
+    signature, inputs = _signature(parameters, *arguments), []
+    for name, given in zip(signature.input_names(), tensors_in(arguments), strict=True):
         port = Port.of(given)
         inputs.append(port.tensor(recorder.input(name, port.type, given.example)))
         inputs[-1].example = given.example
     with dispatch.interpreting(recorder):
-        result = body(*replacing_tensors((args, kwargs), inputs))
+        args, kwargs = _replacing_tensors(arguments, inputs)
+        result = body(*args, **kwargs)
         outputs = tensors_in(result)
         returned = {tensor.identity for tensor in outputs}
         outputs += [tensor for tensor in inputs if tensor.identity.written and tensor.identity not in returned]
@@ -156,15 +164,16 @@ def convert(
     return Converted(recorder.graph, template, [Port.of(tensor) for tensor in outputs], places[len(inputs) :], written)
 
 
-def call(recorder: Recorder, module: Module, callee: Converted, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call(recorder: Recorder, callee: Converted, arguments: Arguments) -> Any:
     """Record a call of a converted graph, and do to the arguments what it does."""
-    tensors = tensors_in((args, kwargs))
+    tensors = tensors_in(arguments)
     count = len(tensors)
     if callee.written:
         supported(len({tensor.identity for tensor in tensors}) == count, "it writes to a tensor that it is given twice")
-    values = trees.fill(template_of((args, kwargs)), [tensor.stored for tensor in tensors], registered=False)
-    recorder.call_graph(module, callee.graph, *values)
-    for node, port, place in zip(recorder.added[-1].outputs, callee.outputs, callee.same_as, strict=True):
+    values = trees.fill(template_of(arguments), [tensor.stored for tensor in tensors], registered=False)
+    for node, port, place in zip(
+        recorder.outputs_of(callee.graph, *values), callee.outputs, callee.same_as, strict=True
+    ):
         if place in callee.written:
             tensors.append(tensors[place].reset(port.tensor(node)))
         else:

@@ -5,7 +5,7 @@ A layer's own constructor would draw weights of whatever size the file claims, s
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from tracedmodule import nn
@@ -21,8 +21,9 @@ class Leaf(NamedTuple):
 
     cls: type
     settings: dict[str, Any]
-    shapes: dict[str, tuple[int, ...]]  # for each weight, the shape that the layer keeps it in
+    shapes: Mapping[str, tuple[int, ...]]  # for each weight, the shape that the layer keeps it in
     takes: Callable[[Tensor], bool]
+    returns_its_input: bool = False  # the very object, so that a later `+=` changes both
 
 
 def _floats(weight: Tensor | None = None, *ranks: int) -> Callable[[Tensor], bool]:
@@ -121,7 +122,7 @@ def _global_pool(m: Any) -> Leaf:
 
 def _dropout(m: Any) -> Leaf:
     supported(not m.training or m.drop_prob == 0, "it is in training mode")
-    return Leaf(nn.Dropout, {"p": m.number("drop_prob"), "inplace": False}, {}, lambda x: True)
+    return Leaf(nn.Dropout, {"p": m.number("drop_prob"), "inplace": False}, {}, lambda x: True, True)
 
 
 def _softmax(m: Any) -> Leaf:
@@ -133,7 +134,8 @@ LEAVES: dict[str, Callable[[Any], Leaf]] = {
     **dict.fromkeys(("BatchNorm1d", "BatchNorm2d", "SyncBatchNorm"), _batch_norm),
     **dict.fromkeys(("MaxPool2d", "AvgPool2d"), _pool),
     **dict.fromkeys(("AdaptiveMaxPool2d", "AdaptiveAvgPool2d"), _global_pool),
-    **dict.fromkeys(("Identity", "QuantStub", "DequantStub"), lambda m: Leaf(nn.Identity, {}, {}, lambda x: True)),
+    **dict.fromkeys(("QuantStub", "DequantStub"), lambda m: Leaf(nn.Identity, {}, {}, lambda x: True, True)),
+    "Identity": lambda m: Leaf(nn.Identity, {}, {}, lambda x: x.rank > 0),
     "Linear": _linear,
     "Embedding": _embedding,
     "GroupNorm": _group_norm,

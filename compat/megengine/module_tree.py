@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tracedmodule.compat import upgrades
 from tracedmodule.compat.megengine import shims
 from tracedmodule.compat.megengine.errors import REFUSALS, Unsupported, malformed, quoted, supported
 from tracedmodule.compat.megengine.leaves import LEAVES, Leaf
@@ -18,13 +19,22 @@ from tracedmodule.graph.trees import Token
 from tracedmodule.nn.missing import MissingModule
 from tracedmodule.nn.module import Module
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops import user_code
 from tracedmodule.ops.dtypes import Array
+from tracedmodule.runtime.copying import from_state
 from tracedmodule.runtime.traced_module import TracedModule
 
 # What every module of MegEngine's has, and none of ours.
 _BOOKKEEPING = frozenset(
-    ["training", "name", "_name", "_short_name", "_modules", "quantize_disabled", "_forward_hooks", "_forward_pre_hooks"]
+    [
+        "training",
+        "name",
+        "_name",
+        "_short_name",
+        "_modules",
+        "quantize_disabled",
+        "_forward_hooks",
+        "_forward_pre_hooks",
+    ]
 )
 
 
@@ -44,12 +54,13 @@ def storable(value: Any) -> Any:
 class Members:
     """A stored module's attributes, as its `forward` would find them. Calling it calls the module."""
 
-    def __init__(self, tree: ModuleTree, stored: StoredModule, converted: Module | None) -> None:
+    def __init__(self, tree: ModuleTree, stored: StoredModule, converted: Any) -> None:
+        """`converted` is our module for it, if it has one."""
         self._tree, self._stored, self._converted = tree, stored, converted
         self.kind = stored.kind
 
     def __call__(self, *args: Any) -> Any:
-        return self._tree.call(self, args, {})
+        return self._tree.call(self, (args, {}))
 
     def has(self, name: str) -> bool:
         return name in self._stored.state
@@ -88,8 +99,8 @@ def _weight(array: Array, stored: StoredTensor) -> Tensor:
 class ModuleTree:
     """Makes each module once, so that shared modules and tied weights stay one object. Graphs are added later."""
 
-    def __init__(self, structures: Structures, call: Callable[[Members, tuple[Any, ...], dict[str, Any]], Any]) -> None:
-        self.structures, self.call = structures, call
+    def __init__(self, structures: Structures, call: Callable[..., Any], strict: bool) -> None:
+        self.structures, self.call, self.strict = structures, call, strict
         self.leaves: dict[StoredModule, Leaf] = {}
         self.paths: dict[StoredModule, str] = {}
         self._modules: dict[StoredModule, Module] = {}
@@ -138,7 +149,7 @@ class ModuleTree:
         return None
 
     def _container(self, stored: StoredModule, path: str, depth: int) -> Module:
-        module = _users_module(stored.name) if stored.is_users else TracedModule(_class_name(stored, path, depth))
+        module = MissingModule(stored.name) if stored.is_users else TracedModule(_class_name(stored, path, depth))
 
         def member(found: StandIn, name: str) -> Any:
             if isinstance(found, StoredModule):
@@ -157,7 +168,7 @@ class ModuleTree:
             elif stored.is_users and name not in _BOOKKEEPING:
                 found = self.structures.plain(value, lambda item, name=name: member(item, name), depth)  # type: ignore[misc]
                 module._set_member(name, mapped(found, storable))
-        return module
+        return _resolved(module, self.strict) if stored.is_users else module
 
 
 def _class_name(stored: StoredModule, path: str, depth: int) -> str:
@@ -165,7 +176,11 @@ def _class_name(stored: StoredModule, path: str, depth: int) -> str:
     return stored.builtin if not stored.is_traced else "Module" if depth else path
 
 
-def _users_module(name: str) -> Module:
-    """An instance of a registered class, made without running any of its code."""
-    found = user_code.DEFINITIONS["module"].get(name)
-    return Module.__new__(found.value) if found else MissingModule(name)
+def _resolved(missing: Module, strict: bool) -> Module:
+    """An instance of the registered class, if there is one. MegEngine's modules count as its version 1."""
+    cls, state = upgrades.resolve_module(missing.__getstate__(), strict)
+    for name in state["members"]:
+        if name.startswith("__") or callable(getattr(cls, name, None)):
+            raise malformed(f"an attribute of a {cls.__name__} would replace its method {quoted(name)}")
+    module: Module = from_state(cls, state)
+    return module

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tracedmodule.compat import upgrades
 from tracedmodule.compat.megengine.converter import Converter
 from tracedmodule.compat.megengine.errors import REFUSALS, malformed, quoted
 from tracedmodule.compat.megengine.stand_ins import StoredModule
@@ -28,7 +29,7 @@ def read(data: bytes, *, strict: bool) -> TracedModule:
             f"this pickle holds {what}, so there is no graph to run. "
             "tm.compat.megengine.load_weights reads the weights of a MegEngine checkpoint or untraced module"
         )
-    converter = Converter(allowance)
+    converter = Converter(allowance, strict)
     try:
         with np.errstate(all="ignore"):
             model = converter.convert(root)
@@ -36,6 +37,7 @@ def read(data: bytes, *, strict: bool) -> TracedModule:
             listed = "".join(f"\n  {printable(problem)}" for problem in converter.problems)
             raise FormatError(f"this MegEngine model uses what is not supported:{listed}")
         assert isinstance(model, TracedModule)
+        upgrades.upgrade_calls(all_modules(model), strict)
         finishing.finish_model(model)
     except REFUSALS as error:
         raise malformed(quoted(str(error))) from error

@@ -16,7 +16,7 @@ _OUTPUT_PADDING = {"conv_transpose2d": (5, 9), "conv_transpose3d": (5, 7), "quan
 _DEFAULTS_OF_1_6 = {"topk": (2, "descending", False), "full": (2, "dtype", "float32")}
 _RENAMED = {"pad": {"pad_witdth": "pad_width"}, "prelu": {"inp": "x", "weight": "y"}}
 # Parameters that were removed: their position, and the one value that meant what the function means now.
-_REMOVED = {
+_REMOVED: dict[str, dict[str, tuple[int | None, str]]] = {
     "matmul": {"format": (5, "default")},
     "batch_norm": {"compute_mode": (None, "default"), "param_dim": (None, "dim_1c11")},
     "layer_norm": {"eps_mode": (6, "additive")},

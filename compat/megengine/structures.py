@@ -133,7 +133,8 @@ def _next(values: Iterator[Any]) -> Any:
 
 
 def _stands_for_node(leaf: StoredTree) -> bool:
-    return any(kind.name.endswith((".TensorNode", ".ModuleNode")) for kind in leaf.items("type", Global))
+    kinds = leaf.field("type", tuple)[:4]
+    return any(isinstance(kind, Global) and kind.name.endswith((".TensorNode", ".ModuleNode")) for kind in kinds)
 
 
 def _comparable(value: Any) -> Any:

@@ -7,7 +7,7 @@ for ever for one that shares its parts, and it allocates its memo by the largest
 from __future__ import annotations
 
 import pickletools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tracedmodule.compat.megengine import allowed
@@ -17,7 +17,19 @@ from tracedmodule.compat.megengine.stand_ins import Global, StandIn, StoredExpr,
 from tracedmodule.errors import FormatError
 
 _LITERALS = frozenset(
-    ["BININT", "BININT1", "BININT2", "BINFLOAT", "SHORT_BINUNICODE", "BINUNICODE", "BINUNICODE8", "SHORT_BINBYTES", "BINBYTES", "BINBYTES8", "BYTEARRAY8"]
+    [
+        "BININT",
+        "BININT1",
+        "BININT2",
+        "BINFLOAT",
+        "SHORT_BINUNICODE",
+        "BINUNICODE",
+        "BINUNICODE8",
+        "SHORT_BINBYTES",
+        "BINBYTES",
+        "BINBYTES8",
+        "BYTEARRAY8",
+    ]
 )
 _EMPTY: dict[str, Callable[[], Any]] = {
     "NONE": lambda: None,
@@ -161,7 +173,7 @@ class _Machine:
         self._count_copies(args)
         return target.name, args
 
-    def _count_copies(self, parts: tuple[Any, ...]) -> None:
+    def _count_copies(self, parts: Sequence[Any]) -> None:
         """Account for the data that a call is given, since the memo can hand the same data to any number of calls."""
         self.copying.spend(len(parts))
         for part in parts:
@@ -184,7 +196,7 @@ class _Machine:
     def _build(self, state: Any) -> None:
         target = self.stack[-1]
         if isinstance(target, StandIn | PickledArray | PickledDType):
-            if type(state) is tuple:
+            if isinstance(state, tuple | list):
                 self._count_copies(state)
             target.__setstate__(state)
         elif not isinstance(target, dict):  # an OrderedDict may have attributes, which do not matter

@@ -62,7 +62,10 @@ def _clip(x: Any, lower: Any, upper: Any) -> Any:
 
 # Modes that make float32 of integers.
 _FLOAT_MODES: dict[str, Adapter] = {
-    **{name: getattr(F, name) for name in ["exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh"]},
+    **{
+        name: getattr(F, name)
+        for name in ["exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh"]
+    },
     **{name: getattr(F, name) for name in ["erf", "erfc", "erfinv", "sigmoid", "silu", "gelu", "softplus"]},
     **{f"a{name}": getattr(F, f"arc{name}") for name in ["sin", "cos", "sinh", "cosh", "tanh"]},
     "true_div": F.divide,

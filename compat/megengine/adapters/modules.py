@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from tracedmodule.compat.megengine.adapters import indexing, layout, norms, reduction, sequences, spatial, vision  # noqa: F401
@@ -10,7 +11,7 @@ from tracedmodule.compat.megengine.adapters.registry import FORWARDS, FUNCTIONS,
 from tracedmodule.compat.megengine.tensor import Tensor, promoted
 
 
-def _forward(*names: str) -> Any:
+def _forward(*names: str) -> Callable[[Adapter], Adapter]:
     return registered(FORWARDS, *names)
 
 
@@ -24,6 +25,7 @@ def _calling(function: str, attributes: str) -> Adapter:
 
 
 _WRAPPERS = {
+    "Identity": ("copy", ""),
     "ReLU": ("relu", ""),
     "Sigmoid": ("sigmoid", ""),
     "SiLU": ("silu", ""),
@@ -72,7 +74,15 @@ def weighted(layer: Any, inp: Tensor, weight: Tensor, bias: Tensor | None) -> An
     return spatial.conv(x, weight, bias, layer.stride, padding, layer.dilation, layer.groups, layer.conv_mode)
 
 
-WEIGHTED = ["Linear", "LinearRelu", "BatchMatMulActivation", "Conv2d", "ConvRelu2d", "ConvTranspose2d", "ConvTransposeRelu2d"]
+WEIGHTED = [
+    "Linear",
+    "LinearRelu",
+    "BatchMatMulActivation",
+    "Conv2d",
+    "ConvRelu2d",
+    "ConvTranspose2d",
+    "ConvTransposeRelu2d",
+]
 # For each module that is followed by a BatchNorm of its own, the child that comes before that.
 FUSED = {
     **dict.fromkeys(("ConvBn2d", "ConvBnRelu2d"), "conv"),
@@ -100,7 +110,7 @@ def _batch_norm(self: Any, inp: Tensor) -> Any:
     return norms.batch_norm(x, *statistics, self.weight, self.bias, training=training, eps=self.eps)
 
 
-@_forward("Identity", "QuantStub", "DequantStub", "qat.DequantStub")
+@_forward("QuantStub", "DequantStub", "qat.DequantStub")
 def _identity(self: Any, inp: Tensor) -> Any:
     return inp
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from tracedmodule.compat.megengine.adapters import indexing, layout, norms, qat, quantised, reduction, spatial, vision
@@ -40,11 +41,11 @@ class Fields:
             supported(self.get(name, value) == value, f"its {name} is not {value!r}")
 
 
-def _opdef(*names: str) -> Any:
+def _opdef(*names: str) -> Callable[[Adapter], Adapter]:
     return registered(OPDEFS, *names)
 
 
-_SIMPLE: dict[str, Adapter] = {
+_SIMPLE: dict[str, Any] = {
     "Elemwise": lambda op, *inputs: elemwise(op.mode, *inputs),
     "TypeCvt": lambda op, x: quantised.astype(x, op.dtype).copy(),
     "Dimshuffle": lambda op, x: layout.transpose(x, op.pattern),
@@ -67,9 +68,13 @@ _SIMPLE: dict[str, Adapter] = {
     "TQT": lambda op, x, scale: qat.fake_quant(x, elemwise("pow", 2, scale), 0, op.qmin, op.qmax),
     "LSQ": lambda op, x, scale, zero, gradient: qat.learned_step_quant(x, scale, zero, op.qmin, op.qmax),
     "Images2Neibs": lambda op, x: spatial.sliding_window(x, *map(op.per_axis, ("window", "pad", "stride", "dilate"))),
-    **dict.fromkeys(("Identity", "Copy", "Borrow", "FastpathCopy"), lambda op, x: layout.copy(x)),
 }
 OPDEFS.update(_SIMPLE)
+
+
+@_opdef("Identity", "Copy", "Borrow", "FastpathCopy")
+def _copy(op: Any, x: Tensor) -> Any:
+    return layout.copy(x)
 
 
 @_opdef("GetVarShape")
@@ -151,9 +156,9 @@ def _subtensor(op: Any, x: Tensor, *bounds: Tensor) -> Any:
     """Each item is an axis, and whether a start, a stop, a step or an index for it is among the inputs."""
     supported(not op.get("slice_items", ()), "its bounds are fields")
     key: list[Any] = [slice(None)] * x.rank
-    given = iter(bounds)
+    given = list(reversed(bounds))
     for axis, *present in op.items:
-        start, stop, step, index = (next(given) if flag else None for flag in present)
+        start, stop, step, index = (given.pop() if flag else None for flag in present)
         key[axis] = slice(start, stop, step) if index is None else index
     return indexing.getitem(x, tuple(key))
 

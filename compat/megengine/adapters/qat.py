@@ -6,13 +6,14 @@ in float32 as MegEngine does, and become constants of the graph.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tracedmodule.compat.megengine.adapters import layout, modules, norms
 from tracedmodule.compat.megengine.adapters.elemwise import elemwise, round_away
-from tracedmodule.compat.megengine.adapters.registry import FORWARDS, FUNCTIONS, Tensors, adapter, registered
+from tracedmodule.compat.megengine.adapters.registry import FORWARDS, FUNCTIONS, Adapter, Tensors, adapter, registered
 from tracedmodule.compat.megengine.errors import Unsupported, quoted, supported
 from tracedmodule.compat.megengine.stand_ins import StandIn
 from tracedmodule.compat.megengine.tensor import QParams, Tensor
@@ -122,7 +123,7 @@ def _weighted(layer: Any, inner: Any, inp: Tensor, weight: Tensor, bias: Tensor 
     return _activation(layer, modules.activated(layer, modules.weighted(inner, inp, weight, bias)))
 
 
-def _forward(*names: str) -> Any:
+def _forward(*names: str) -> Callable[[Adapter], Adapter]:
     return registered(FORWARDS, *(f"qat.{name}" for name in names))
 
 

@@ -6,6 +6,7 @@ stays below 2**24, and MegEngine rounds a larger one to float32 too before it re
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from tracedmodule.compat.megengine.adapters.registry import (
     FORWARDS,
     FUNCTIONS,
     METHODS,
+    Adapter,
     AnyDType,
     Mode,
     Tensors,
@@ -114,7 +116,7 @@ def elemwise_multi_type(mode: Mode, dtype: AnyDType, *inps: Tensor) -> Any:
     return astype(elemwise(mode[1:], *(astype(x, FLOAT32) for x in inps)), dtype)
 
 
-def _forward(*names: str) -> Any:
+def _forward(*names: str) -> Callable[[Adapter], Adapter]:
     return registered(FORWARDS, *(f"quantized.{name}" for name in names))
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tracedmodule.compat.megengine.adapters.layout import counting
 from tracedmodule.compat.megengine.adapters.registry import FORWARDS, Tensors, as_tensor, function, registered
 from tracedmodule.compat.megengine.errors import supported
 from tracedmodule.compat.megengine.tensor import Tensor
@@ -139,8 +138,7 @@ def multi_head_attention(
     supported({qproj_size, kproj_size, vproj_size, oproj_size} <= {None, embed_dim}, "a projection changes the width")
     extras = bias_k or bias_v or add_zero_attn or maybe_cudnn_style_mask or reslink
     supported(not extras, "it has bias_k, bias_v, add_zero_attn, reslink or a mask in cuDNN's style")
-    if is_causal and not (attn_mask or key_padding_mask):
-        attn_mask = Tensor(F.greater(counting(key.dim(1)), counting(query.dim(1), 2)))
+    supported(not is_causal or attn_mask is not None, "it has is_causal but no attn_mask")
     widths = [embed_dim, key.traced_dim(2), value.traced_dim(2), embed_dim]
     projections = _projections(_FlatWeights(io_weight_bias), widths, embed_dim, [qbias, kbias, vbias, obias])
     output, weights = _attend([query, key, value], num_heads, projections, key_padding_mask, attn_mask)

@@ -16,7 +16,7 @@ from tracedmodule.compat.megengine.errors import quoted, supported
 from tracedmodule.compat.megengine.tensor import INT32, Tensor, cast
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import sizes
-from tracedmodule.ops.dtypes import FLOAT32
+from tracedmodule.ops.dtypes import BOOL, FLOAT32, FLOAT64
 from tracedmodule.ops.rules import per_axis
 from tracedmodule.ops.sizes import compute
 
@@ -75,16 +75,20 @@ def _sample(inp: Tensor, format: Mode, which: Any, places: list[Any], mode: Mode
     return channels_first(found) if format == "nchw" else found
 
 
-def _mapped(mat: Tensor, out_shape: Sizes, count: int) -> list[Any]:
-    """For each of the matrices' first rows, its product with (column, row, 1) of every output pixel."""
+def _terms(mat: Tensor, line: int, out_shape: Sizes) -> tuple[Any, Any]:
+    """One row of each matrix times (column, row, 1) of every output pixel, as the first term and the other two."""
     height, width = out_shape
-    rows, columns = counting(height, 2, dtype=FLOAT32), counting(width, dtype=FLOAT32)
-    results = []
-    for line in range(count):
-        factors = F.expand_dims(F.select(mat.to(FLOAT32), 1, line), (2, 3))
-        a, b, c = (F.select(factors, 1, place) for place in range(3))
-        results.append(F.add(F.add(F.multiply(a, columns), F.multiply(b, rows)), c))
-    return results
+    factors = F.expand_dims(F.select(mat.to(FLOAT64), 1, line), (2, 3))
+    a, b, c = (F.select(factors, 1, place) for place in range(3))
+    return F.multiply(a, counting(width, dtype=FLOAT64)), F.add(F.multiply(b, counting(height, 2, dtype=FLOAT64)), c)
+
+
+def _places(inp: Tensor, format: Mode, exact: Any, thirty_seconds: Any) -> Any:
+    """With up to three channels last, MegEngine uses OpenCV's kernels, which round a place to a 32nd of a pixel."""
+    if format == "nhwc":
+        rounds = F.full((), compute("le", inp.dim(3), 3), BOOL)
+        exact = F.where(rounds, F.divide(thirty_seconds, 32), exact)
+    return cast(exact, FLOAT32)
 
 
 @function
@@ -98,11 +102,14 @@ def warp_perspective(
     format: Mode = "nchw",
     interp_mode: Mode = "linear",
 ) -> Any:
-    # In this layout MegEngine uses OpenCV's kernel, which rounds each place to a 32nd of a pixel.
-    supported(format != "nhwc", "its format is NHWC")
-    *places, depth = _mapped(mat, out_shape, 3)
+    depth = F.add(*_terms(mat, 2, out_shape))
+
+    def along(line: int) -> Any:
+        exact = F.divide(F.add(*_terms(mat, line, out_shape)), depth)
+        return _places(inp, format, exact, F.round(F.multiply(exact, 32)))
+
     which = mat_idx.to(INT32) if mat_idx else counting(inp.dim(0))
-    return _sample(inp, format, which, [F.divide(p, depth) for p in places], interp_mode, border_mode, border_val)
+    return _sample(inp, format, which, [along(0), along(1)], interp_mode, border_mode, border_val)
 
 
 @function
@@ -115,8 +122,12 @@ def warp_affine(
     format: Mode = "nhwc",
     interp_mode: Mode = "linear",
 ) -> Any:
-    places = _mapped(mat, out_shape, 2)
-    return _sample(inp, format, counting(inp.dim(0)), places, interp_mode, border_mode, border_val)
+    def along(line: int) -> Any:
+        terms = _terms(mat, line, out_shape)
+        fixed_point = F.add(*(F.round(F.multiply(term, 1024)) for term in terms))
+        return _places(inp, format, F.add(*terms), F.floor(F.divide(F.add(fixed_point, 16), 32)))
+
+    return _sample(inp, format, counting(inp.dim(0)), [along(0), along(1)], interp_mode, border_mode, border_val)
 
 
 @function
