@@ -98,6 +98,11 @@ def test_a_failed_add_trace_changes_nothing():
     assert tm.dumps(traced) == before
 
 
+def test_a_trace_that_an_earlier_one_would_hide_is_refused():
+    with pytest.raises(tm.TraceError, match="earlier trace"):
+        tm.add_trace(tm.trace_module(np.sin, X), np.cos, X)
+
+
 def test_the_replay_can_be_switched_off():
     calls = itertools.count()
     with pytest.raises(tm.TraceError, match="does not give the source's answer"):

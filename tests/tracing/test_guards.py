@@ -65,6 +65,7 @@ def test_a_branch_assumes_only_its_direction():
     lambda x: x / math.sqrt(x.shape[0]) + math.log(len(x), 2) + math.pow(len(x), 2) + math.ceil(len(x) / 3),
     lambda x: x * math.exp(x[0, 0]) + math.floor(x.max()) + math.prod(x.shape) + math.isnan(x.min()),
     lambda x: x - x.max().item() + (x.shape[0] > 2) * 3 + (len(x) << 2) + round(len(x) / 3) + 2 ** -len(x),
+    lambda x: x[: min(len(x), 3)] * max(2, len(x), 3) * max([1, 2]) * min(-1, 2, key=abs),
     lambda x: (copy.copy(x), copy.deepcopy({"x": x}), print(x, x.shape)),
     lambda x: [isinstance(v, c) for v in (x, x.sum(), len(x), len(x) / 2) for c in (np.ndarray, np.floating, int)],
     lambda x: (x[x > 0].shape, np.isscalar(x.sum()), hasattr(x, "numpy"), x.dtype == np.float32, x is None),
@@ -100,7 +101,7 @@ def test_an_escape_is_refused_at_its_line(function):
         (lambda x: np.unique(x, axis=0), "np.unique: axis=0"),
         (lambda x: np.gradient(x, edge_order=2), "np.gradient.*edge_order"),
         (lambda x: x.ravel("K"), "ndarray.ravel: order='K'"),
-        (lambda x: x.flat[0], "ndarray.flat"),
+        (lambda x: x.flags, "ndarray.flags"),
     ],
 )
 def test_an_unsupported_call_names_itself(function, named):

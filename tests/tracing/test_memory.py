@@ -108,6 +108,10 @@ def accumulate_in_rows(x):
     return out
 
 
+def pad_by_nothing_in_the_example(x):
+    return tm.functional.pad(x, (0, 0), (len(x) % 4, 0)) + tm.functional.tile(x[:1], (1, 1))
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -115,6 +119,7 @@ def accumulate_in_rows(x):
         write_to_copies, write_to_aliases, add_to_a_scalar, fill_an_array_of_fixed_size,
         change_a_constant_between_uses, write_under_a_dynamic_view_of_a_constant,
         write_through_a_reshape_of_new_zeros, write_to_a_reshape_alone, accumulate_in_rows,
+        pad_by_nothing_in_the_example,
     ],
 )  # fmt: skip
 def test_a_write_has_numpys_effect(function):

@@ -30,8 +30,9 @@ def scaled(x):
 
 def test_imported_names_and_local_imports_are_caught():
     def importing(x):
-        import numpy
         from math import log
+
+        import numpy
 
         return numpy.ones(len(x)) * log(len(x))
 

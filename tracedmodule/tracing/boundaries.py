@@ -131,7 +131,7 @@ class ModelTracer(Tracer):
         builder = self.scope.builder
         target = callee if isinstance(callee, UserFunction) else self.node_for(callee)
         if foreign:
-            builder.call_opaque(target, *nodes, *probing.result_types(result))
+            builder.call_opaque(target, nodes[0], nodes[1], *probing.result_types(result))
         elif callee._category() == "traced":
             builder.call_graph(target, self.mirror.module(callee)._graphs[self._graph_taken(callee, *given)], *nodes)
         else:

@@ -12,13 +12,8 @@ from tracedmodule.ops.types import BOOL
 from tracedmodule.tracing.proxy import FROM_VALUES, Proxy
 from tracedmodule.tracing.reach import Line
 
-_SYMBOLS = dict(
-    zip(
-        "add sub mul truediv floordiv mod pow eq ne lt le gt ge and or xor".split(),
-        "+ - * / // % ** == != < <= > >= & | ^".split(),
-        strict=True,
-    )
-)
+_SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**"}
+_SYMBOLS |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "and": "&", "or": "|", "xor": "^"}
 _LONGEST_TEXT = 80
 
 

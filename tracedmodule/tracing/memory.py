@@ -22,11 +22,12 @@ BARE_ARRAY = (
     "(`y = y + x`, not `y += x`), or make the array inside the model, with np.zeros or np.array"
 )
 # The functions, methods and attributes whose result is a view for every input if it is one for the example.
-ALWAYS_VIEWS = frozenset(
+_ALWAYS_VIEWS = (
     "__getitem__ T mT transpose matrix_transpose swapaxes moveaxis rollaxis squeeze expand_dims flip flipud fliplr "
     "rot90 atleast_1d atleast_2d atleast_3d split array_split vsplit hsplit dsplit unstack diagonal diag broadcast_to "
-    "sliding_window_view".split()
+    "sliding_window_view"
 )
+ALWAYS_VIEWS = frozenset(_ALWAYS_VIEWS.split())
 RESHAPES = frozenset({"reshape", "ravel"})
 VIEW_OP = "an op whose kernel is free to copy or not"
 _MAY_COPY = RESHAPES | {VIEW_OP, "ascontiguousarray", "asfortranarray", "broadcast_arrays"}

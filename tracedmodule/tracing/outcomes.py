@@ -35,12 +35,12 @@ def outcome(tracer: Tracer, call: Call, result: Any, spelled: Any, path: tuple[i
     if isinstance(result, tuple | list):
         parts = [outcome(tracer, call, part, spelled and spelled[i], (*path, i)) for i, part in enumerate(result)]
         return type(result)(*parts) if hasattr(result, "_fields") else type(result)(parts)
-    may_copy = memory.may_copy(call.name, call.args, call.kwargs)
+    may_copy, is_traced = memory.may_copy(call.name, call.args, call.kwargs), isinstance(spelled, Symbolic)
     if isinstance(result, np.ndarray) and not may_copy:
         for array in call.arrays:
-            if isinstance(array, Proxy) and array._value is result:
+            if isinstance(array, Proxy) and array._value is result and (spelled is array or not is_traced):
                 return array
-    if isinstance(spelled, Symbolic):
+    if is_traced:
         proxy = _traced(tracer, call, result, spelled)
     elif type(result) is np.ndarray and is_tensor(result):
         proxy = tracer.proxy(None, result, type_=type_of(result))

@@ -14,7 +14,7 @@ import random
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
 from types import ModuleType
 from typing import Any
 
@@ -23,7 +23,7 @@ import numpy as np
 
 from tracedmodule.ops import dispatch, sizes, spelling
 from tracedmodule.ops.host import SIZE_FUNCTIONS
-from tracedmodule.ops.spelling import joining, values
+from tracedmodule.ops.spelling import creation, joining, values
 from tracedmodule.tracing.proxy import Proxy, TensorProxy, arrays_in, call_numpy, mapped, real
 from tracedmodule.tracing.reach import Name, package_of
 from tracedmodule.tracing.state import randomness_refusal
@@ -56,8 +56,28 @@ def _print(tracer: Tracer, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return function(*(mapped(arg, real) if _has_proxies(arg) else arg for arg in args), **kwargs)
 
 
-def _join(tracer: Tracer, function: Any, key: Any) -> Any:
-    return tracer.call("concatenate", function.__getitem__, partial(joining.joined, columns=function is np.c_), (key,))
+def _indexed(spell: Callable[[Any], Any], tracer: Tracer, indexer: Any, key: Any) -> Any:
+    return tracer.call(type(indexer).__name__, indexer.__getitem__, spell, (key,))
+
+
+def _extreme(tracer: Tracer, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`min` and `max` of sizes stay dynamic. Of anything else they return one argument, by a guarded comparison."""
+    if kwargs or len(args) < 2 or any(type(real(arg)) is not int for arg in args):
+        return function(*args, **kwargs)
+    return reduce(partial(sizes.compute, function.__name__), args)
+
+
+def _apply_along_axis(
+    tracer: Tracer, function: Any, /, func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """The loop that it is, so that `func1d` is traced like the rest of the model."""
+    if not isinstance(arr, Proxy):
+        return function(func1d, axis, arr, *args, **kwargs)
+    rows: Any = np.moveaxis(arr, axis, -1)
+    results = [_numpy(tracer, np.asarray, func1d(row, *args, **kwargs)) for row in rows.reshape(-1, rows.shape[-1])]
+    first, place = results[0], axis % rows.ndim
+    stacked = _numpy(tracer, np.array, results, first.dtype).reshape(*rows.shape[:-1], *first.shape)
+    return np.moveaxis(stacked, range(rows.ndim - 1, stacked.ndim), range(place, place + first.ndim))
 
 
 def _import(tracer: Tracer, function: Any, name: str, globals: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -105,17 +125,22 @@ _HANDLERS: dict[int, Callable[..., Any]] = {
     **dict.fromkeys(map(id, [*_MATH, *(vars(math)[name] for name in SIZE_FUNCTIONS if name in vars(math))]), _math),
     **dict.fromkeys((id(name.get()) for name in _DRAWS), _draw),
     id(np.random.default_rng): _default_rng,
-    id(np.r_): _join,
-    id(np.c_): _join,
+    id(np.apply_along_axis): _apply_along_axis,
+    id(np.r_): partial(_indexed, partial(joining.joined, columns=False)),
+    id(np.c_): partial(_indexed, partial(joining.joined, columns=True)),
+    id(np.mgrid): partial(_indexed, partial(creation.grid, sparse=False)),
+    id(np.ogrid): partial(_indexed, partial(creation.grid, sparse=True)),
+    id(min): _extreme,
+    id(max): _extreme,
     id(len): _len,
     id(print): _print,
 }
-_SHADOWED = {"len": len, "print": print}  # only in the model's own globals, which leaves all other code fast
+_SHADOWED = ("len", "min", "max", "print")  # only in the model's own globals, which leaves all other code fast
 _IMPORT = Name(vars(builtins), "__import__")
 
 
 class _Function:
-    """Stands for a function, or for `np.r_` or `np.c_`, and equals it."""
+    """Stands for a function, or for an indexed object such as `np.r_`, and equals it."""
 
     __slots__ = ("__wrapped__", "_handler")
 
@@ -199,7 +224,7 @@ def _bind(name: Name, tracer: Tracer) -> _Binding | None:
     key = id(name.holder), name.key
     if key not in _bindings:
         shadows_builtin = name.key in _SHADOWED and name.key not in name.holder
-        value = _SHADOWED[str(name.key)] if shadows_builtin else name.get()
+        value = vars(builtins)[name.key] if shadows_builtin else name.get()
         stand_in = _Function(value, _import) if name is _IMPORT else _stand_in(value, tracer)
         if stand_in is value:
             return None

@@ -14,7 +14,6 @@ from tracedmodule.ops.methods import METHODS
 from tracedmodule.ops.operators import Operable, ScalarLike, TensorLike
 from tracedmodule.ops.spelling import attributes
 from tracedmodule.ops.spelling.ufuncs import is_operand
-from tracedmodule.ops.types import Symbolic
 from tracedmodule.tracing.memory import Memory, View
 
 if TYPE_CHECKING:
@@ -49,7 +48,7 @@ class Proxy(Operable):
         self._writes = 0
 
     @property
-    def type(self) -> Any:  # type: ignore[override]
+    def type(self) -> Any:
         self._tracer.require_usable(self)
         return self._type
 
@@ -124,7 +123,7 @@ class Proxy(Operable):
         return _same, (self._real("pickling"),)
 
     def __copy__(self) -> Any:
-        return self if self._memory is None else np.copy(self)  # type: ignore[call-overload]
+        return self if self._memory is None else np.copy(self)
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self.__copy__()
@@ -135,7 +134,9 @@ def _same(value: Any) -> Any:
 
 
 def _spell_operator(method: str, x: Any, *others: Any) -> Any:
-    return x._spell(method, *others) if isinstance(x, Symbolic) else spelling.operator(method, x, *others)
+    return (
+        x._spell(method, *others) if isinstance(x, TensorProxy | ScalarProxy) else spelling.operator(method, x, *others)
+    )
 
 
 def call_numpy(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -173,6 +174,8 @@ class TensorProxy(Proxy, TensorLike):
             raise AttributeError(f"a tensor has no attribute {name!r}")
         if attributes.is_method(name):
             return partial(self._method, name)
+        if name == "flat":
+            return _Flat(self)
         if self._is_constant and not attributes.is_property(name):
             return getattr(self._real(name), name)
         return self._attribute(name, lambda x: spelling.attribute(x, name))
@@ -187,9 +190,9 @@ class TensorProxy(Proxy, TensorLike):
         return self._tracer.call("__getitem__", operator.getitem, spelling.getitem, (self, key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if isinstance(value, Proxy) and value._memory is self._memory and (view := value._view):
-            if view.parent is self._view and view.key and view.key[0] is key:
-                return  # the second half of `x[key] += y`, whose first half has written through the view
+        view = value._view if isinstance(value, Proxy) and value._memory is self._memory else None
+        if view and view.parent is self._view and view.key and view.key[0] is key:
+            return  # the second half of `x[key] += y`, whose first half has written through the view
         self._tracer.call("__setitem__", operator.setitem, spelling.setitem, (self, key, value))
 
     def _length(self) -> Any:
@@ -215,6 +218,22 @@ class TensorProxy(Proxy, TensorLike):
         return np
 
 
+class _Flat:
+    """`x.flat`, for reading and writing by index."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._array.flatten()[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._array.put(call_numpy(self._array._tracer, np.arange, (self._array.size,), {})[key], value)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._array.flatten())
+
+
 def _in_place(method: str) -> Callable[[Proxy, Any], Any]:
     return lambda self, other: NotImplemented if self._memory is None else self._operate(method, other)
 
@@ -234,9 +253,11 @@ class ScalarProxy(Proxy, ScalarLike):
     def _operate(self, method: str, *others: Any) -> Any:
         if any(isinstance(other, list | tuple) for other in others):
             return NotImplemented  # `[0] * size` repeats the list
-        exponent = others[0] if method == "__pow__" else self if method == "__rpow__" else None
-        if isinstance(exponent, ScalarProxy) and type(exponent._value) is int and exponent._value < 0 and exponent < 0:
-            return (self if method == "__pow__" else others[0]) ** (exponent * 1.0)  # a float, while the guard holds
+        if method in ("__pow__", "__rpow__"):
+            operands: Any = (self, others[0])
+            base, exponent = operands if method == "__pow__" else operands[::-1]
+            if type(real(exponent)) is int and real(exponent) < 0 and exponent < 0:
+                return base ** (exponent * 1.0)  # a float, for as long as the guard from that comparison holds
         return super()._operate(method, *others)
 
     def __getattr__(self, name: str) -> Any:

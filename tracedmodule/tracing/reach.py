@@ -139,8 +139,10 @@ class Reach:
             yield from self._visit_instance(found)
         elif issubclass(cls, functools.partial):
             yield from (Found(part, path, False) for part in (value.func, value.args, value.keywords))
-        elif callable(value) or issubclass(cls, property | classmethod | functools.cached_property):
-            for name in ("__self__", "__func__", "__wrapped__", "fget", "func"):
+        elif issubclass(cls, property | functools.cached_property):
+            yield Found(value.fget if issubclass(cls, property) else value.func, path, False)
+        elif callable(value) or issubclass(cls, classmethod):
+            for name in ("__self__", "__func__", "__wrapped__"):
                 yield Found(getattr(value, name, None), path, owned and name == "__self__")
 
     def _visit_instance(self, found: Found) -> Iterator[Found]:

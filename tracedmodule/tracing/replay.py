@@ -38,10 +38,14 @@ def enable_expr_checker() -> AbstractContextManager[Any]:
 
 def replay(graph: InternalGraph, args: Sequence[Any], kwargs: Mapping[str, Any], want: Any, tolerance: Any) -> None:
     """Run a new graph on the example. Raises `TraceError` unless it gives `want`, the source's answer."""
-    try:
+
+    def run(each: InternalGraph) -> Any:
+        inputs = Entry(each).values(args, kwargs)
         with np.errstate(all="ignore"):
-            run = Runner(lower(graph), get_backend("numpy"))
-            got = graph._result(run(Entry(graph).values(args, kwargs)))
+            return each._result(Runner(lower(each), get_backend("numpy"))(inputs))
+
+    try:
+        got = run(graph)
     except TracedModuleError as error:
         raise TraceError(f"the traced {graph.name} fails on its own example: {error}") from error
     if sentence := difference(got, want, tolerance):
@@ -50,3 +54,7 @@ def replay(graph: InternalGraph, args: Sequence[Any], kwargs: Mapping[str, Any],
             "random, keep state, or use what no tracer can see, such as `type(x)`. tm.enable_expr_checker() finds "
             "the first step that differs, and tolerance= allows for more rounding"
         )
+    traced: Any = graph._owner
+    has_earlier = len(traced._graphs_of(graph._method)) > 1
+    if has_earlier and (sentence := difference(traced._first_that_fits(graph._method, run), want, tolerance)):
+        raise TraceError(f"an earlier trace of {graph.name} takes this example, and gives another answer: {sentence}")

@@ -192,7 +192,7 @@ class _Trace:
         return several or any(getattr(held, "order_was_seen", False) for held in self._containers)
 
     def _explain(self, error: Exception) -> None:
-        """Raise the reason for which the run on proxies failed: a refusal, the model's own error, or a proxy's limits."""
+        """Raise the reason that the run on proxies failed: a refusal, the model's own error, or a proxy's limits."""
         if self.tracer.refusal:
             raise self.tracer.refusal from self.tracer.refusal.__cause__
         try:
@@ -215,8 +215,11 @@ def _relate_sizes(inputs: list[Proxy], markers: list[dict[int, Any]]) -> None:
     named: dict[str, Any] = {}
     for proxy, dynamic in zip(inputs, markers, strict=True):
         for axis, marker in dynamic.items():
-            claims = [(operator.ge, getattr(marker, "min", None)), (operator.le, getattr(marker, "max", None))]
-            claims = [(compare, limit) for compare, limit in claims if type(limit) is int]
+            limits: list[tuple[Any, Any]] = [
+                (operator.ge, getattr(marker, "min", None)),
+                (operator.le, getattr(marker, "max", None)),
+            ]
+            claims = [(compare, limit) for compare, limit in limits if type(limit) is int]
             if name := marker if isinstance(marker, str) else getattr(marker, "__name__", None):
                 size = sizes.dim(proxy, axis)
                 claims += [(operator.eq, named[name])] if named.setdefault(name, size) is not size else []
@@ -251,7 +254,8 @@ def trace_numpy(
     with _graphs_undone_on_error(trace.tracer):
         graph = trace.record(traced, dynamic_shapes)
         if check:
-            replay(graph, *trace.examples, trace.source_answer(), tolerance)
+            args, kwargs = trace.examples
+            replay(graph, args, kwargs, trace.source_answer(), tolerance)
         finishing.finish_model(traced)
     traced._mark_verified(owner.all_modules(traced))
     return traced

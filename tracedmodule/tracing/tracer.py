@@ -20,7 +20,7 @@ from tracedmodule.graph.owner import Owner
 from tracedmodule.ops import dispatch, host, types
 from tracedmodule.ops.spelling import values
 from tracedmodule.ops.table import Op, OpDef
-from tracedmodule.ops.types import Symbolic, TensorType, type_of
+from tracedmodule.ops.types import TensorType, type_of
 from tracedmodule.ops.user_code import DEFINITIONS, UserFunction
 from tracedmodule.tracing import guards, memory
 from tracedmodule.tracing.memory import BARE_ARRAY, Family, Memory
@@ -188,9 +188,8 @@ class Tracer(dispatch.Interpreter):
         )
 
     def _record(self, op: Op, args: tuple[Any, ...], add: Callable[[tuple[Any, ...]], Any]) -> Any:
-        operands: list[Any] = []
-        nodes = op.unpack(add(op.map_values(args, lambda value: operands.append(value) or self.node_for(value))))
-        origin = self.origin_of(operands) & ~(FROM_VALUES if op is host.size else 0)
+        nodes = op.unpack(add(op.map_values(args, self.node_for)))
+        origin = self.origin_of(arrays_in(args)) & ~(FROM_VALUES if op is host.size else 0)
         proxies = [self.proxy(node, None, origin) for node in nodes]
         self._uncomputed.append((op, args, proxies))
         if op.host and proxies:
@@ -240,7 +239,7 @@ class Tracer(dispatch.Interpreter):
             self.refuse(
                 f"{use} needs the elements of {guards.describe(proxy, self.input_names)}, which a graph cannot follow "
                 "from there. For `table[ids]` on a bare array, write np.take(table, ids, axis=0) or make the table an "
-                "attribute of a tm.nn.Module; move any other such code into a function decorated with tm.wrap"
+                "attribute of a tm.nn.Module. To cast, use astype. Move any other such code into a tm.wrap function"
             )
         if proxy._memory is not None:  # the real array is about to be out of our sight
             proxy._memory.family.frozen = proxy._memory.family.frozen or BARE_ARRAY

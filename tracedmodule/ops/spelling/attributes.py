@@ -38,7 +38,7 @@ def _one_or_many(arguments: tuple[Any, ...]) -> Any:
 def _astype(x: Any, dtype: Any, order: str = "K", casting: Any = "unsafe", *, copy: bool = True) -> Any:
     if not np.can_cast(x.dtype, dtypes.as_dtype(dtype), casting):
         only("casting", casting, "unsafe")
-    return F.astype(x, dtype)
+    return values.tensor(x, dtypes.as_dtype(dtype))
 
 
 def _view(x: Any, dtype: Any = None) -> Any:

@@ -69,7 +69,7 @@ def steps(count: Any, dtype: Any = dtypes.INT64) -> Any:
 
 
 @spells(np.arange)
-def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
+def _arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
     if stop is None or start is None:
         start, stop = 0, start if stop is None else stop
     bounds = [values.number(value) for value in (start, stop, 1 if step is None else step)]
@@ -113,9 +113,19 @@ def _grid(compare: Any, /, N: Any, M: Any = None, k: Any = 0, dtype: Any = float
 eye = spells(np.eye)(partial(_grid, F.equal))
 spells(np.tri)(partial(_grid, F.less_equal))
 spells(np.identity)(lambda n, dtype=None: eye(n, dtype=dtype))
-spells(np.tril_indices)(lambda n, k=0, m=None: positions(_grid(F.less_equal, n, m, k, bool)))
-spells(np.triu_indices)(lambda n, k=0, m=None: positions(_grid(F.greater_equal, n, m, k, bool)))
+_lower = spells(np.tril_indices)(lambda n, k=0, m=None: positions(_grid(F.less_equal, n, m, k, bool)))
+_upper = spells(np.triu_indices)(lambda n, k=0, m=None: positions(_grid(F.greater_equal, n, m, k, bool)))
 spells(np.diag_indices)(lambda n, ndim=2: (steps(n),) * ndim)
+spells(np.tril_indices_from)(lambda arr, k=0: _lower(sizes.dim(arr, 0), k, sizes.dim(arr, 1)))
+spells(np.triu_indices_from)(lambda arr, k=0: _upper(sizes.dim(arr, 0), k, sizes.dim(arr, 1)))
+
+
+@spells(np.diag_indices_from)
+def _diag_indices_from(arr: Any) -> Any:
+    side, *others = sizes.shape_of(arr)
+    for other in others:
+        sizes.assume(other == side, "np.diag_indices_from needs sides of one length")
+    return (steps(side),) * arr.ndim
 
 
 @spells(np.meshgrid)
@@ -132,6 +142,23 @@ def _meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str =
 @spells(np.indices)
 def _indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
     grids = _meshgrid(*(steps(length, dtype) for length in values.shape(dimensions)), sparse=sparse, indexing="ij")
+    return grids if sparse else F.stack(grids)
+
+
+def ranged(part: slice) -> Any:
+    """A slice in `np.r_` or `np.mgrid`, where an imaginary step is a number of points."""
+    if isinstance(part.step, complex):
+        return _linspace(0 if part.start is None else part.start, part.stop, int(abs(part.step)))
+    return _arange(part.start, part.stop, part.step)
+
+
+def grid(key: Any, *, sparse: bool) -> Any:
+    """`np.ogrid[key]`, or without `sparse` `np.mgrid[key]`."""
+    if type(key) is slice:
+        return ranged(key)
+    vectors = [ranged(part) for part in key]
+    dtype = dtypes.promote(vector.dtype for vector in vectors)
+    grids = _meshgrid(*(tensor(vector, dtype) for vector in vectors), sparse=sparse, indexing="ij")
     return grids if sparse else F.stack(grids)
 
 

@@ -217,6 +217,12 @@ def _put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
     dispatch.current().assign(a, F.reshape(F.index_put(values.flat(a), [places], cycled), sizes.shape_of(a)))
 
 
+@spells(np.putmask)
+def _putmask(a: Any, mask: Any, values: Any) -> None:
+    places = flatnonzero(mask)
+    _put(a, places, take(values, places, mode="wrap"))
+
+
 @spells(np.copyto)
 def _copyto(dst: Any, src: Any, *, where: Any = True) -> None:
     new = src if where is True else F.where(tensor(where), values.operand_of(src, dst.dtype), dst)
@@ -267,11 +273,24 @@ def _ix(*args: Any) -> Any:
     return tuple(values.expanded(x, (i for i in range(len(args)) if i != axis)) for axis, x in enumerate(vectors))
 
 
+@spells(np.ravel_multi_index)
+def _ravel_multi_index(multi_index: Any, dims: Any) -> Any:
+    places = tensor(0)
+    for index, length in zip(map(tensor, multi_index), values.shape(dims), strict=True):
+        _require_below(index, length)
+        places = F.add(F.multiply(places, length), index)
+    return places
+
+
+def _require_below(indices: Any, limit: Any) -> None:
+    inside = F.all(F.bitwise_and(F.greater_equal(indices, 0), F.less(indices, limit)))
+    sizes.assume(F.item(inside), "the indices must lie inside the shape")
+
+
 @spells(np.unravel_index)
 def _unravel_index(indices: Any, shape: Any) -> Any:
     rest, lengths = tensor(indices, dtypes.INT64), values.shape(shape)
-    inside = F.all(F.greater_equal(rest, 0) & F.less(rest, sizes.product(lengths)))
-    sizes.assume(F.item(inside), "the indices of np.unravel_index must lie inside the shape")
+    _require_below(rest, sizes.product(lengths))
     found = []
     for length in reversed(lengths):
         found.append(F.remainder(rest, length))

@@ -12,7 +12,7 @@ import numpy as np
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import sizes
 from tracedmodule.ops.spelling import values
-from tracedmodule.ops.spelling.creation import arange
+from tracedmodule.ops.spelling.creation import ranged
 from tracedmodule.ops.spelling.registry import only, spells
 from tracedmodule.ops.spelling.shapes import at_least
 from tracedmodule.ops.spelling.values import tensor
@@ -73,7 +73,7 @@ def joined(key: Any, *, columns: bool) -> Any:
     parts = []
     for item in key if isinstance(key, tuple) else (key,):
         only("a directive", item if isinstance(item, str) else None, None)
-        parts.append(arange(item.start, item.stop, item.step) if type(item) is slice else values.operand(item))
+        parts.append(ranged(item) if type(item) is slice else values.operand(item))
     dtype = np.result_type(*map(values.sample, parts))
     tensors = [at_least(1, tensor(part, dtype)) for part in parts]
     return F.concatenate([F.expand_dims(x, 1) if columns and x.ndim == 1 else x for x in tensors], -columns)

@@ -143,10 +143,8 @@ def _magnitudes(x: Any, order: Any) -> Any:
 def _matrix_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
     only("ord", order, "nuc", 1, -1, 2, -2, math.inf, -math.inf)
     x = values.moved(x, axes, (-2, -1))
-    if order in ("nuc", 2, -2):
-        totals = _singular_values(x)
-    else:
-        totals = F.sum(F.abs(x), -2 if abs(order) == 1 else -1)
+    spectral = order in ("nuc", 2, -2)
+    totals = _singular_values(x) if spectral else F.sum(F.abs(x), -2 if abs(order) == 1 else -1)
     return (F.sum if order == "nuc" else F.max if order > 0 else F.min)(totals, -1)
 
 

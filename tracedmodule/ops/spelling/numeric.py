@@ -164,6 +164,9 @@ def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any =
     return x
 
 
+spells(np.ediff1d)(lambda ary: _diff(values.flat(tensor(ary))))
+
+
 @spells(np.gradient)
 def _gradient(f: Any, *varargs: Any, axis: Any = None) -> Any:
     x = inexact(f)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
@@ -39,21 +39,23 @@ def _working_dtype(ufunc: Any, x: Any, dtype: Any) -> DType:
 
 def _axis(axis: Any, x: Any) -> Any:
     """`axis` as the user wrote it, in a form that an op takes."""
+    if not x.ndim and axis in (0, -1):
+        return None
     return axis if axis is None or isinstance(axis, int | tuple) else values.axes(axis, x.ndim)
 
 
 def reduce(
     ufunc: Any,
-    a: Any,
     /,
-    axis: Any = 0,
+    a: Any,
+    axis: Any = None,
     dtype: Any = None,
     *,
     keepdims: bool = False,
     initial: Any = None,
     where: Any = True,
 ) -> Any:
-    """`ufunc.reduce`."""
+    """`ufunc.reduce`, but over all axes by default, as `np.sum` is."""
     x = tensor(a)
     x = tensor(x, _working_dtype(ufunc, x, dtype))
     ufunc = _ON_BOOLS.get(ufunc, ufunc) if x.dtype == dtypes.BOOL else ufunc
@@ -71,38 +73,32 @@ def reduce(
     return step(op(x, _axis(axis, x), keepdims), start)
 
 
-def accumulate(ufunc: Any, a: Any, /, axis: Any = 0, dtype: Any = None) -> Any:
-    """`ufunc.accumulate`."""
+def accumulate(ufunc: Any, /, a: Any, axis: Any = None, dtype: Any = None) -> Any:
+    """`ufunc.accumulate`, but over the flattened tensor by default, as `np.cumsum` is."""
     only("a scan with the ufunc", ufunc.__name__, *_SCANS)
     x, axis = values.along(a, axis)
     return _SCANS[ufunc.__name__](tensor(x, _working_dtype(ufunc, x, dtype)), axis)
 
 
-def _total(ufunc: Any, /, a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
-    only("the argument", min(options.keys() - {"keepdims", "initial", "where"}, default=None), None)
-    return reduce(ufunc, a, axis, dtype, **options)
-
-
-def _extreme(ufunc: Any, /, a: Any, axis: Any = None, **options: Any) -> Any:
-    return _total(ufunc, a, axis, **options)
-
-
-def _scan(ufunc: Any, /, a: Any, axis: Any = None, dtype: Any = None) -> Any:
-    return accumulate(ufunc, a, axis, dtype)
+def _extreme(
+    ufunc: Any, /, a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Any:
+    return reduce(ufunc, a, axis, keepdims=keepdims, initial=initial, where=where)
 
 
 def _position(op: Any, /, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return op(tensor(a), axis, keepdims)
+    x = tensor(a)
+    return op(x, _axis(axis, x), keepdims)
 
 
-sum_ = spells(np.sum)(partial(_total, np.add))
-spells(np.prod)(partial(_total, np.multiply))
+sum_ = spells(np.sum)(partial(reduce, np.add))
+spells(np.prod)(partial(reduce, np.multiply))
 spells(np.max, np.amax)(partial(_extreme, np.maximum))
 spells(np.min, np.amin)(partial(_extreme, np.minimum))
 spells(np.any)(partial(_extreme, np.logical_or))
 spells(np.all)(partial(_extreme, np.logical_and))
-spells(np.cumsum)(partial(_scan, np.add))
-spells(np.cumprod)(partial(_scan, np.multiply))
+spells(np.cumsum)(partial(accumulate, np.add))
+spells(np.cumprod)(partial(accumulate, np.multiply))
 spells(np.argmax)(partial(_position, F.argmax))
 spells(np.argmin)(partial(_position, F.argmin))
 
@@ -168,9 +164,9 @@ def var(
 
 
 @spells(np.std)
-def _std(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
-    only("the argument", min(options.keys() - {"ddof", "keepdims", "where", "correction"}, default=None), None)
-    return F.sqrt(var(a, axis, dtype, **options))
+@wraps(var)
+def _std(*args: Any, **kwargs: Any) -> Any:
+    return F.sqrt(var(*args, **kwargs))
 
 
 @spells(np.average)
@@ -194,8 +190,8 @@ def _without_nan(a: Any, filler: Any) -> Any:
     return F.where(F.isnan(x), filler, x) if dtypes.kind(x.dtype) in dtypes.INEXACT else x
 
 
-def _nan_total(ufunc: Any, /, a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
-    return _total(ufunc, _without_nan(a, ufunc.identity), axis, dtype, **options)
+def _nan_total(ufunc: Any, /, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    return reduce(ufunc, _without_nan(a, ufunc.identity), axis, dtype, keepdims=keepdims)
 
 
 def _nan_scan(ufunc: Any, /, a: Any, axis: Any = None, dtype: Any = None) -> Any:

@@ -16,7 +16,7 @@ from tracedmodule.ops.spelling.values import fitted
 Adapter = TypeVar("Adapter", bound=Callable[..., Any])
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
-_ABSENT = np._NoValue  # type: ignore[attr-defined]
+_ABSENT = np._NoValue
 _IDLE = {"out": None, "like": None, "device": None, "subok": False, "overwrite_input": False}  # these ask for nothing
 _signature = cache(inspect.signature)
 

@@ -140,6 +140,20 @@ def _unique(
     return results[0] if len(results) == 1 else tuple(results)
 
 
+def _unique_among(ar1: Any, ar2: Any, *, invert: bool) -> Any:
+    found = _unique(ar1)
+    return F.take(found, flatnonzero(_isin(found, ar2, invert=invert)))
+
+
+@spells(np.intersect1d)
+def _intersect1d(ar1: Any, ar2: Any) -> Any:
+    return tensor(_unique_among(ar1, ar2, invert=False), dtypes.promote([tensor(ar1).dtype, tensor(ar2).dtype]))
+
+
+spells(np.setdiff1d)(lambda ar1, ar2: _unique_among(ar1, ar2, invert=True))
+spells(np.union1d)(lambda ar1, ar2: _unique(F.concatenate([values.flat(tensor(x)) for x in (ar1, ar2)])))
+
+
 class _Ranked:
     """The elements along some axes in order, on one last axis. `last` is the place of the last that counts."""
 

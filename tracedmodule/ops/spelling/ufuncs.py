@@ -199,7 +199,7 @@ def ufunc(target: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: Mappin
     name = name_of(target) + ("" if method == "__call__" else f".{method}")
     if method not in _METHODS:
         raise unsupported(name)
-    options = dict(kwargs)
+    options: dict[str, Any] = ({"axis": 0} if method in ("reduce", "accumulate") else {}) | dict(kwargs)
     if "out" in options:
         outs = options.pop("out")
         options.update({"into": outs} if method == "__call__" else {"out": outs[0]})

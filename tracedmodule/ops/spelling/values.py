@@ -151,7 +151,7 @@ def broadcast_shapes(*shapes: tuple[Any, ...]) -> tuple[Any, ...]:
         for axis, length in enumerate(given, len(result) - len(given)):
             so_far = result[axis]
             if isinstance(so_far, Symbolic) and isinstance(length, Symbolic):
-                result[axis] = sizes.compute("where", so_far == 1, length, so_far)
+                result[axis] = sizes.compute("where", sizes.compute("eq", so_far, 1), length, so_far)
             elif _is_one(so_far) or (isinstance(so_far, Symbolic) and not _is_one(length)):
                 result[axis] = length
     return tuple(result)
