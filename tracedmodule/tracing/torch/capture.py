@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import logging
 import threading
@@ -22,10 +23,10 @@ from tracedmodule.errors import TraceError
 from tracedmodule.graph.signature import Signature
 from tracedmodule.ops import dispatch
 from tracedmodule.tracing.state import write_refusal
-from tracedmodule.tracing.torch import aliasing, aten, recurrent, state
+from tracedmodule.tracing.torch import aliasing, aten, guards, recurrent, state
 from tracedmodule.tracing.torch.guards import Assumption
 from tracedmodule.tracing.torch.lines import as_stack_trace, current_line, line_of_error, refusal
-from tracedmodule.tracing.torch.markers import MARK, Call, Markers
+from tracedmodule.tracing.torch.markers import MARK, Call, Markers, SizeUse
 from tracedmodule.tracing.torch.sizes import SYMBOLIC, expression
 from tracedmodule.tracing.torch.source import Source
 from tracedmodule.tracing.torch.values import is_tensor, without_caches
@@ -58,6 +59,7 @@ class Capture:
     calls: list[Call] = attrs.Factory(list)
     functions: list[FunctionCall] = attrs.Factory(list)
     saw_repeats: bool = False
+    size_use: SizeUse = attrs.Factory(SizeUse)
 
     def sizes(self) -> dict[Axis, Any]:
         """The sympy expression for every axis of every input."""
@@ -104,7 +106,7 @@ class _Recording(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         super().__init__()
         self.markers, self.functions, self.result = markers, Functions(), None
         self.guards = _Guards([])
-        self._budget = budget
+        self._budget, self._within_op = budget, False
         self._symbols: dict[Axis, Any] = {}
 
     def run(self, source: Source, tensors: list[torch.Tensor]) -> list[Any]:
@@ -115,24 +117,44 @@ class _Recording(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         }
         shape_env = torch._guards.detect_fake_mode().shape_env
         self.guards = shape_env.guards = _Guards(shape_env.guards)
-        with state.restored(source.root), self.markers.installed(), fx_traceback.preserve_node_meta(), self:  # noqa: SIM117
-            with dispatch.interpreting(self.functions):
+        with (
+            state.restored(source.root),
+            self.markers.installed(),
+            fx_traceback.preserve_node_meta(),
+            dispatch.interpreting(self.functions),
+            self,
+        ):
+            shape_env.evaluate_sym_node = functools.partial(self._evaluate, shape_env.evaluate_sym_node)
+            try:
                 result = source.call_model(tensors)
+            finally:
+                del shape_env.evaluate_sym_node
         self.result, leaves = without_caches(result, lambda item: is_tensor(item) or isinstance(item, SYMBOLIC))
         return leaves
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if torch.compiler.is_dynamo_compiling():
             return function(*args, **(kwargs or {}))
+        if function is torch._C._set_grad_enabled:  # it changes no value, and export would wrap the block in an op
+            return None
         if self.guards.arithmetic > self._budget:
             symbols = self.guards.costliest.free_symbols
             raise TooIntricate({axis for axis, symbol in self._symbols.items() if symbol in symbols})
         if line := current_line():  # an ExportedProgram has none, and brings its own
             fx_traceback.set_stack_trace([as_stack_trace(line)])
-        result = recurrent.swapped(function, args)(*args, **(kwargs or {}))
+        self._within_op = True
+        try:
+            result = recurrent.swapped(function, args)(*args, **(kwargs or {}))
+        finally:
+            self._within_op = False
         if any(isinstance(size, SYMBOLIC) for size in (result if isinstance(result, tuple) else [result])):
-            self.markers.note_size_read()
+            self.markers.size_use.reads = True
         return result
+
+    def _evaluate(self, evaluate: Any, size: Any, *args: Any, **kwargs: Any) -> Any:
+        if not self._within_op and guards.may_turn_on_zero(size.expr):
+            self.markers.size_use.assumes_nonempty = True
+        return evaluate(size, *args, **kwargs)
 
 
 @contextmanager
@@ -180,7 +202,11 @@ def capture(
         aliasing.separate(program.graph, (node for node in marked if node.target is torch.ops.aten.alias.default))
         captured = functionalised(program, attrs.evolve(source.signature, result=recording.result))
     return attrs.evolve(
-        captured, calls=markers.calls, functions=recording.functions.calls, saw_repeats=markers.saw_repeats
+        captured,
+        calls=markers.calls,
+        functions=recording.functions.calls,
+        saw_repeats=markers.saw_repeats,
+        size_use=markers.root_size_use,
     )
 
 

@@ -42,7 +42,10 @@ class ExportedProgram(torch.nn.Module):  # type: ignore[misc]
             inputs = tree_flatten_spec(self._arranged(flat, args, kwargs), flat._in_spec)
             interpreter = torch.fx.Interpreter(flat)
             interpreter.extra_traceback = False
-            return flat.graph.process_outputs(interpreter.run(*inputs, enable_io_processing=False))
+            try:
+                return flat.graph.process_outputs(interpreter.run(*inputs, enable_io_processing=False))
+            except AssertionError as error:  # how its guards fail
+                raise TraceError(f"the example does not fit the ExportedProgram: {error}") from None
 
         forward.__signature__ = inspect.signature(flat.forward)  # type: ignore[attr-defined]
         self.forward = forward

@@ -12,6 +12,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from tracedmodule.tracing.torch.markers import MARK, Call
 from tracedmodule.tracing.torch.sizes import PYTHON_FUNCTIONS, expression
+from tracedmodule.tracing.torch.wrapped import WRAPPED
 
 aten = torch.ops.aten
 ASSERTS = (aten._assert_scalar.default, aten._assert_async.default, aten._assert_async.msg)
@@ -61,7 +62,7 @@ def plain_sizes(graph: torch.fx.Graph) -> set[Node]:
 def _live(graph: torch.fx.Graph, sizes: set[Node]) -> list[Node]:
     needed: set[Node] = set()
     for node in reversed(graph.nodes):
-        if node.op == "output" or node.target is MARK or node.target in ASSERTS:
+        if node.op == "output" or node.target in (MARK, WRAPPED, *ASSERTS):
             needed.add(node)
         if node in needed:
             needed.update(used for used in node.all_input_nodes if used not in sizes)
@@ -91,7 +92,7 @@ def cut(graph: torch.fx.Graph, inputs: list[Node], calls: Sequence[Call], sizes:
             frame.outputs = _ports(call.results, node.args[0])
             frame = frame.parent
         else:
-            inner = Frame(call, frame, _ports(call.arguments, node.args[0]), uses_sizes=call.reads_sizes)
+            inner = Frame(call, frame, _ports(call.arguments, node.args[0]), uses_sizes=call.size_use.reads)
             frame.steps.append(inner)
             frame = inner
     return top

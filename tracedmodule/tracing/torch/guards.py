@@ -75,6 +75,14 @@ def fails(condition: Any, sizes: Mapping[Any, Any]) -> bool:
         return True
 
 
+def may_turn_on_zero(test: Any) -> bool:
+    """Whether a test could come out otherwise for a size of 0 alone. Sympy folds `size == 0` to False at once."""
+    if not isinstance(test, sympy.logic.boolalg.Boolean) or test.is_Symbol:
+        return False
+    at_zero, at_one = (fails(test, dict.fromkeys(test.free_symbols, sympy.Integer(size))) for size in (0, 1))
+    return at_zero != at_one or not test.free_symbols
+
+
 def _proved(condition: Any, ranges: Mapping[Any, Any]) -> bool:
     """Whether interval arithmetic shows that the condition holds throughout these ranges."""
     if not condition.free_symbols <= ranges.keys():

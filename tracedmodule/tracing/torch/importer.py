@@ -52,7 +52,7 @@ def trace_torch(
     With `into`, the graphs are added to that earlier trace of the same model, which an error leaves as it was.
     """
     if not torch.__version__.startswith(f"{TESTED_TORCH}."):
-        warnings.warn(f"tracing is tested with torch {TESTED_TORCH}, and this is {torch.__version__}", stacklevel=4)
+        warnings.warn(f"tracing is tested with torch {TESTED_TORCH}, and this is {torch.__version__}", stacklevel=5)
     source = _source(model, args, kwargs)
     job = _Import(source, dynamic_shapes, check=check, expr_check=expr_check, tolerance=tolerance)
     if into is not None:
@@ -123,6 +123,11 @@ class _Import:
             captured = capture(self._source, tensors, dynamic, keep_identity=keep_identity, hurry=self._hurry)
         except TooIntricate as costly:
             fixed = {axis for axis in costly.axes if axis[1] > 0} or costly.axes or dynamic
+            names = ", ".join(f"{self._source.names[number]}.shape[{axis}]" for number, axis in sorted(fixed))
+            note = (
+                f"the trace fixed {names}, on which the model's arithmetic is too intricate; dynamic_shapes= overrides"
+            )
+            self._source.notes[note] = None
             return self._capture(tensors, dynamic - fixed, keep_identity=keep_identity)
         captured.assumptions += axes.promises(captured, self._dims, self._source.names)
         return captured

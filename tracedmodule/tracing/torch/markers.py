@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -22,6 +23,14 @@ MARK = torch.fx.node.has_side_effect(torch.ops.tracedmodule.mark.default)
 torch.library.register_fake(MARK, lambda tensors, call: None, lib=_LIBRARY)
 
 
+@attrs.define
+class SizeUse:
+    """What a module's own Python code did with dynamic sizes."""
+
+    reads: bool = False
+    assumes_nonempty: bool = False  # it tested one, and export answered as if no size could be 0
+
+
 @attrs.define(eq=False)
 class Call:
     """One call of a module. Among its leaves, a SymInt is itself, and None stands for the next marked tensor."""
@@ -34,7 +43,7 @@ class Call:
     attributes: dict[str, Any]  # the module's, at the time
     result: Any = None
     results: list[Any] = attrs.Factory(list)
-    reads_sizes: bool = False  # its own Python code saw a dynamic size
+    size_use: SizeUse = attrs.Factory(SizeUse)
     merges_arguments: bool = False  # one tensor fills several slots, and the graph reads only the first
 
 
@@ -52,7 +61,7 @@ class Markers:
 
     def __init__(self, root: torch.nn.Module, *, keep_identity: bool) -> None:
         self.calls: list[Call] = []
-        self.saw_repeats = False
+        self.saw_repeats, self.root_size_use = False, SizeUse()
         self._root, self._keep_identity = root, keep_identity
         self._open: list[tuple[int, Replacer]] = []
         self._marked: list[bool] = []  # for each call in progress
@@ -61,13 +70,15 @@ class Markers:
     def installed(self) -> Iterator[None]:
         with ExitStack() as hooks:
             for module in self._root.modules():
-                hooks.enter_context(module.register_forward_pre_hook(self._enter, with_kwargs=True, prepend=True))
-                hooks.enter_context(module.register_forward_hook(self._leave, always_call=True))
+                enter = functools.partial(self._enter, module)  # export may call the hook with a proxy for the module
+                hooks.enter_context(module.register_forward_pre_hook(enter, with_kwargs=True, prepend=True))
+                hooks.enter_context(module.register_forward_hook(self._leave))
             yield
 
-    def note_size_read(self) -> None:
-        if self._open:
-            self.calls[self._open[-1][0]].reads_sizes = True
+    @property
+    def size_use(self) -> SizeUse:
+        """That of the module whose code is running."""
+        return self.calls[self._open[-1][0]].size_use if self._open else self.root_size_use
 
     def _inlined(self, module: torch.nn.Module) -> bool:
         """A module cannot be a callee of itself, or of anything that it holds."""
@@ -85,7 +96,7 @@ class Markers:
 
         return alias
 
-    def _enter(self, module: torch.nn.Module, args: Any, kwargs: Any) -> Any:
+    def _enter(self, module: torch.nn.Module, proxy: Any, args: Any, kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():  # within a branch of `torch.cond`, which stays flat
             return None
         self._marked.append(False)
@@ -99,7 +110,7 @@ class Markers:
         number = len(self.calls)
         signature = attrs.evolve(signature, arguments=template)
         call = Call(module, current_line(), signature, len(args), _mark(leaves, number), dict(vars(module)))
-        call.reads_sizes = not all(map(is_tensor, leaves))
+        call.size_use.reads = not all(map(is_tensor, leaves))
         call.merges_arguments = len({id(leaf) for leaf in leaves if is_tensor(leaf)}) < sum(map(is_tensor, leaves))
         self.calls.append(call)
         self._open.append((number, replacer))

@@ -1,12 +1,12 @@
-"""Finding out whether the graph is right for sizes of 1 and 0, by running it and the source on a cut example.
+"""Finding out whether the graph is right for sizes of 1, by running it and the source on a cut example.
 
-Export records many guards that exclude size 1 for no reason of the model's, and none that exclude size 0.
+Export records many guards that exclude size 1 for no reason of the model's, and misses some that do matter.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import sympy
@@ -70,21 +70,21 @@ class Probing:
         marks = {other: (axis, self._example[other]) for other, (_, axis) in self._axes.items()}
         return tuple(other for other, mark in marks.items() if mark == marks[symbol])
 
-    def _cut(self, sizes: Mapping[Any, int]) -> list[torch.Tensor]:
-        values = self._example | {symbol: sympy.Integer(size) for symbol, size in sizes.items()}
+    def _cut(self, symbols: Sequence[Any]) -> list[torch.Tensor]:
+        values = self._example | dict.fromkeys(symbols, sympy.Integer(1))
         tensors = list(self._tensors)
         for (number, axis), size in self._sizes.items():
-            if size.free_symbols & sizes.keys():
-                length = min(max(int(size.xreplace(values)), 0), tensors[number].shape[axis])
+            if size.free_symbols.intersection(symbols):
+                length = min(max(int(size.xreplace(values)), 1), tensors[number].shape[axis])
                 tensors[number] = tensors[number].narrow(axis, 0, length).contiguous()
         return tensors
 
     def settle(self, source: Run, traced: Run, agree: Callable[[Any, Any], bool]) -> bool:
         """Probe a graph that has only `assumptions` as guards. Returns whether it needs more, which are added."""
 
-        def outcome(group: tuple[Any, ...], size: int) -> bool | None:
+        def outcome(group: tuple[Any, ...]) -> bool | None:
             """Whether both give the same answer; None if the graph refuses the input or the source fails on it."""
-            tensors = self._cut(dict.fromkeys(group, size))
+            tensors = self._cut(group)
             try:
                 got = traced(tensors)
             except GuardError:
@@ -101,22 +101,18 @@ class Probing:
         confirmed: set[Any] = set()
         for group in dict.fromkeys(self._groups()):
             if not any(smaller <= set(group) for smaller in differing):
-                if (same := outcome(group, 1)) is False:
+                if (same := outcome(group)) is False:
                     differing.append(set(group))
                     line = next((self._doubts[symbol].line for symbol in group if symbol in self._doubts), None)
                     added.append(Assumption(sympy.Or(*(sympy.Ge(symbol, 2) for symbol in group)), line))
                 elif same:
                     confirmed.update(group)
         for symbol in self._axes:
-            if {symbol} in differing:
-                continue
-            if symbol in self._doubts and symbol not in confirmed:
-                added.append(Assumption(sympy.Ge(symbol, 2), self._doubts[symbol].line))
-                continue
-            if symbol in self._doubts:
-                self.notes.append(self._note(symbol))
-            if any(outcome(group, 0) is False for group in dict.fromkeys([(symbol,), self._twins(symbol)])):
-                added.append(Assumption(sympy.Ge(symbol, 1, evaluate=False)))
+            if symbol in self._doubts and {symbol} not in differing:
+                if symbol in confirmed:
+                    self.notes.append(self._note(symbol))
+                else:
+                    added.append(Assumption(sympy.Ge(symbol, 2), self._doubts[symbol].line))
         self.assumptions += added
         return bool(added)
 

@@ -153,6 +153,11 @@ class Scope:
         self.sizes.forget()
         return unsettled
 
+    def require_nonempty(self) -> None:
+        """Check that no size of the inputs is 0."""
+        for expr in (expr for expr in self._names if expr.is_positive and not expr.is_Add):
+            sizes.assume(self.sizes.value(expr) >= 1, guards.message(f"{self.describe(expr)} >= 1", None))
+
     def describe(self, condition: Any) -> str:
         return guards.as_python(condition, self._names)
 

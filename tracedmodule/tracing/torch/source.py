@@ -18,6 +18,7 @@ from tracedmodule.errors import TraceError
 from tracedmodule.graph import trees
 from tracedmodule.graph.owner import join
 from tracedmodule.graph.signature import Signature
+from tracedmodule.ops import dtypes
 from tracedmodule.ops.types import is_value
 from tracedmodule.tracing.state import write_refusal
 from tracedmodule.tracing.torch import state
@@ -135,6 +136,8 @@ def require_dense(tensor: torch.Tensor, what: str) -> torch.Tensor:
     special = tensor.is_nested or tensor.is_quantized or hasattr(tensor, "__tensor_flatten__")
     if special or tensor.layout != torch.strided:
         raise TraceError(f"{what} is sparse, nested, quantized or of a wrapper class; only dense tensors can be traced")
+    if str(tensor.dtype).removeprefix("torch.") not in dtypes.NAMES:
+        raise TraceError(f"{what} is of {tensor.dtype}; the dtypes that can be traced are {', '.join(dtypes.NAMES)}")
     return tensor
 
 

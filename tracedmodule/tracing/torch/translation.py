@@ -56,6 +56,8 @@ class Translation:
         scope = Scope(InternalGraph(root, method), self._constants, self._plain)
         with dispatch.interpreting(scope.builder):
             scope.open(captured.signature.input_names(), frame.inputs, guarded=True)
+            if captured.size_use.assumes_nonempty:
+                scope.require_nonempty()
             unsettled = scope.guard(self._assumptions, everything=True)
             self._body(scope, frame, captured.signature, captured.signature.result)
         if self._unsupported:
@@ -102,6 +104,8 @@ class Translation:
             inner.locate(call.line)
             # Ops alone are right at any size, so only a module that looks at sizes repeats the guards on them.
             inner.open(signature.input_names(), ports, guarded=frame.uses_sizes)
+            if call.size_use.assumes_nonempty:
+                inner.require_nonempty()
             unsettled = inner.guard(self._assumptions) if frame.uses_sizes else []
             self._body(inner, frame, signature, call.result)
         graph._signature = attrs.evolve(graph._signature, refusal=_refusal(call, inner, unsettled))

@@ -23,7 +23,7 @@ from tracedmodule.tracing.torch.values import is_tensor
 
 _LIBRARY = torch.library.Library("tracedmodule", "FRAGMENT")
 _LIBRARY.define("wrapped(Tensor[] inputs, int call, SymInt[] sizes, int[] ranks, int[] dtypes) -> Tensor[]")
-WRAPPED = torch.ops.tracedmodule.wrapped.default
+WRAPPED = torch.fx.node.has_side_effect(torch.ops.tracedmodule.wrapped.default)  # its guards must stay
 
 
 @torch.library.register_fake(WRAPPED, lib=_LIBRARY)  # type: ignore[untyped-decorator]

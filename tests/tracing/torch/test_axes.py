@@ -1,0 +1,52 @@
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from torch import nn  # noqa: E402
+
+import tracedmodule as tm  # noqa: E402
+from tests.tracing.torch.models import assert_same, rand, trace  # noqa: E402
+
+Dim = torch.export.Dim
+
+
+def test_the_batch_of_a_batch_one_example_stays_dynamic():
+    model = nn.Sequential(nn.Conv1d(1, 2, 3), nn.Flatten()).eval()
+    traced = trace(model, rand(1, 1, 8))
+    assert traced.graph.inputs[1].shape == (None, 1, None)
+    for batch in (1, 3):
+        assert_same(traced, model, rand(batch, 1, 11))
+
+
+def test_an_example_that_takes_the_branch_for_size_one_keeps_that_size():
+    def model(x):
+        return x + 1 if x.shape[0] == 1 else x - 1
+
+    traced = trace(model, rand(1, 3))
+    assert traced.graph.inputs[1].shape == (1, None)
+    assert_same(traced, model, rand(1, 5))
+
+
+def test_an_axis_of_size_one_that_broadcasts_stays_so():
+    def model(x, row):
+        return x + row
+
+    assert_same(trace(model, rand(2, 3), rand(1, 3)), model, rand(5, 4), rand(1, 4))
+
+
+def test_dynamic_shapes_fixes_every_other_axis_and_keeps_bounds_and_equalities():
+    def model(x, y):
+        return x.sum() + y.sum()
+
+    batch = Dim("batch", max=6)
+    traced = tm.trace(model, (rand(2, 3), rand(4, 3)), dynamic_shapes={"x": {0: batch}, "y": {0: 2 * batch}})
+    assert traced.graph.inputs[1].shape == (None, 3)
+    assert_same(traced, model, rand(1, 3), rand(2, 3))
+    for rows, message in [((7, 14), "<= 6"), ((3, 5), r"y\.shape\[0\]")]:
+        with pytest.raises(tm.GuardError, match=message):
+            traced(*(rand(count, 3) for count in rows))
+
+
+def test_an_axis_that_must_vary_but_cannot_is_an_error():
+    with pytest.raises(tm.TraceError, match=r"input\.shape\[1\].*only with 4"):
+        tm.trace(nn.Linear(4, 2).eval(), (rand(2, 4),), dynamic_shapes=({1: Dim.DYNAMIC},))

@@ -1,0 +1,102 @@
+import gc
+import weakref
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from torch import nn  # noqa: E402
+
+import tracedmodule as tm  # noqa: E402
+from tests.tracing.torch.models import assert_same, line_with, rand, trace  # noqa: E402
+from tracedmodule.tracing.torch import capture  # noqa: E402
+from tracedmodule.tracing.torch.aten import registry  # noqa: E402
+
+
+class Coder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encoder = nn.Sequential(nn.Linear(4, 2), nn.Tanh())
+        self.decoder = nn.Linear(2, 4)
+
+    def encode(self, x, scale=1):
+        return self.encoder(x) * scale
+
+    def forward(self, x, noisy=False):
+        return self.decoder(self.encode(x)) + (torch.randn_like(x) if noisy else 0)
+
+
+def test_add_trace_adds_methods_and_signatures_on_the_same_weights():
+    model = Coder().eval()
+    traced = trace(model, rand(2, 4))
+    tm.add_trace(traced, model.encode, rand(2, 4))
+    tm.add_trace(traced, model.encode, rand(2, 4), scale=3)
+    nn.init.ones_(model.encoder[0].weight)
+    traced.load_state_dict(model.state_dict())
+    traced = tm.loads(tm.dumps(traced))
+    assert len(traced.encoder._graphs) == 1
+    assert_same(traced, model, rand(5, 4))
+    for scale in (1, 3):
+        assert_same(traced.encode, model.encode, rand(5, 4), scale)
+
+
+def test_a_failed_add_trace_changes_nothing():
+    model = Coder().eval()
+    traced = tm.trace_module(model, rand(2, 4))
+    before = tm.dumps(traced)
+    with pytest.raises(tm.TraceError, match="random"):
+        tm.add_trace(traced, model, rand(2, 4), noisy=True)
+    with pytest.raises(tm.TraceError, match=r"encoder\.0\.weight differs"):
+        tm.add_trace(traced, Coder().eval(), rand(2, 4))
+    assert tm.dumps(traced) == before
+
+
+def test_the_replay_finds_a_model_that_acts_otherwise_under_export():
+    def model(x):
+        return x + torch.compiler.is_exporting()
+
+    with pytest.raises(tm.TraceError, match="does not give the source's answer"):
+        tm.trace_module(model, rand(2))
+    assert_same(tm.trace(model, (rand(2),), check=False), lambda x: x + 1, rand(2))
+
+
+def test_the_expr_checker_names_the_op_that_differs(monkeypatch):
+    def model(x):
+        return x.cos().sin()
+
+    monkeypatch.setitem(registry.ADAPTERS, "aten::sin.default", registry.Adapter(tm.functional.tan, False))
+    with tm.enable_expr_checker(), pytest.raises(tm.TraceError, match=rf"aten\.sin.* at {line_with('sin', model)}"):
+        tm.trace_module(model, rand(2))
+
+
+def test_sizes_whose_arithmetic_outgrows_the_budget_are_fixed(monkeypatch):
+    def model(x):
+        return (x if (x.shape[1] // 2 + 1) % 3 else -x) + 1
+
+    monkeypatch.setattr(capture, "_ARITHMETIC_BUDGET", 2)
+    traced = trace(model, rand(2, 6))
+    assert traced.graph.inputs[1].shape == (None, 6)
+    assert any("x.shape[1]" in note for note in traced.graph._signature.notes)
+    assert tm.trace(model, (rand(2, 6),), dynamic_shapes=({1: "width"},)).graph.inputs[1].shape == (2, None)
+
+
+def test_the_same_model_gives_the_same_bytes():
+    model = Coder().eval()
+    assert tm.dumps(tm.trace_module(model, rand(2, 4))) == tm.dumps(tm.trace_module(model, rand(2, 4)))
+
+
+def test_nothing_keeps_the_source_alive():
+    model, x = Coder().eval(), rand(2, 4)
+    traced = tm.trace_module(model, x)
+    references = [weakref.ref(held) for held in (model, model.decoder.weight, x)]
+    del model, x
+    gc.collect()
+    assert [reference() for reference in references] == [None] * 3
+    assert traced(rand(3, 4)).shape == (3, 4)
+
+
+def test_another_version_of_torch_gets_a_warning(monkeypatch):
+    monkeypatch.setattr("tracedmodule.tracing.torch.importer.TESTED_TORCH", "2.1")
+    with pytest.warns(UserWarning, match="tested with torch 2.1,") as caught:
+        tm.trace_module(nn.Identity().eval(), rand(2))
+    assert caught[0].filename == __file__

@@ -1,0 +1,78 @@
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from torch import nn  # noqa: E402
+
+import tracedmodule as tm  # noqa: E402
+from tests.tracing.torch.models import Net, assert_same, rand, trace  # noqa: E402
+
+
+def test_a_child_may_add_to_a_list_that_its_parent_reads():
+    def child(self, x, features):
+        features.append(features[0] + x.sin())
+        return x.cos()
+
+    def forward(self, x):
+        features = [x * 2]
+        return self.child(x, features), features
+
+    model = Net(forward, child=Net(child))
+    assert_same(trace(model, rand(2, 3)), model, rand(4, 5))
+
+
+def test_values_may_cross_inside_an_object_of_any_class():
+    class Box:
+        pass
+
+    def child(self, box):
+        box.result = box.value * box.value.shape[0]
+        return box
+
+    def forward(self, x):
+        box = Box()
+        box.value = x + 1
+        return self.child(box).result
+
+    model = Net(forward, child=Net(child))
+    traced = trace(model, rand(2, 3))
+    assert_same(traced, model, rand(4, 5))
+    with pytest.raises(tm.GuardError, match="on its own"):
+        traced.child(rand(2, 3))
+
+
+def test_one_tensor_given_twice_is_two_inputs():
+    inner = Net(lambda self, query, key: query * 2 + key)
+    model = Net(lambda self, x, y: self.inner(x, x) - y, inner=inner)
+    x = rand(2, 3)
+    traced = trace(model, x, x)
+    assert_same(traced, model, rand(4, 3), rand(4, 3).cos())
+    assert_same(traced.inner, inner, rand(4, 3), rand(4, 3).cos())
+
+
+def test_a_child_that_asks_whether_two_arguments_are_one_gets_its_answer():
+    model = Net(lambda self, x: self.inner(x, x), inner=Net(lambda self, q, k: q if q is k else q + k))
+    traced = trace(model, rand(2, 3))
+    assert_same(traced, model, rand(4, 3))
+    with pytest.raises(tm.GuardError, match="one tensor as several"):
+        traced.inner(rand(2, 3), rand(2, 3).cos())
+
+
+def test_a_module_may_call_itself_and_a_module_that_is_not_its_child():
+    def recur(self, x, depth=2):
+        return self(self.borrowed[0](x), depth - 1) if depth else x
+
+    model = Net(lambda self, x: self.inner(x), linear=nn.Linear(3, 3), inner=Net(recur))
+    model.inner.borrowed = [model.linear]
+    traced = trace(model, rand(2, 3))
+    assert_same(traced, model, rand(4, 3))
+    nn.init.ones_(model.linear.weight)
+    traced.load_state_dict(model.state_dict())
+    assert_same(traced, model, rand(4, 3))
+
+
+def test_calls_of_a_shared_module_that_do_the_same_share_a_graph():
+    model = Net(lambda self, x: self.inner(self.inner(self.inner(x)), 3), inner=Net(lambda self, x, k=2: x * k))
+    traced = trace(model, rand(2, 3))
+    assert len(traced.inner._graphs) == 2
+    assert_same(traced, model, rand(4, 3))
