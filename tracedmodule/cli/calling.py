@@ -19,6 +19,7 @@ from tracedmodule.ops.kinds import NUMBERS
 from tracedmodule.ops.types import ScalarType, Type, is_value
 from tracedmodule.runtime import agreement
 from tracedmodule.runtime.inputs import Entry
+from tracedmodule.runtime.to_onnx import output_names
 from tracedmodule.runtime.traced_module import TracedModule
 
 
@@ -56,15 +57,14 @@ def _as_input(array: Array, declared: Type) -> Any:
 
 
 def named_outputs(result: Any) -> dict[str, Array]:
-    """A result's tensors and numbers, under names such as `output`, `output_1`, `logits` and `hidden_states_0`."""
+    """A result's tensors and numbers, named as ONNX's outputs are: `output`, `output.1`, `logits`, `states.0`."""
     template, leaves = trees.flatten(result, lambda item: is_value(item) or type(item) in NUMBERS, opaque=True)
     named: dict[str, Array] = {}
-    for number, path in trees.slot_paths(template).items():
-        words = re.findall(r"\w+", path)
-        name = "_".join(words if words and not words[0].isdecimal() else ["output", *words])
+    for number, (name, leaf) in enumerate(zip(output_names(template), leaves, strict=True)):
+        name = re.sub(r"^\.+|[^\w.-]", "_", name)  # it becomes the name of a file in an archive
         while name in named:
-            name += f"_{number}"
-        named[name] = np.asarray(leaves[number])
+            name += f".{number}"
+        named[name] = np.asarray(leaf)
     return named
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import runpy
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,35 +14,16 @@ import tracedmodule as tm
 from tracedmodule.cli import report
 from tracedmodule.cli.console import CommandError, in_bytes, show
 from tracedmodule.graph.printer import format_signature
-from tracedmodule.nn.module import Module
 from tracedmodule.runtime import agreement
-
-
-class Block(Module):
-    def __init__(self, width: int) -> None:
-        self.norm = tm.nn.LayerNorm(width)
-        self.linear = tm.nn.Linear(width, width)
-
-    def forward(self, x: Any) -> Any:
-        return x + np.tanh(self.linear(self.norm(x)))
-
-
-class Classifier(Module):
-    def __init__(self, width: int, classes: int) -> None:
-        self.block = Block(width)
-        self.head = np.random.default_rng(0).standard_normal((width, classes), np.float32)
-
-    def forward(self, images: Any) -> Any:
-        features = self.block(images.reshape(len(images), -1))
-        scores = np.exp(features @ self.head)
-        return scores / scores.sum(axis=1, keepdims=True)
 
 
 def run_demo() -> None:
     """Raises `CommandError` if the file does not give the model's answer."""
     random = np.random.default_rng(1)
     example, images = (random.standard_normal((batch, 4, 4), np.float32) for batch in (2, 5))
-    model = Classifier(width=16, classes=3)
+    # Run as a user's script is, since the tracer passes over the lines of this package's own modules.
+    script = runpy.run_path(str(Path(__file__).with_name("demo_model.py")), run_name="demo_model")
+    model = script["Classifier"](width=16, classes=3)
 
     show(f"1. Trace a NumPy model with nested modules, on a batch of {len(example)}.\n")
     traced = tm.trace_module(model, example)

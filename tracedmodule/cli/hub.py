@@ -37,7 +37,10 @@ def load(source: str, label: str, example: Arguments | None) -> tuple[Any, Argum
         listed = ", ".join(missing[:5]) + ", ..." * (len(missing) > 5)
         warnings.warn(f"the checkpoint has no value for {listed}, so transformers made one up", stacklevel=1)
     example = example or ((), example_for(model, _preprocessing(transformers, source)))
-    return model.eval(), example, _metadata(model, label)
+    metadata = {"source": label, **_description(model)}
+    if not Path(source).is_dir():  # the cache keeps each revision in a folder of its name
+        metadata["revision"] = Path(transformers.utils.cached_file(source, "config.json")).parent.name
+    return model.eval(), example, metadata
 
 
 def _config(transformers: Any, source: str) -> Any:
@@ -75,10 +78,8 @@ def _preprocessing(transformers: Any, source: str) -> dict[str, Any]:
     return dict(json.loads(Path(path).read_bytes())) if path else {}
 
 
-def _metadata(model: Any, label: str) -> dict[str, str]:
-    metadata = {"source": label, "architecture": type(model).__name__}
-    if revision := getattr(model.config, "_commit_hash", None):
-        metadata["revision"] = revision
+def _description(model: Any) -> dict[str, str]:
+    metadata = {"architecture": type(model).__name__}
     labels = getattr(model.config, "id2label", None) or {}
     if any(name != f"LABEL_{index}" for index, name in labels.items()):
         metadata["labels"] = json.dumps([labels.get(index) for index in range(len(labels))])

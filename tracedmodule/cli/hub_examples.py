@@ -33,8 +33,8 @@ def example_for(model: Any, preprocessing: Mapping[str, Any]) -> dict[str, Array
     if main == "input_ids" or (paired and "input_ids" in takes):
         example |= _text(model, random)
     if main == "pixel_values" or (paired and "pixel_values" in takes):
-        example["pixel_values"] = signal(*_image_shape(getattr(config, "vision_config", config), preprocessing))
-    if main in ("input_values", "input_features") and (shape := _audio_shape(main, config)):
+        example["pixel_values"] = signal(*_image_shape(_part(config, "vision_config"), preprocessing))
+    if main in ("input_values", "input_features") and (shape := _audio_shape(main, _part(config, "audio_config"))):
         example[main] = signal(*shape)
         if preprocessing.get("return_attention_mask") and not hasattr(config, "num_mel_bins"):
             example["attention_mask"] = np.ones(example[main].shape[:2], np.int64)
@@ -53,8 +53,13 @@ def _ids(config: Any, shape: tuple[int, ...], random: np.random.Generator) -> Ar
     return random.choice(np.array([token for token in candidates if token not in special], np.int64), shape)
 
 
+def _part(config: Any, name: str) -> Any:
+    """The settings of the part that reads an input. A model that is put together from others nests them."""
+    return getattr(config, name, None) or getattr(config, "encoder", None) or config
+
+
 def _text(model: Any, random: np.random.Generator) -> dict[str, Array]:
-    config = model.config.get_text_config(encoder=True)
+    config = _part(model.config, "text_config")
     choices = (_CHOICES,) if type(model).__name__.endswith("ForMultipleChoice") else ()
     ids = _ids(config, (_BATCH, *choices, _TOKENS), random)
     mask = np.ones_like(ids)
@@ -68,7 +73,6 @@ def _text(model: Any, random: np.random.Generator) -> dict[str, Array]:
 
 
 def _image_shape(config: Any, preprocessing: Mapping[str, Any]) -> tuple[int, ...]:
-    config = getattr(config, "encoder", config)
     cropped = preprocessing.get("crop_size") if preprocessing.get("do_center_crop", True) else None
     match cropped or getattr(config, "image_size", None) or preprocessing.get("size"):
         case {"height": int(height), "width": int(width)} | [int(height), int(width)]:
@@ -83,7 +87,6 @@ def _image_shape(config: Any, preprocessing: Mapping[str, Any]) -> tuple[int, ..
 
 def _audio_shape(name: str, config: Any) -> tuple[int, ...] | None:
     """The shape of one clip, as a waveform or as the model's kind of spectrogram."""
-    config = getattr(config, "encoder", config)
     bins = getattr(config, "num_mel_bins", None)
     if name == "input_values":
         return (config.max_length, bins) if bins else (_SAMPLES,)

@@ -12,18 +12,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 from tracedmodule.cli import console, hub
 from tracedmodule.cli.arrays import Arguments
 from tracedmodule.cli.console import CommandError, escaped
 from tracedmodule.ops.extras import import_extra
-
-
-class Source(NamedTuple):
-    model: Any
-    example: Arguments
-    metadata: dict[str, str]
 
 
 def _split(source: str) -> tuple[Path, str]:
@@ -38,30 +32,32 @@ def files_of(source: str) -> list[Path]:
     return [file for file in path.iterdir() if file.suffix != ".tm"] if path.is_dir() else [path]
 
 
-def load(source: str, example: Arguments | None) -> Source:
-    """The model in eval mode, with the source's own example unless one is given."""
+def load(source: str, example: Arguments | None) -> tuple[Any, Arguments, dict[str, str]]:
+    """The model in eval mode, the source's own example unless one is given, and metadata for the file."""
     path, name = _split(source)
     label = escaped(path.resolve().name)  # the folders above it are nobody else's business
-    found: tuple[Any, Any, dict[str, str]]
     if path.is_dir():
-        found = hub.load(source, label, example)
-    elif path.suffix == ".py":
-        found = _from_python(path, name), example, {"source": f"{label}:{escaped(name)}"}
-    elif path.suffix == ".pt2":
+        return hub.load(source, label, example)
+    if path.suffix == ".py":
+        model = _from_python(path, name)
+        return model, _required(example), {"source": f"{label}:{escaped(name)}"}
+    if path.suffix == ".pt2":
         program = _from_pt2(path)
-        found = program, example or program.example_inputs, {"source": label}
-    elif path.exists():
+        return program, _required(example or program.example_inputs), {"source": label}
+    if path.exists():
         raise CommandError(
             f"cannot trace {escaped(source)}: give a Hugging Face name or folder, a .pt2 file or FILE.py:OBJECT. "
             "For a .tm file or a MegEngine pickle, there is `tracedmodule convert`"
         )
-    elif path.is_absolute() or source.startswith(".") or len(path.parts) not in (1, 2):
+    if path.is_absolute() or source.startswith(".") or len(path.parts) not in (1, 2):
         raise CommandError(f"there is no file or folder {escaped(source)}")
-    else:
-        found = hub.load(source, source, example)
-    if found[1] is None:
-        raise CommandError(f"{escaped(source)} has no example to trace it with; give one with --input")
-    return Source(*found)
+    return hub.load(source, source, example)
+
+
+def _required(example: Arguments | None) -> Arguments:
+    if example is None:
+        raise CommandError("the model has no example to trace it with; give one with --input")
+    return example
 
 
 @contextmanager
@@ -78,8 +74,7 @@ def _users_code(path: Path) -> Iterator[None]:
 
 def _import_file(path: Path) -> ModuleType:
     """Import a file as the module of its name, which is part of the default names of what it registers."""
-    path.stat()
-    path = path.resolve()
+    path = path.resolve(strict=True)
     spec = importlib.util.spec_from_file_location(path.stem, path)
     if spec is None or spec.loader is None:
         raise CommandError(f"{escaped(path.name)} is not a Python file")
@@ -109,15 +104,14 @@ def _from_python(path: Path, name: str) -> Any:
             model = model()
     if not callable(model):
         raise CommandError(f"{name!r} is a {type(model).__name__}, not a module or a function")
-    if "torch" in sys.modules and isinstance(
-        owner := getattr(model, "__self__", model), sys.modules["torch"].nn.Module
-    ):
+    torch, owner = sys.modules.get("torch"), getattr(model, "__self__", model)
+    if torch and isinstance(owner, torch.nn.Module):
         owner.eval()
     return model
 
 
 def _from_pt2(path: Path) -> Any:
-    path.stat()
+    path.stat()  # a missing file is reported before the wait for torch
     torch = import_extra("torch")
     logging.getLogger("torch.export").setLevel(logging.ERROR)  # it logs a traceback for a file that it cannot read
     try:

@@ -8,7 +8,7 @@ Weights, constants and arithmetic on sizes get no box: they are written into the
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -21,9 +21,9 @@ from tracedmodule.graph.owner import Owner, all_modules, holdings, join, members
 from tracedmodule.graph.printer import printable
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.types import type_of
+from tracedmodule.runtime.to_onnx import output_names
 from tracedmodule.runtime.traced_module import TracedModule
-
-Plain: TypeAlias = dict[str, Any]
+from tracedmodule.viewer.grouping import Plain, grouped
 
 _LONGEST_FORMULA = 80  # a longer one goes by its Node's name, or a chain of sums would grow without bound
 _LONGEST_TEXT = 2000
@@ -78,13 +78,13 @@ class _Model:
         self.paths = {id(module): path for path, module in named_modules(root)}
         self._details: dict[int, Plain] = {}
 
-    def add(self, plain: Plain) -> int:
-        self.graphs.append(plain)
+    def add(self, boxes: list[Plain]) -> int:
+        self.graphs.append({"boxes": boxes})
         return len(self.graphs) - 1
 
     def number(self, graph: InternalGraph) -> int:
         if graph not in self.numbers:
-            self.numbers[graph] = self.add({})
+            self.numbers[graph] = self.add([])
             self.pending.append(graph)
         return self.numbers[graph]
 
@@ -121,7 +121,7 @@ class _Model:
         sides = len(boxes) - 2, len(boxes) - 1
         for port, node in enumerate(cond._outputs):
             boxes.append(_box("output", node.name, port=port) | {"from": [[side, port, 0] for side in sides]})
-        return self.add({"boxes": boxes, "guards": [], "notes": []})
+        return self.add(boxes)
 
 
 class _Graph:
@@ -144,13 +144,14 @@ class _Graph:
                 self._add(_box("input", name, port=port, outputs=_rows([_typed(node.name, node)])), [], {node: 0})
         for expr in graph._exprs.snapshot():
             self._visit(expr)
-        places = trees.slot_paths(signature.result, "output")
+        names = output_names(signature.result)
         for port, node in enumerate(graph.outputs):
-            if port in places or node in self._makers:
-                name = places.get(port, node.name).removeprefix("output.")
+            if port < len(names) or node in self._makers:
+                name = names[port] if port < len(names) else node.name
                 row = _typed(self._name(node), node)
                 self._add(_box("output", name, port=port, outputs=_rows([row])), [(node, 0)], {})
-        return {"boxes": self._boxes, "guards": list(self._guards), "notes": [_text(n) for n in signature.notes]}
+        boxes = grouped(self._boxes, self._model.add)
+        return {"boxes": boxes, "guards": list(self._guards), "notes": list(map(_text, signature.notes))}
 
     def _name(self, node: Node) -> str:
         return self._formulas.get(node, node.name)
@@ -179,7 +180,7 @@ class _Graph:
         if call.op is F.size:
             text = f"{names[0]}.shape[{call.named_args['axis']}]"
         else:
-            text = f"({printer._op_call(call, names)})"
+            text = f"({printer.format_computation(call, names)})"
         return text if len(text) <= _LONGEST_FORMULA else call._outputs[0].name
 
     def _add_call(self, call: Call) -> None:

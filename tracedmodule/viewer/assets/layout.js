@@ -4,16 +4,20 @@ const HEADER = 30; // of an open module
 const PADDING = 14;
 const LONGEST_LABEL = 44;
 
-const ruler = document.createElement("canvas").getContext("2d");
-const pageStyle = getComputedStyle(document.body);
+// Graphs of one shape, such as a model's layers, are arranged once, and opening a module redoes only those around it.
+const arrangements = new Map();
+
+/** A function that measures text in one of the style sheet's fonts. */
+function ruler(font) {
+  const context = document.createElement("canvas").getContext("2d");
+  context.font = getComputedStyle(document.body).getPropertyValue(font);
+  context.textRendering = "geometricPrecision";
+  return (text) => Math.ceil(context.measureText(text).width);
+}
+const titleWidth = ruler("--title-font");
+const detailWidth = ruler("--detail-font");
 
 const clipped = (text) => (text.length > LONGEST_LABEL ? `${text.slice(0, LONGEST_LABEL - 1)}…` : text);
-
-/** The width of a box's "title" or "detail", in the font that the style sheet gives it. */
-function textWidth(text, role) {
-  ruler.font = pageStyle.getPropertyValue(`--${role}-font`);
-  return Math.ceil(ruler.measureText(text).width);
-}
 
 /** The three texts of a box, and the room that they take. */
 function caption(box) {
@@ -23,8 +27,8 @@ function caption(box) {
   const note = clipped(box.type ?? "");
   const shape = clipped(isPort(box) ? type : type.replace(/^\w+(?=\[)/, ""));
   const beside = note || shape; // a module has its shape on a second line
-  const line = textWidth(title, "title") + (beside ? 8 + textWidth(beside, "detail") : 0);
-  const width = Math.max(line, textWidth(shape, "detail")) + 24 + ("inside" in box ? 20 : 0);
+  const line = titleWidth(title) + (beside ? 8 + detailWidth(beside) : 0);
+  const width = Math.max(line, detailWidth(shape)) + 24 + ("inside" in box ? 20 : 0);
   return { title, beside, below: note && shape, width, height: note && shape ? 42 : 26 };
 }
 
@@ -47,7 +51,7 @@ function layout(place) {
     ...(end < total ? [pager(1, `↓ ${counted(total - end, "later step")}`)] : []),
   ];
   const links = linksOf(place, items);
-  const key = JSON.stringify([place.box.inside, place.page, !place.parent, items.map((i) => [i.width, i.height])]);
+  const key = JSON.stringify([links, items.map((item) => [item.width, item.height, endOf(item)])]);
   if (!arrangements.has(key)) arrangements.set(key, arrange(items, links));
   const { centres, lanes, rows, ...inner } = arrangements.get(key);
 
@@ -70,7 +74,8 @@ function layout(place) {
   return { place, text, width, height, items, wires, inputs: ports.input, outputs: ports.output };
 }
 
-const arrangements = new Map(); // so opening one module lays out only that one and those around it
+/** "top" or "bottom" for an item that belongs in the first or the last row. */
+const endOf = (item) => ({ input: "top", output: "bottom", [-1]: "top", [1]: "bottom" })[item.step ?? item.place.box.kind];
 
 const isBorderInput = (item) => item.onBorder && item.place.box.kind === "input";
 const isBorderOutput = (item) => item.onBorder && item.place.box.kind === "output";
@@ -111,12 +116,12 @@ function laneTargets(count, links) {
 
 function arrange(items, links) {
   const graph = new dagre.graphlib.Graph();
-  graph.setGraph({ nodesep: 20, edgesep: 14, ranksep: 24 });
+  graph.setGraph({ nodesep: 20, edgesep: 14, ranksep: 28 });
   items.forEach(({ width, height }, index) => graph.setNode(`${index}`, { width, height }));
   const targets = laneTargets(items.length, links);
   links.forEach(({ from }, index) => graph.setEdge(`${from}`, `${targets[index]}`, {}));
-  pinToEnd(graph, items, "top", (item) => item.step < 0 || (!item.step && item.place.box.kind === "input"));
-  pinToEnd(graph, items, "bottom", (item) => item.step > 0 || (!item.step && item.place.box.kind === "output"));
+  pinToEnd(graph, items, "top");
+  pinToEnd(graph, items, "bottom");
   dagre.layout(graph);
 
   const centres = items.map((_, index) => graph.node(`${index}`));
@@ -125,7 +130,7 @@ function arrange(items, links) {
   const ys = centres.flatMap(({ y, height }) => [y - height / 2, y + height / 2]);
   const span = (values) => values.reduce(([a, b], v) => [Math.min(a, v), Math.max(b, v)], [values[0] ?? 0, 0]);
   const [[left, right], [top, bottom]] = [span(xs), span(ys)];
-  const moved = ({ x, y }) => ({ x: x - left, y: y - top });
+  const moved = ({ x, y }) => ({ x: right - x, y: y - top }); // mirrored, since dagre puts earlier steps on the right
   const rows = new Map(); // half the height of the row at each y
   for (const { y, height } of centres) rows.set(y - top, Math.max(rows.get(y - top) ?? 0, height / 2));
   return {
@@ -138,7 +143,8 @@ function arrange(items, links) {
 }
 
 /** Give some items the first or last row to themselves, by tying them to a node that is not drawn. */
-function pinToEnd(graph, items, end, belongs) {
+function pinToEnd(graph, items, end) {
+  const belongs = (item) => endOf(item) === end;
   if (!items.some(belongs)) return;
   graph.setNode(end, { width: 0, height: 0 });
   const tie = (node, label) => (end === "top" ? graph.setEdge(end, node, label) : graph.setEdge(node, end, label));

@@ -1,6 +1,6 @@
 // The page's state, and what each control does to it.
 
-const FIRST_BOXES = 40;
+const FIRST_BOXES = 30;
 const MOST_BOXES = 2500;
 
 class Viewer {
@@ -14,7 +14,7 @@ class Viewer {
 
   showMethod(number) {
     this.top = new Place(MODEL.tops[number]);
-    this.top.openLevels(FIRST_BOXES);
+    this.top.openLevels(FIRST_BOXES, ["module"]);
     this.found = null;
     this.selected = this.top;
     byId("search").value = "";
@@ -75,7 +75,8 @@ class Viewer {
     method.onchange = () => this.showMethod(method.selectedIndex);
     byId("search").oninput = ({ target }) => this.find(target.value);
     byId("open-all").onclick = () => {
-      this.restart(this.top.openLevels(MOST_BOXES) ? "" : "The deepest modules stay folded, to keep the page quick.");
+      const all = this.top.openLevels(MOST_BOXES, ["module", "group"]);
+      this.restart(all ? "" : "The deepest modules stay folded, to keep the page quick.");
     };
     byId("fold-all").onclick = () => {
       this.top.foldAll();

@@ -4,6 +4,7 @@ const KINDS = {
   module: "Traced module",
   layer: "Built-in layer",
   op: "Op",
+  group: "Ops that build a mask or positions",
   user: "User code",
   input: "Input",
   output: "Output",
@@ -22,19 +23,26 @@ function section(title, entries, render, tag = "div") {
   );
 }
 
+/** Text in which a line may break between the words of a long path or class name. */
+const breakable = (text) => text.split(/(?<=\.)(?=\D)|(?<=[a-z])(?=[A-Z])/).flatMap((piece) => [piece, html("wbr", {})]);
+
 /** Rows of a name, a value and perhaps a remark. */
 function table(title, rows) {
   const row = ([name, value, remark]) => [
     html("dt", {}, name),
-    html("dd", {}, value, remark && html("small", {}, remark)),
+    html("dd", {}, breakable(value), remark && html("small", {}, remark)),
   ];
   return section(title, rows, row, "dl");
 }
 
 const sentences = (title, texts, style) => section(title, texts, (text) => html("p", { class: style }, text));
 
-/** A guard's claim, without the words around it that every guard's error has. */
-const claim = (message) => message.replace(/^the trace assumed (that )?/, "").replace(/\. (To run|Trace again).*$/, "");
+/** What a guard checks and where that came from, without the advice that its error goes on to give. */
+function guard(message) {
+  const fact = message.replace(/^the trace assumed (that )?/, "").replace(/\. (To run|Trace again).*$/, "");
+  const [claim, origin] = fact.split(/(?:,| )(?= because of |at \S+:\d+$)/);
+  return html("p", { class: "guard" }, claim, origin && html("small", {}, fact.slice(claim.length + 1)));
+}
 
 function showPanel(place) {
   const { box, graph, parent } = place;
@@ -49,13 +57,13 @@ function showPanel(place) {
   ];
   const parts = [
     html("p", { class: `kind ${box.kind}` }, parent ? KINDS[box.kind] : "Model"),
-    html("h2", {}, box.label),
+    html("h2", {}, breakable(box.label)),
     table("About", facts.filter(([, value]) => value)),
     parent ? table("Arguments", box.arguments) : table("Inputs", ports("input")),
     table(isPort(box) ? "Value" : "Outputs", parent ? box.outputs : ports("output")),
     table("Weights", box.weights),
     table("Settings", box.settings),
-    sentences("Guards", graph?.guards.map(claim), "guard"),
+    section("Guards", graph?.guards, guard),
     sentences("Assumed on evidence", graph?.notes, "note"),
     !parent && table("Metadata", MODEL.metadata),
     !parent && sentences("Signature", [box.signature], "code"),

@@ -76,12 +76,12 @@ class Place {
     }
   }
 
-  /** Open modules a level at a time while at most `budget` boxes show. Tells whether that opened them all. */
-  openLevels(budget) {
+  /** Open boxes of these kinds a level at a time, while at most `budget` show. Tells whether that opened all. */
+  openLevels(budget, kinds) {
     const steps = (place) => place.shown.filter((child) => !isPort(child.box));
     let level = steps(this);
     let count = level.length;
-    while ((level = level.filter((place) => place.graph)).length) {
+    while ((level = level.filter((place) => kinds.includes(place.box.kind))).length) {
       const below = [];
       for (const place of level) {
         below.push(...steps(place));
@@ -103,7 +103,7 @@ function search(top, query, limit) {
   (function visit(place) {
     seen.add(place.graph);
     place.graph.boxes.forEach((box, index) => {
-      box.words ??= [box.label, box.type, box.path, box.source, box.outputs?.[0][0], isPort(box) ? "" : `%${box.id} `]
+      box.words ??= [box.label, box.type, box.path, box.source, box.outputs?.[0][0], "id" in box ? `%${box.id}` : ""]
         .join(" ")
         .toLowerCase();
       const drawn = !isPort(box) || place === top;

@@ -1,0 +1,220 @@
+"""The page in headless Chromium, used with the mouse and the keyboard."""
+
+import itertools
+import os
+import shutil
+
+import numpy as np
+import pytest
+
+import tracedmodule as tm
+from tests.models import X, chain, traced_net
+from tests.viewer.models import HOSTILE, Masked, branching, hostile
+from tracedmodule.graph.printer import printable
+from tracedmodule.viewer import page_html
+
+playwright = pytest.importorskip("playwright.sync_api")
+CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="there is no chromium on PATH")
+
+
+@pytest.fixture(scope="module")
+def tab():
+    with playwright.sync_playwright() as driver:
+        as_root = hasattr(os, "geteuid") and os.geteuid() == 0  # Chromium's sandbox refuses to start as root
+        flags = ["--disable-gpu", "--disable-quic"]
+        browser = driver.chromium.launch(executable_path=CHROMIUM, args=flags, chromium_sandbox=not as_root)
+        tab = browser.new_page(viewport={"width": 1300, "height": 900})
+        tab.set_default_timeout(120_000)
+        yield tab
+        browser.close()
+
+
+@pytest.fixture
+def show(tab, tmp_path):
+    """Opens a model or a text as a file. The page must log no error, and ask for nothing else."""
+    file, faults = tmp_path / "page.html", []
+    listeners = {
+        "pageerror": lambda error: faults.append(error.stack),
+        "console": lambda message: faults.append(message.text),
+        "request": lambda request: request.url == file.as_uri() or faults.append(request.url),
+    }
+
+    def open_page(model):
+        file.write_text(model if isinstance(model, str) else page_html(model), "utf-8")
+        tab.goto(file.as_uri())
+        return tab
+
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    yield open_page
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    assert faults == []
+
+
+def titles(page):
+    return page.locator(".title").all_text_contents()
+
+
+def box(page, title):
+    """The first box with this title."""
+    return page.locator(f'.box:has(> .face .title:text-is("{title}"))').first
+
+
+def test_a_module_opens_and_folds_in_place(show):
+    page = show(traced_net())
+    page.click("#fold-all")
+    folded, before = titles(page), box(page, "blocks.1").locator("> .face").bounding_box()
+    assert "tanh" not in folded
+    box(page, "blocks.1").locator("> .toggle").click()
+    after = box(page, "blocks.1").locator("> .face").bounding_box()
+    assert titles(box(page, "blocks.1")) == ["blocks.1", "project", "tanh", "multiply", "divide", "add"]
+    assert after["y"] == pytest.approx(before["y"], abs=2)
+    box(page, "blocks.1").locator("> .face .title").dblclick()
+    assert titles(page) == folded
+    page.locator(".twisty").first.click()
+    assert titles(page).count("tanh") == 1  # the module's other call stays folded
+    page.click("#open-all")
+    assert titles(page).count("tanh") == 3
+
+
+def test_the_panel_describes_what_is_clicked(show):
+    page = show(traced_net())
+    box(page, "project").click()
+    panel = page.inner_text("#panel")
+    for fact in ("Linear", "blocks.0.project", "models.py:", "float32[6, 6]", "in_features", "traced as [4, 6]"):
+        assert fact in panel
+    assert page.locator(".wire.selected").count() == 2
+    page.keyboard.press("Escape")
+    assert page.inner_text("#panel h2") == "Net"
+
+
+def test_the_panel_lists_guards(show):
+    page = show(tm.trace_module(lambda x: x + 1 if x.shape[0] > 2 else x, X))
+    claim, origin = page.inner_text(".guard").split("\n")
+    assert "x.shape[0] > 2" in claim
+    assert "test_in_browser.py:" in origin
+
+
+def test_search_opens_the_way_to_each_result(show):
+    page = show(tm.trace_module(Masked(), X))
+    page.click("#fold-all")
+    page.keyboard.press("/")
+    page.keyboard.type("TANH")
+    assert page.inner_text(".results > p") == "3 found"
+    page.keyboard.press("Enter")
+    page.keyboard.press("Enter")
+    assert "layers.1" in page.inner_text("#panel")
+    playwright.expect(page.locator(".box.selected")).to_be_in_viewport()
+    page.fill("#search", "[(no such thing")
+    assert page.inner_text(".results > p") == "Nothing found"
+
+
+def test_dragging_and_scrolling_pan_and_the_controls_zoom(show):
+    page = show(traced_net())
+    start = box(page, "x").bounding_box()
+    page.mouse.move(start["x"] + 5, start["y"] + 10)
+    page.mouse.down()
+    page.mouse.move(start["x"] + 65, start["y"] + 50, steps=2)
+    page.mouse.up()
+    assert box(page, "x").bounding_box()["x"] == pytest.approx(start["x"] + 60, abs=1)
+    assert page.inner_text("#panel h2") == "Net"  # a drag is no click
+    page.dispatch_event("#canvas", "wheel", {"deltaY": 40})
+    assert box(page, "x").bounding_box()["y"] == pytest.approx(start["y"], abs=1)
+    page.click("#zoom-in")
+    assert box(page, "x").bounding_box()["width"] == pytest.approx(start["width"] * 1.25, abs=1)
+    page.click("#fit")
+    for title in ("x", "logits"):
+        playwright.expect(box(page, title)).to_be_in_viewport(ratio=1)
+
+
+def test_the_theme_changes(show):
+    page = show(traced_net())
+    light = page.evaluate("getComputedStyle(document.body).backgroundColor")
+    page.click("#theme")
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") != light
+
+
+def test_each_trace_can_be_chosen(show):
+    def model(x):
+        return np.sin(x) if x.ndim == 2 else np.cos(x)
+
+    traced = tm.trace_module(model, X)
+    tm.add_trace(traced, model, X[0])
+    page = show(traced)
+    page.select_option("#method", index=1)
+    assert titles(page) == ["x", "cos", "output"]
+
+
+def test_names_stay_text(show):
+    page = show(hostile())
+    assert printable(HOSTILE) in page.inner_text("#panel")
+    page.fill("#search", "onerror")
+    for number in range(page.locator(".results .row").count()):
+        page.locator(".results .row").nth(number).click()
+        assert "<img src=x onerror=" in page.inner_text("#panel")
+    assert number >= 2
+    assert page.evaluate("[window.broken, document.images.length, document.scripts.length]") == [None, 0, 2]
+
+
+def test_the_view_works_in_a_notebook_and_cannot_reach_it(show):
+    frame = show(f"<div style='width: 900px'>{traced_net()._repr_html_()}</div>").frames[1]
+    box(frame, "project").click()
+    assert frame.inner_text("#panel h2") == "project"
+    assert frame.evaluate("() => { try { return parent.document.title } catch (error) { return error.name } }") == (
+        "SecurityError"
+    )
+
+
+def tangle(seed):
+    """A random graph, with long edges, dead ends and outputs that are inputs."""
+
+    def model(a, b):
+        values = [a, b]
+        for first, second in np.random.default_rng(seed).random((40, 2)):
+            values.append(values[int(first * len(values))] + values[int(second**0.2 * len(values))])
+        return a, *values[-8:]
+
+    return tm.trace_module(model, X, X + 1)
+
+
+CROSSED = """() => {
+    const bodies = [...document.querySelectorAll(":not(.open) > .face .body")].map((b) => b.getBoundingClientRect());
+    const within = ({ x, y }, r) => r.left + 1 < x && x < r.right - 1 && r.top + 1 < y && y < r.bottom - 1;
+    return [...document.querySelectorAll(".wire")].filter((wire) =>
+        Array.from({ length: 40 }, (_, step) => wire.getPointAtLength(wire.getTotalLength() * step / 40))
+            .map((point) => point.matrixTransform(wire.getScreenCTM()))
+            .some((point) => bodies.some((body) => within(point, body)))).length;
+}"""
+
+
+@pytest.mark.parametrize(
+    "build",
+    [traced_net, branching, lambda: tm.trace_module(Masked(), X), lambda: tangle(0), lambda: tangle(1)],
+    ids=["net", "branching", "masked", "tangle 0", "tangle 1"],
+)
+def test_no_box_covers_another_or_is_crossed_by_a_wire(show, build):
+    page = show(build())
+    page.click("#open-all")
+    rectangles = page.locator(".box:not(.open) > .face .body").evaluate_all(
+        "(bodies) => bodies.map((body) => body.getBoundingClientRect().toJSON())"
+    )
+    for a, b in itertools.combinations(rectangles, 2):
+        assert a["right"] <= b["left"] or b["right"] <= a["left"] or a["bottom"] <= b["top"] or b["bottom"] <= a["top"]
+    assert page.locator(".wire").count() >= len(rectangles) - 1
+    assert page.evaluate(CROSSED) == 0
+
+
+def test_a_long_graph_is_shown_a_page_at_a_time(show):
+    page = show(tm.trace_module(lambda x: np.tanh(chain(1000)(x)), X))
+    assert titles(page)[-1] == "↓ 703 later steps"
+    page.locator(".pager .face").dispatch_event("click")
+    assert (titles(page)[0], len(titles(page))) == ("↑ 300 earlier steps", 302)
+    page.fill("#search", "tanh")
+    page.keyboard.press("Enter")
+    assert titles(page)[-2:] == ["tanh", "output"]
+
+
+def test_a_module_without_a_graph_says_so(show):
+    assert "no graph" in show(tm.TracedModule("Unused")).inner_text("#notice")
