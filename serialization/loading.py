@@ -69,10 +69,7 @@ def read(source: Source, *, verify: bool, mmap: bool | None, strict: bool, forma
         infos = [TensorInfo.checked(row) for row in state.tensors]
     tensors = _tensors(source, layout, infos, verify, mmap)
     with rebuilding.checking(writer):
-        model = rebuilding.rebuild(state, tensors, metadata, strict)
-    if not isinstance(model, TracedModule):
-        raise FormatError("its last module is not a traced one")
-    return Loaded(model, found, version, writer)
+        return Loaded(rebuilding.rebuild(state, tensors, metadata, strict), found, version, writer)
 
 
 def load(

@@ -8,32 +8,29 @@ from typing import Any
 import numpy as np
 
 import tracedmodule
-from tracedmodule.compat import migrations
+from tracedmodule.compat import migrations, upgrades
 from tracedmodule.errors import FormatError, VersionError
 from tracedmodule.graph.expr import Expr
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.nodes import Node
 from tracedmodule.graph.owner import all_modules
-from tracedmodule.nn.module import Module
 from tracedmodule.ops.dtypes import Array
-from tracedmodule.runtime.attachments import Attachments
+from tracedmodule.runtime.copying import from_state
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.serialization import container, needs, rebuilding, record
 from tracedmodule.serialization.container import TensorInfo
 
 
-def _reduce_module(module: Module, protocol: int) -> tuple[Any, ...]:
-    attached, backend = Attachments({}, {}), "numpy"
-    if isinstance(module, TracedModule):
-        module._prepare()
-        attached, backend = module._attachments, module._backend
+def _reduce_module(module: TracedModule, protocol: int) -> tuple[Any, ...]:
+    module._prepare()
+    attached = module._attachments
     modules = all_modules(module)
     tables, tensors = record.pack(modules, attached.valid_examples(), attached.extra)
     wrap = pickle.PickleBuffer if protocol >= 5 else bytes
     options = {
         "writer": record.WRITER,
         "metadata": attached.metadata,
-        "backend": backend,
+        "backend": module._backend,
         "strict": all(need.registered for need in needs.needs_of(modules)),
     }
     buffers = [wrap(container.raw_bytes(array).data) for _, array in tensors]
@@ -49,9 +46,11 @@ def reduce(value: Any, protocol: int) -> Any:
         return tracedmodule._rebuild, ("expr", value.top_graph, value.id, first)
     if isinstance(value, Node):
         return tracedmodule._rebuild, ("node", value.top_graph, value.name)
-    if value._category() == "plain":  # a user's subclass of one of our layers
-        return object.__reduce_ex__(value, max(protocol, 2))
-    return tracedmodule._rebuild, _reduce_module(value, protocol)
+    if isinstance(value, TracedModule):
+        return tracedmodule._rebuild, _reduce_module(value, protocol)
+    if value._category() == "layer":  # its arrays are left to pickle, which keeps their ties with its siblings'
+        return tracedmodule._rebuild, ("layer", value.__getstate__())
+    return object.__reduce_ex__(value, max(protocol, 2))  # a user's subclass of one of our layers
 
 
 def _tensor(info: TensorInfo, buffer: Any) -> Array:
@@ -63,13 +62,12 @@ def _tensor(info: TensorInfo, buffer: Any) -> Array:
     return array.copy() if isinstance(buffer, bytes) or not array.flags.aligned else array
 
 
-def _rebuild_module(version: int, tables: bytes, buffers: list[Any], options: dict[str, Any]) -> Module:
+def _rebuild_module(version: int, tables: bytes, buffers: list[Any], options: dict[str, Any]) -> TracedModule:
     with rebuilding.checking(options["writer"]):
         state = record.unpack(tables, version)
         tensors = [_tensor(TensorInfo.checked(row), data) for row, data in zip(state.tensors, buffers, strict=True)]
         module = rebuilding.rebuild(state, tensors, dict(options["metadata"]), options["strict"])
-    if isinstance(module, TracedModule):
-        module._backend = options["backend"]
+    module._backend = options["backend"]
     return module
 
 
@@ -77,6 +75,8 @@ def rebuild(kind: str, *args: Any) -> Any:
     match kind, args:
         case "module", _:
             return _rebuild_module(*args)
+        case "layer", (state,):
+            return from_state(*upgrades.resolve_module(state, strict=True))
         case "graph", (module, index):
             return module._graphs[index]
         case "node", (graph, name):

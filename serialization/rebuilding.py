@@ -82,14 +82,14 @@ class _Rebuilder:
         self.modules.append(from_state(cls, state))
 
 
-def rebuild(state: RecordState, tensors: Sequence[Array], metadata: dict[str, str], strict: bool) -> Module:
+def rebuild(state: RecordState, tensors: Sequence[Array], metadata: dict[str, str], strict: bool) -> TracedModule:
     """The record's last module. Unless `strict`, user code may be missing. Call this under `checking`."""
     rebuilder = _Rebuilder(state, tensors, strict)
     for module_state in state.modules:
         rebuilder.add_module(module_state)
-    if not rebuilder.modules:
-        raise FormatError("it holds no module")
-    root = rebuilder.modules[-1]
+    root = rebuilder.modules[-1] if rebuilder.modules else None
+    if not isinstance(root, TracedModule):
+        raise FormatError("it holds no module, or its last one is not traced")
     modules = all_modules(root)
     finishing.share_ids(modules)
     verifier.verify_form(modules)
@@ -98,7 +98,6 @@ def rebuild(state: RecordState, tensors: Sequence[Array], metadata: dict[str, st
     verifier.verify_types(modules)
     if strict:
         needs.require_registered(modules)
-    if isinstance(root, TracedModule):
-        examples = tuple(record.example_from(row, tensors) for row in state.examples)
-        root._attachments = Attachments(metadata, state.extra, examples, root._mark_verified(modules).stamp)
+    examples = tuple(record.example_from(row, tensors) for row in state.examples)
+    root._attachments = Attachments(metadata, state.extra, examples, root._mark_verified(modules).stamp)
     return root

@@ -8,17 +8,16 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["tracedmodule"]):
-    import tracedmodule as tm
     import tracedmodule.serialization.inspection
     import tracedmodule.serialization.pickling
-    import tracedmodule.serialization.saving
+    import tracedmodule.serialization.saving  # noqa: F401
 
 import msgpack
 
 from tests.fuzz import tm_mutations
 from tests.serialization.by_the_book import File
 
-SEEDS = [path.read_bytes() for path in sorted(Path("fixtures/frozen").glob("*.tm")) if path.stat().st_size < 45_000]
+SEEDS = tm_mutations.seeds()
 
 
 def mutate(data, max_size, seed):
@@ -38,9 +37,8 @@ def mutate(data, max_size, seed):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as corpus:
-        for number, seed in enumerate(SEEDS):
+        for number, seed in enumerate(dict.fromkeys(SEEDS)):
             Path(corpus, str(number)).write_bytes(seed)
-            tm.loads(seed, strict=False)
         limits = ["-max_len=65536", "-timeout=20", "-rss_limit_mb=2048", "-malloc_limit_mb=512"]
         atheris.Setup([sys.argv[0], corpus, *limits, *sys.argv[1:]], tm_mutations.check, custom_mutator=mutate)
         atheris.Fuzz()

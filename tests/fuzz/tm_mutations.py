@@ -5,8 +5,13 @@ import io
 import pickle
 
 import tracedmodule as tm
+from fixtures import coverage, models
+from tests.models import traced_net
 from tests.serialization.by_the_book import File
 from tracedmodule.graph import verifier
+from tracedmodule.nn.module import LAYERS
+from tracedmodule.ops.table import OPS
+from tracedmodule.testing.op_suite import cases
 
 ODD = [
     *(None, True, False, 0, 1, -1, 2, 7, 65, 2**31, 2**62, 2**63 - 1, 2**64 - 1, -(2**63), 0.5, float("nan"), 1e300),
@@ -30,6 +35,14 @@ ODD = [
     *(["record", "R", ["tuple", ["tuple", "a"], ["tuple"]], 1], ["registered", "T", None], ["token", "t", True]),
     *(["scalar", "int8", 1000], ["complex", 1.0, 1.0], ["slice", None, 1, None], ["ellipsis"], ["list", 1]),
 ]
+
+
+def seeds():
+    """The two frozen files with the most structure, and a small file for each op and layer."""
+    frozen = [(coverage.FROZEN / name).read_bytes() for name in ("structure-1.tm", "host-1.tm")]
+    ops = [cases(op)[0].module(dynamic=len(name) % 2) for name, op in OPS.items() if not op.host]
+    layers = [models.of_layers([name])[0] for name in LAYERS]
+    return [*frozen * 20, *[tm.dumps(traced_net())] * 20, *map(tm.dumps, ops + layers)]
 
 
 def places(value, found):

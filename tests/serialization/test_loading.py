@@ -8,7 +8,6 @@ import random
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,8 +17,6 @@ import tracedmodule as tm
 from tests.fuzz import tm_mutations
 from tests.models import Net, X, assert_same, chain, traced_net
 from tests.serialization.by_the_book import File
-
-FROZEN = Path(__file__).parents[2] / "fixtures/frozen"
 
 
 @pytest.fixture(scope="module")
@@ -258,8 +255,7 @@ def test_a_file_with_right_digests_is_still_validated(good, naming):
 
 
 def test_mutated_files_give_a_verified_module_or_one_of_our_errors():
-    seeds = [path.read_bytes() for path in sorted(FROZEN.glob("*.tm")) if path.stat().st_size < 30_000]
-    rng = random.Random(0)
+    seeds, rng = tm_mutations.seeds(), random.Random(0)
     opened = sum(tm_mutations.check(tm_mutations.mutate(rng.choice(seeds), rng)) for _ in range(800))
     assert 20 < opened < 700
 

@@ -45,10 +45,11 @@ def test_a_deepcopy_shares_nothing():
 
 def test_graphs_exprs_and_nodes_pickle_with_their_module():
     traced = traced_net()
-    exprs, nodes = traced.graph.exprs().as_list(), traced.graph.nodes().as_list()
+    exprs, nodes = traced.graph.exprs(False).as_list(), traced.graph.nodes(False).as_list()
     clone, graph, cloned_exprs, cloned_nodes = pickle.loads(pickle.dumps((traced, traced.graph, exprs, nodes)))
     assert graph is clone.graph
-    assert cloned_exprs == clone.graph.exprs().as_list() and cloned_nodes == clone.graph.nodes().as_list()
+    assert cloned_exprs == graph.exprs(False).as_list() and cloned_nodes == graph.nodes(False).as_list()
+    exprs = traced.graph.exprs().as_list()
     assert [str(pickle.loads(pickle.dumps(expr))) for expr in exprs] == list(map(str, exprs))
 
 

@@ -140,9 +140,9 @@ def _saved_type(name: str, has_shape: bool, /, *shape: int | None) -> Type:
     """Nodes of one type share it, which saves time in loading and in every later comparison."""
     if not has_shape and name in _SCALARS:
         return _SCALARS[name]
-    if has_shape and name in dtypes.NAMES and len(shape) <= types.MAX_RANK:
-        if all(size is None or (type(size) is int and size >= 0) for size in shape):
-            return TensorType(dtypes.from_name(name), shape)
+    sizes_fit = len(shape) <= types.MAX_RANK and all(n is None or (type(n) is int and 0 <= n < 2**63) for n in shape)
+    if has_shape and name in dtypes.NAMES and sizes_fit:
+        return TensorType(dtypes.from_name(name), shape)
     raise FormatError("the type of a Node is malformed")
 
 
