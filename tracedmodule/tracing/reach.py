@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import random
 import sys
 import sysconfig
@@ -21,7 +22,7 @@ from tracedmodule.ops.user_code import UserFunction
 CONTAINERS = (dict, list, set, deque)
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 _ATOMS = (type(None), bool, int, float, complex, str, bytes)
-_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+_LIBRARIES = (sysconfig.get_path("stdlib"), os.path.dirname(np.__file__) + os.sep, "site-packages", "dist-packages")
 
 
 class Line(NamedTuple):
@@ -35,7 +36,7 @@ class Line(NamedTuple):
 
     @property
     def file(self) -> str:
-        return self.path.replace("\\", "/").rpartition("/")[2]
+        return os.path.basename(self.path)
 
 
 class Name(NamedTuple):
@@ -71,6 +72,11 @@ def package_of(name: Any) -> str:
     return str(name).partition(".")[0]
 
 
+@functools.lru_cache(maxsize=1024)
+def _is_library(path: str) -> bool:
+    return any(part in path for part in _LIBRARIES)
+
+
 def _names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
@@ -104,7 +110,7 @@ class Reach:
             return namespace is not getattr(sys.modules.get(namespace["__name__"]), "__dict__", None)
         if package in self._packages:
             return True
-        return package not in sys.builtin_module_names and not str(namespace.get("__file__")).startswith(_LIBRARIES)
+        return package not in sys.builtin_module_names and not _is_library(str(namespace.get("__file__")))
 
     def line(self, frames: Iterable[tuple[FrameType, int]] | None = None) -> Line:
         """The first of `frames` that is the user's; by default, the line of theirs that is running."""

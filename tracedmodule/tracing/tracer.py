@@ -238,8 +238,9 @@ class Tracer(dispatch.Interpreter):
         if proxy._value is None or np.ndim(proxy._value) or np.iscomplexobj(proxy._value):
             self.refuse(
                 f"{use} needs the elements of {guards.describe(proxy, self.input_names)}, which a graph cannot follow "
-                "from there. For `table[ids]` on a bare array, write np.take(table, ids, axis=0) or make the table an "
-                "attribute of a tm.nn.Module. To cast, use astype. Move any other such code into a tm.wrap function"
+                "from there. On a bare array, write np.take(table, ids, axis=0) for `table[ids]` and np.dot(w, x) for "
+                "`w.dot(x)`, or make it an attribute of a tm.nn.Module. To cast, use astype. Move any other such code "
+                "into a tm.wrap function"
             )
         if proxy._memory is not None:  # the real array is about to be out of our sight
             proxy._memory.family.frozen = proxy._memory.family.frozen or BARE_ARRAY

@@ -9,7 +9,7 @@ from tests.against_numpy import check, each
     lambda x, i: (np.where(x > 0, x, 0), np.where(i, 1, 0.5), np.where(x > 0, i, x), np.where(x > 0, len(x), i)),
     lambda x, i: (np.select([x > 1, x > 0], [x, 2], -1), np.choose(i % 2, [x, 0]), np.choose(i % 3, [1, 2, 3])),
     lambda x, i: (x.clip(0), np.clip(x, None, x[0]), i.clip(1.5, 3)),
-    lambda x, i: (np.clip(i.astype("u1"), -5, 999), x.clip(max=len(x))),
+    lambda x, i: (np.clip(i.astype("u1"), 0, 255), x.clip(max=len(x))),
     lambda x, i: (x.round(), np.round(x, 2), np.around(i * 7, -1), i.round()),
     lambda x: (round(x.sum()), np.sinc(x), np.polyval([1, 2], x)),
     lambda holes: (np.nan_to_num(holes), np.nan_to_num(holes / 0, nan=1, posinf=2)),

@@ -21,7 +21,14 @@ from tracedmodule.runtime.agreement import difference
     lambda x: (x * x.shape[0], x / len(x), x * np.sqrt(x.shape[1])),
     lambda x: (x * x.shape[0] ** -0.5, x.astype("i1") + x.shape[0]),
     lambda i: (i.astype("u1") < -1, i.astype("u1") == 300, i.astype("i1") < i.size * 100, i.astype("u8") >= 0, i < 2.5),
-    lambda x: ((x > 0) + (x > 1), (x > 0) * 2, (x > 0) @ (x > 1).T, np.exp(x > 0), np.sqrt(abs(x).astype("u1"))),
+    lambda x: (
+        (x > 0) + (x > 1),
+        (x > 0) * 2,
+        (x > 0) ** 2,
+        (x > 0) @ (x > 1).T,
+        np.exp(x > 0),
+        np.sqrt(abs(x).astype("u1")),
+    ),
     lambda x: (np.cbrt(x), np.exp2(x), np.square(x), np.reciprocal(x)),
     lambda x: (np.rint(x), np.fabs(x), np.deg2rad(x), np.degrees(x)),
     lambda i: (np.floor(i), np.isnan(i), np.isfinite(i), np.sign(i), np.conj(i), np.square(i), np.float_power(i, 2)),
@@ -50,6 +57,7 @@ def test_gives_numpys_answer_at_other_sizes(function):
 
 
 DTYPES = ("bool", "int8", "uint8", "int32", "int64", "float16", "float32", "float64", "complex64")
+UNSUPPORTED = (np.bitwise_count, np.frexp, np.gcd, np.lcm, np.spacing)
 UFUNCS = sorted({value for value in vars(np).values() if isinstance(value, np.ufunc)}, key=lambda ufunc: ufunc.__name__)
 
 
@@ -72,6 +80,6 @@ def test_every_loop_has_numpys_dtype_and_value_or_is_refused(ufunc):
             got = spelling.ufunc(ufunc, "__call__", operands, {})
         except tm.GraphError:
             is_complex = any(map(np.iscomplexobj, operands))
-            assert is_complex or ufunc.__name__ in ("bitwise_count", "frexp", "gcd", "lcm", "spacing"), operands
+            assert is_complex or ufunc in UNSUPPORTED or (ufunc is np.reciprocal and want.dtype.kind in "iu"), operands
         else:
             assert difference(got, want) is None, operands

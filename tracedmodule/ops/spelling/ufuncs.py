@@ -237,6 +237,8 @@ def operator(method: str, x: Any, *others: Any) -> Any:
     """Python's operator `method`, such as `"__radd__"`. An in-place one writes to `x` through the interpreter."""
     if not all(map(is_operand, others)) or (is_scalar(x) and any(isinstance(y, list | tuple) for y in others)):
         return NotImplemented  # `[0] * size` repeats the list
+    if method == "__pow__" and type(others[0]) is int and others[0] == 2 and tensor(x).dtype == dtypes.BOOL:
+        return _elementwise(np.square, x)  # NumPy's shortcut, whose dtype differs from `power`'s only for bools
     if method not in METHODS:
         return _OPERATORS[method](x, *others)
     with dispatch.spelled_as(method):
