@@ -11,6 +11,7 @@ from tracedmodule.graph.expr import Constant, Expr, GetAttr
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.nodes import ModuleNode, Node
 from tracedmodule.graph.owner import Owner, all_modules, join
+from tracedmodule.graph.rewiring import callers
 from tracedmodule.ops import dispatch
 from tracedmodule.runtime.copying import copy_model
 from tracedmodule.runtime.traced_module import TracedModule
@@ -55,9 +56,16 @@ class Inlining:
 
     def replace_source(self) -> None:
         """Put the finished graph in the place of the one that it was made from."""
+        for call in callers(self.source):
+            self.graph._callers.add(call)
+            if isinstance(call, CallMethod):
+                call._callee = self.graph
         graphs = self.graph._owner._graphs
         graphs.remove(self.graph)
         graphs[graphs.index(self.source)] = self.graph
+
+    def entered(self, chain: Chain, inputs: Sequence[Node]) -> None:
+        """Called before each call that is inlined."""
 
     def made(self, chain: Chain, expr: Expr) -> None:
         """Called for each new Expr, with the inlined call that it is part of."""
@@ -98,6 +106,7 @@ class Inlining:
             return self.left(chain, self._copy(call, given, outer, path))
         path = join(path, call._inputs[0].expr._path_of(call._inputs[0]))
         ports = [given[slot] for slot in call._ports(graph, range(len(given)))]
+        self.entered(chain, ports)
         self._builder.source, self._builder.added = call.source, []
         with dispatch.interpreting(self._builder):
             for node, port in zip(graph._inputs[1:], ports, strict=True):

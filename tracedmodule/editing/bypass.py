@@ -1,0 +1,72 @@
+"""Whether a site can be edited: what flows round it, and what is computed from it."""
+
+from __future__ import annotations
+
+from tracedmodule.editing.sites import Side, input_slots
+from tracedmodule.graph import search, trees
+from tracedmodule.graph.calls import Call, CallMethod
+from tracedmodule.graph.nodes import Node, TensorNode
+from tracedmodule.nn import Dropout, Flatten, Identity
+from tracedmodule.ops import types
+from tracedmodule.runtime.flatten import Chain
+
+ROUTED = "routed"  # begins the name of each hidden port that an edit adds; the source had no such flow
+
+
+def _memory(node: Node) -> Node:
+    """The earliest Node of its graph that this one is, or is a view of."""
+    while True:
+        expr = node.expr
+        if isinstance(expr, Call) and expr.op and expr.op.view:
+            node = expr._inputs[0]
+        elif search.is_call_module(expr, (Dropout, Flatten, Identity)):
+            node = expr._inputs[1]
+        elif isinstance(expr, CallMethod) and (graph := expr.graph):
+            inner = [_memory(output) for output in expr._graph_results(graph, graph.outputs)]
+            source = inner[expr._outputs.index(node)]
+            if source not in graph._inputs:
+                return expr._outputs[inner.index(source)]
+            node = expr._inputs[input_slots(expr)[graph._inputs.index(source) - 1]]
+        else:
+            return node
+
+
+def _is_own(port: Node) -> bool:
+    return isinstance(port, TensorNode) and not port.name.startswith(ROUTED)
+
+
+def bypass(chain: Chain, side: Side, index: int) -> str | None:
+    """How a value gets past a port, so that an edit there might not do what a hook on the source does."""
+    if not chain or not (graph := chain[-1].graph):
+        return None
+    call = chain[-1]
+    escapes = [node for node in call._outputs[trees.slot_count(call._result) :] if _is_own(node) and node._uses]
+    if side == "output":
+        if any(_memory(node) is _memory(call._outputs[index]) for node in escapes):
+            return "the module also hands it on by another way, such as writing to its input"
+        return None
+    given = [call._inputs[slot] for slot in input_slots(call)]
+    if any(types.compatible(node.type, given[index].type) for node in escapes):
+        return "the module may write to it in place, for its caller to read"
+    declared, inputs = trees.slot_count(graph._signature.arguments), graph._inputs[1:]
+    for other, port in enumerate(inputs):
+        if other != index and _is_own(port) and _memory(given[other]) is _memory(given[index]):
+            if other >= declared:
+                return "the module also gets it by another way than its arguments"
+            if graph._signature.refusal and not (port._uses and inputs[index]._uses):
+                return "the module was traced with this one tensor as several of its arguments"
+    return None
+
+
+def only_returned(chain: Chain, index: int) -> bool:
+    """Whether the model does nothing with an output of a site but return it."""
+    nodes = [chain[-1]._outputs[index]] if chain else []
+    for depth in reversed(range(len(chain))):
+        holder = chain[depth].top_graph
+        if any(user is not holder._return for node in nodes for user, _ in node._uses):
+            return False
+        if depth:
+            caller = chain[depth - 1]
+            pairs = zip(caller._graph_results(holder, holder.outputs), caller._outputs, strict=True)
+            nodes = [outer for inner, outer in pairs if inner in nodes]
+    return True

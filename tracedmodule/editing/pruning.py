@@ -1,0 +1,57 @@
+"""Dropping the weights, children and graphs that an edited copy of a model no longer uses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from tracedmodule.graph import finishing, verifier
+from tracedmodule.graph.expr import GetAttr
+from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.nodes import ModuleNode
+from tracedmodule.graph.owner import all_modules, members
+from tracedmodule.runtime.flatten import run_by_user_code
+from tracedmodule.runtime.traced_module import TracedModule
+
+Member = tuple[int, str]  # a module's id, and the name of its attribute
+
+
+def reachable(graphs: Iterable[InternalGraph]) -> list[InternalGraph]:
+    """These graphs, and all that they call."""
+    found = list(graphs)
+    seen = set(found)
+    for graph in found:
+        for called in (called for expr in graph._exprs.snapshot() for called in verifier.called_graphs(expr)):
+            if called not in seen:
+                seen.add(called)
+                found.append(called)
+    return found
+
+
+def usage(model: TracedModule) -> set[InternalGraph | Member]:
+    """The graphs that some call of the model runs, and the members that these read."""
+    graphs = reachable(model._graphs)
+    reads = [expr for graph in graphs for expr in graph._exprs.snapshot() if isinstance(expr, GetAttr)]
+    holders = [(expr._inputs[0], expr.name) for expr in reads]
+    return {*graphs, *((id(node.owner), name) for node, name in holders if isinstance(node, ModuleNode))}
+
+
+def prune(model: TracedModule, drops: Callable[[InternalGraph | Member], bool]) -> None:
+    """Remove graphs and members of traced modules. A leaf stays whole, with all that it holds."""
+    modules: list[Any] = all_modules(model)
+    whole = set(map(id, run_by_user_code(modules)))
+    for module in modules:
+        if isinstance(module, TracedModule) and id(module) not in whole:
+            module._graphs[:] = [graph for graph in module._graphs if not drops(graph)]
+            for name, _ in list(members(module)):
+                if drops((id(module), name)) and name in vars(module):
+                    del vars(module)[name]
+                    module._roles.pop(name, None)
+            module._revision.advance_members()
+
+
+def finish(model: TracedModule) -> TracedModule:
+    """Number and verify an edited copy."""
+    finishing.renumber(model)
+    model._mark_verified(verifier.verify(model))
+    return model

@@ -1,0 +1,117 @@
+"""Sites: the calls of modules in a run, as users name them, and the values that cross their boundaries."""
+
+from __future__ import annotations
+
+import difflib
+import operator
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+from tracedmodule.errors import GraphError
+from tracedmodule.graph import search, trees
+from tracedmodule.graph.calls import CallMethod
+from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.nodes import Node
+from tracedmodule.graph.owner import named_modules
+from tracedmodule.nn.module import Module
+from tracedmodule.runtime.flatten import Chain
+from tracedmodule.runtime.traced_module import TracedModule
+
+Key = str | tuple[str, int]
+Side = Literal["input", "output"]
+
+
+class Site(NamedTuple):
+    """Call number `call` of the module at `path`. The path of the model itself is empty."""
+
+    path: str
+    call: int
+
+    @classmethod
+    def of(cls, key: Any) -> Site:
+        match key:
+            case str(path):
+                return cls(path, 0)
+            case (str(path), number) if hasattr(number, "__index__"):
+                return cls(path, operator.index(number))
+        raise TypeError(f"a site is a module's path, or a path and the number of a call, not {key!r}")
+
+    def __str__(self) -> str:
+        return f"call {self.call} of {self.path!r}" if self.call else repr(self.path)
+
+
+def require_traced(model: Any) -> None:
+    if not isinstance(model, TracedModule):
+        raise TypeError(f"expected a TracedModule, not a {type(model).__name__}; call tm.trace_module or tm.load first")
+
+
+def entry_graphs(model: TracedModule) -> list[InternalGraph]:
+    """The graphs that a call of the model may run."""
+    return model._graphs_of(model.graph._method)
+
+
+def module_calls(graph: InternalGraph, outer: Chain = ()) -> Iterator[Chain]:
+    """Every call of a module in a run, outside the branches of a `cond`, in the order that they start."""
+    for expr in graph._exprs.snapshot():
+        if isinstance(expr, CallMethod) and search.is_call_module(expr):
+            yield (*outer, expr)
+            if expr.graph:
+                yield from module_calls(expr.graph, (*outer, expr))
+
+
+class Sites:
+    """Finds sites in the run of one graph."""
+
+    def __init__(self, graph: InternalGraph) -> None:
+        self.graph = graph
+        self._calls: defaultdict[int, list[Chain]] = defaultdict(list, {id(graph._owner): [()]})
+        for chain in module_calls(graph):
+            self._calls[id(chain[-1]._called)].append(chain)
+
+    def _calls_of(self, path: str) -> list[Chain]:
+        """As for a torch hook, only `__call__` counts; but a module that is used only by other methods has those."""
+        try:
+            chains = self._calls[id(Module.get_submodule(self.graph._owner, path))]  # type: ignore[arg-type]
+        except AttributeError:
+            return []
+        return [chain for chain in chains if chain and chain[-1].method == "__call__"] or chains
+
+    def get(self, site: Site) -> Chain | None:
+        chains = self._calls_of(site.path)
+        return chains[site.call] if -len(chains) <= site.call < len(chains) else None
+
+    def find(self, site: Site) -> Chain:
+        """Raises `GraphError`, with the nearest paths, if the run has no such call."""
+        if (chain := self.get(site)) is not None:
+            return chain
+        where = f"{self.graph.qualname}.{self.graph._method}"
+        if count := len(self._calls_of(site.path)):
+            raise GraphError(f"there is no {site}: {where} calls that module {count} times, counted from 0")
+        modules = dict(named_modules(self.graph._owner, repeats=True))
+        called = [path for path, module in modules.items() if path and self._calls[id(module)]]
+        if site.path in modules:
+            inside = [path for path in called if path.startswith(f"{site.path}.")][:3]
+            hint = f", only those inside it, such as {', '.join(map(repr, inside))}" if inside else ""
+            raise GraphError(f"{where} never calls the module {site.path!r}{hint}")
+        nearest = [path for path in called if path.endswith(f".{site.path}")][:3]
+        nearest = nearest or difflib.get_close_matches(site.path, called, cutoff=0.3) or called[:3]
+        hint = f"; the nearest paths are {', '.join(map(repr, nearest))}" if nearest else ""
+        raise GraphError(f"{self.graph.qualname} has no module at {site.path!r}{hint}")
+
+
+def input_slots(call: CallMethod) -> list[int]:
+    """Where each of a site's inputs is among the call's: in the order of the parameters, and hidden ones last."""
+    slots = range(len(call._inputs))
+    return call._ports(call.graph, slots) if call.graph else list(slots[1:])
+
+
+def result_template(graph: InternalGraph, chain: Chain) -> Any:
+    return chain[-1]._result if chain else graph._signature.result
+
+
+def ports(graph: InternalGraph, chain: Chain, side: Side) -> list[Node]:
+    """A site's inputs, or the outputs that its result holds."""
+    if side == "output":
+        return (chain[-1].outputs if chain else graph.outputs)[: trees.slot_count(result_template(graph, chain))]
+    return [chain[-1]._inputs[slot] for slot in input_slots(chain[-1])] if chain else graph._inputs[1:]
