@@ -149,3 +149,8 @@ def test_a_planned_einsum_agrees_with_numpys_plain_loop(dtype):
 def test_attention_to_equal_values_gives_that_value_at_any_scale(score, value):
     ones = np.ones((2, 1), "float32")
     np.testing.assert_allclose(F.attention(ones * score, ones, ones * value), value, rtol=1e-6)
+
+
+def test_erfc_keeps_its_digits_in_the_tail():
+    x = np.linspace(0, 9, 5000, dtype="float32")
+    np.testing.assert_allclose(F.erfc(x), [math.erfc(value) for value in x], rtol=1e-6)

@@ -53,7 +53,7 @@ def _step(length: int, count: int, scale: float | None, real: Any) -> Any:
     return real(1 / scale) if scale else real(length) / real(max(count, 1))
 
 
-def _nearest(x: Array, axis: int, count: int, scale: float | None, centred: bool, small: bool) -> Array:
+def _nearest(x: Array, axis: int, count: int, scale: float | None, centred: bool, small: bool) -> Any:
     """torch has one routine for small images and one for all else, and they settle near ties differently."""
     length, samples = x.shape[axis], np.arange(count) + 0.5 * centred
     if small and not centred and count in (length, 2 * length):

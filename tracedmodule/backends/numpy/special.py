@@ -18,18 +18,35 @@ _NORMAL = (-1.59576845, -0.0726685673, 6.62599705e-5, 1.10480323e-4, -7.93821982
 _NORMAL_TANH = (-math.sqrt(8 / math.pi), -0.044715 * math.sqrt(8 / math.pi))
 # The same fit, rescaled so that erf(x) is tanh(x * P(x * x)).
 _ERF = tuple(-c * 2 ** (n - 0.5) for n, c in enumerate(_NORMAL))
+# A least-squares fit of erfc(x) * exp(x * x) as t * P(t), for t = 2.5 / (2.5 + x) and x from 0 to 10.5.
+_ERFC = (
+    0.225644036,
+    0.226271479,
+    0.203142795,
+    0.188376922,
+    0.09176519,
+    0.0702815803,
+    0.0996741873,
+    -0.148007708,
+    0.0428515903,
+)
 # B(2n) / 2n for the Bernoulli numbers B, in the asymptotic series of digamma.
 _DIGAMMA = (1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 / 12)
 
 
-def _odd_polynomial(x: Array, coefficients: Sequence[float]) -> Array:
-    """`x * P(x * x)`, in a fresh array."""
-    square = x * x
-    result: Array = np.multiply(square, coefficients[-1], out=np.empty_like(x))
+def _polynomial(x: Array, coefficients: Sequence[float]) -> Array:
+    """`P(x)`, in a fresh array."""
+    result: Array = np.multiply(x, coefficients[-1], out=np.empty_like(x))
     for coefficient in coefficients[-2:0:-1]:
         result += coefficient
-        result *= square
+        result *= x
     result += coefficients[0]
+    return result
+
+
+def _odd_polynomial(x: Array, coefficients: Sequence[float]) -> Array:
+    """`x * P(x * x)`, in a fresh array."""
+    result = _polynomial(x * x, coefficients)
     result *= x
     return result
 
@@ -49,8 +66,13 @@ def erf(x: Array) -> Any:
 
 
 @kernel("erfc")
-def erfc(x: Array) -> Array:
-    return _each(math.erfc, x)
+@blockwise
+def erfc(x: Array) -> Any:
+    if x.dtype != FLOAT32:
+        return _each(math.erfc, x)
+    t = 2.5 / (2.5 + np.abs(x))
+    tail = _polynomial(t, _ERFC) * t * np.exp(-np.square(x, dtype=FLOAT64)).astype(FLOAT32)
+    return np.copysign(tail, x) + np.signbit(x) * np.float32(2)
 
 
 @kernel("gelu")
