@@ -242,6 +242,7 @@ FORGERIES = {
     "does not match its dtype and shape": lambda f: f.record["tensors"][0].__setitem__(2, [6, 5]),
     "list other tensors": lambda f: f.header.update(stray=f.header["head"]),
     "example is malformed": lambda f: f.record["examples"][0][1].pop(),
+    "limit of 4096 bits": lambda f: layer(f)["members"].update(in_features=["int", "f" * 5000]),
     "holds no module": lambda f: f.record["modules"].clear(),
 }
 

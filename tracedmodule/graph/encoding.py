@@ -11,9 +11,16 @@ from tracedmodule.errors import FormatError
 from tracedmodule.graph.owner import MAX_NESTING
 from tracedmodule.graph.trees import Packed, Slot, Token
 from tracedmodule.ops import dtypes
+from tracedmodule.ops.types import MAX_INT_BITS
 
 _PLAIN = (type(None), bool, float, str, bytes)
 _SLOTS = tuple(map(Slot, range(16)))  # shared, since nearly every value in a graph is one of these
+
+
+def _checked_int(value: int) -> int:
+    if value.bit_length() > MAX_INT_BITS:
+        raise FormatError(f"an integer has more than the limit of {MAX_INT_BITS} bits")
+    return value
 
 
 def encode(value: Any, refs: list[Any] | None = None) -> Any:
@@ -22,7 +29,7 @@ def encode(value: Any, refs: list[Any] | None = None) -> Any:
     if cls is Slot:
         return ["slot", value.number]
     if cls is int:
-        return value if -(2**63) <= value < 2**63 else ["int", hex(value)]
+        return value if -(2**63) <= value < 2**63 else ["int", hex(_checked_int(value))]
     if cls in _PLAIN:
         return value
     if cls is tuple or cls is list:
@@ -90,7 +97,7 @@ def _decode_tagged(tag: str, items: list[Any]) -> Any:
         case "complex", [float(real), float(imag)]:
             return complex(real, imag)
         case "int", [str(digits)]:
-            return int(digits, 16)
+            return _checked_int(int(digits, 16))
         case "ellipsis", []:
             return ...
         case "scalar", [str(name), int() | float() | complex() as number] if name in dtypes.NAMES:

@@ -42,8 +42,6 @@ def format_template(template: Any, names: list[str]) -> str:
         return _call(template.name, (), dict(zip(template.aux[0], template.items, strict=True)), names)
     if cls is slice:
         return _call("slice", (template.start, template.stop, template.step), {}, names)
-    if cls is int and template.bit_length() > 256:
-        return hex(template)  # Python refuses to write a huge integer in decimal
     return str(template.text) if cls is trees.Token else repr(template) if cls in trees.ATOMS else str(template)
 
 

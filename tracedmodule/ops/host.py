@@ -14,13 +14,11 @@ from tracedmodule.ops.rules import axis_index, one_of, product, require
 from tracedmodule.ops.table import op
 from tracedmodule.ops.types import ScalarType, TensorType
 
-_MAX_BITS = 4096  # keeps `**` and `<<` from building an integer that fills memory
-
 
 def _int_power(base: int, exponent: int) -> int:
     if exponent < 0:
         raise ValueError("an integer to a negative power is a float; the trace saw an integer")
-    if abs(base) > 1 and base.bit_length() * exponent > _MAX_BITS:
+    if abs(base) > 1 and base.bit_length() * exponent > types.MAX_INT_BITS:
         raise OverflowError("the power of a size is too large")
     return int(base**exponent)
 

@@ -12,6 +12,7 @@ from tracedmodule.ops.dtypes import DType, as_dtype, name_of
 
 Shape: TypeAlias = tuple[int | None, ...]
 MAX_RANK = 64  # NumPy's own limit
+MAX_INT_BITS = 4096  # of a Python int in a graph; a far larger one could fill memory, and cannot be printed
 
 
 @attrs.frozen(cache_hash=True)
