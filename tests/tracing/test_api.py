@@ -38,6 +38,18 @@ def test_arguments_keep_their_classes_and_plain_ones_are_guarded():
         loaded(Batch(Pair(X, X), 3.0), *args[1:])
 
 
+@tm.register_supported_type(name="tests.Box")
+class Box:
+    def __init__(self, content):
+        self.content = content
+
+
+def test_a_registered_type_goes_in_and_comes_back():
+    got = reloaded(tm.trace_module(lambda box: Box(box.content * 2), Box(X)))(Box(X[:1]))
+    assert type(got) is Box
+    assert_same(got.content, X[:1] * 2)
+
+
 def test_the_order_of_keys_is_guarded_only_if_the_model_could_see_it():
     example, swapped = {"a": X, "b": X}, {"b": X, "a": -X}
     assert_same(tm.trace_module(lambda d: d["a"] - d["b"], example)(swapped), X * -2)
@@ -112,11 +124,11 @@ def test_the_replay_can_be_switched_off():
 
 
 def test_the_expr_checker_names_the_first_wrong_step(monkeypatch):
-    monkeypatch.setitem(spelling.FUNCTIONS, np.sinc, tm.functional.sin)
+    monkeypatch.setitem(spelling.FUNCTIONS, np.cumsum, lambda a, axis: tm.functional.sin(a))
     with tm.enable_expr_checker():
         tm.trace_module(lambda x: np.median(x.T[::2] * len(x)), X)
-        with pytest.raises(tm.TraceError, match=r"sin\(.*for sinc, is off by"):
-            tm.trace_module(lambda x: np.sinc(x + 1) * 0, X)
+        with pytest.raises(tm.TraceError, match=r"sin\(.*for cumsum, is off by"):
+            tm.trace_module(lambda x: np.cumsum(x + 1, 0) * 0, X)
 
 
 def test_a_long_chain_needs_no_recursion():

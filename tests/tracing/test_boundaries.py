@@ -1,5 +1,7 @@
 """Modules keep their tree, and a user's code stays whole."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -45,6 +47,18 @@ def test_the_tree_and_the_weights_keep_their_names():
     assert_same(loaded.state_dict(), model.state_dict())
     assert type(loaded.head[0]) is tm.nn.Linear
     assert_same(loaded.blocks[1](OTHER), model.blocks[1](OTHER))
+
+
+def test_a_module_may_be_a_dataclass():
+    @dataclasses.dataclass
+    class Scale(tm.nn.Module):
+        gain: np.ndarray
+
+        def forward(self, x):
+            return x * self.gain
+
+    loaded = checked(Does(lambda self, x: self.parts[0](x), parts=[Scale(X[0])]))
+    assert_same(loaded.parts[0](X), X * X[0])
 
 
 def test_weights_are_copied_and_stay_editable():

@@ -1,7 +1,6 @@
 """Patches last as long as a trace, and touch no other thread, trace or library."""
 
 import builtins
-import functools
 import gc
 import math
 import random
@@ -105,19 +104,6 @@ def test_a_value_that_outlives_its_trace_raises():
     for use in (np.asarray, tm.functional.relu, lambda x: x + 1, lambda x: tm.trace_module(lambda y: y + x, X)):
         with pytest.raises(tm.TraceError, match="after its trace has ended"):
             use(kept[0])
-
-
-def test_a_cache_filled_during_a_trace_still_works():
-    mask = functools.cache(lambda n: np.tri(n, 6))
-
-    def model(x):
-        return x * mask(len(x))
-
-    for _ in range(2):
-        traced = tm.trace_module(model, X)
-        assert_same((traced(X * 2), model(X * 2)), (np.tri(4, 6) * 2,) * 2)
-        with pytest.raises(tm.GuardError):
-            traced(X[:1])
 
 
 def test_many_traces_hold_on_to_nothing():

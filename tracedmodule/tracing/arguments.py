@@ -9,7 +9,7 @@ from typing import Any
 
 from tracedmodule.errors import TraceError
 from tracedmodule.graph import trees
-from tracedmodule.graph.owner import MAX_NESTING
+from tracedmodule.graph.owner import MAX_NESTING, Owner
 from tracedmodule.graph.results import Record
 from tracedmodule.graph.signature import Signature
 from tracedmodule.graph.trees import Packed, Slot
@@ -31,7 +31,7 @@ def map_leaves(
     def visit(item: Any, within: tuple[int, ...]) -> Any:
         if is_leaf(item):
             return function(item)
-        if id(item) in within or len(within) > MAX_NESTING:
+        if isinstance(item, Owner) or id(item) in within or len(within) > MAX_NESTING:
             return item
         copied = _copy_with(item, lambda child: visit(child, (*within, id(item))))
         return item if copied is item else finish(copied)

@@ -71,7 +71,7 @@ def _apply_along_axis(
     tracer: Tracer, function: Any, /, func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any
 ) -> Any:
     """The loop that it is, so that `func1d` is traced like the rest of the model."""
-    if not isinstance(arr, Proxy):
+    if not _has_proxies(arr):
         return function(func1d, axis, arr, *args, **kwargs)
     rows: Any = np.moveaxis(arr, axis, -1)
     results = [_numpy(tracer, np.asarray, func1d(row, *args, **kwargs)) for row in rows.reshape(-1, rows.shape[-1])]
@@ -224,7 +224,7 @@ def _bind(name: Name, tracer: Tracer) -> _Binding | None:
     key = id(name.holder), name.key
     if key not in _bindings:
         shadows_builtin = name.key in _SHADOWED and name.key not in name.holder
-        value = vars(builtins)[name.key] if shadows_builtin else name.get()
+        value = getattr(builtins, str(name.key)) if shadows_builtin else name.get()
         stand_in = _Function(value, _import) if name is _IMPORT else _stand_in(value, tracer)
         if stand_in is value:
             return None

@@ -231,7 +231,7 @@ class _Flat:
         self._array.put(call_numpy(self._array._tracer, np.arange, (self._array.size,), {})[key], value)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._array.flatten())
+        yield from self._array.flatten()
 
 
 def _in_place(method: str) -> Callable[[Proxy, Any], Any]:

@@ -22,6 +22,7 @@ from tracedmodule.ops.user_code import UserFunction
 CONTAINERS = (dict, list, set, deque)
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 _ATOMS = (type(None), bool, int, float, complex, str, bytes)
+_MEMOISED = type(functools.cache(int))
 _LIBRARIES = (sysconfig.get_path("stdlib"), os.path.dirname(np.__file__) + os.sep, "site-packages", "dist-packages")
 
 
@@ -94,6 +95,8 @@ class Reach:
         self.names: list[Name] = []
         self.namespaces: dict[int, dict[str, Any]] = {}
         self.state: list[Found] = []
+        self.tables: list[dict[Any, Any]] = []  # dicts and attributes that are only in sight
+        self.memoised: list[Any] = []
         self._packages = {package_of(getattr(getattr(model, "func", model), "__module__", None))}
         self._packages -= {"numpy", *sys.stdlib_module_names}
         seen: set[int] = set()
@@ -133,6 +136,8 @@ class Reach:
         elif issubclass(cls, (tuple, frozenset, *CONTAINERS)):
             if owned and issubclass(cls, CONTAINERS):
                 self.state.append(found)
+            elif issubclass(cls, dict):
+                self.tables.append(value)
             for key, item in list(dict.items(value) if issubclass(cls, dict) else enumerate(value)):
                 if type(item) not in _ATOMS:
                     yield Found(item, f"{path}[{key!r}]" if type(key) in _ATOMS else f"{path}[...]", owned)
@@ -148,6 +153,8 @@ class Reach:
         elif issubclass(cls, property | functools.cached_property):
             yield Found(value.fget if issubclass(cls, property) else value.func, path, False)
         elif callable(value) or issubclass(cls, classmethod):
+            if cls is _MEMOISED:
+                self.memoised.append(value)
             for name in ("__self__", "__func__", "__wrapped__"):
                 yield Found(getattr(value, name, None), path, owned and name == "__self__")
 
@@ -158,8 +165,10 @@ class Reach:
             self._packages.add(package_of(cls.__module__))
             owned = True
         attributes = getattr(value, "__dict__", {})
-        if owned and attributes is not None:
+        if owned:
             self.state.append(Found(attributes, f"{path}.", True))
+        else:
+            self.tables.append(attributes)
         slots = [name for base in cls.__mro__ if self._defines(base) for name in vars(base).get("__slots__", ())]
         named = {name: getattr(value, name, None) for name in slots if not name.startswith("__")} | dict(attributes)
         yield from (Found(item, f"{path}.{name}", owned) for name, item in named.items())

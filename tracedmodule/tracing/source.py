@@ -7,7 +7,7 @@ import operator
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 import attrs
 import numpy as np
@@ -23,6 +23,7 @@ from tracedmodule.ops.types import type_of
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.tracing.arguments import dynamic_axes, map_leaves
 from tracedmodule.tracing.boundaries import ModelTracer
+from tracedmodule.tracing.leftovers import Leftovers
 from tracedmodule.tracing.memory import Family
 from tracedmodule.tracing.mirror import Mirror
 from tracedmodule.tracing.patcher import patched
@@ -92,29 +93,32 @@ class Source:
         return attrs.evolve(signature, positional=known.positional, defaults=known.defaults), leaves
 
 
-@contextmanager
-def _graphs_undone_on_error(tracer: ModelTracer) -> Iterator[None]:
-    """A failed `add_trace` must leave the model as it was."""
-    try:
-        yield
-    except BaseException:
-        for graph in tracer.scopes:
-            if graph in graph._owner._graphs:
-                graph._owner._graphs.remove(graph)
-            graph._edited()
-        raise
-
-
 class _Trace:
+    """One trace, with its own copies of the examples, and all that it must leave as it was."""
+
     def __init__(self, source: Source, call: tuple[Any, Any], *, expr_check: bool, tolerance: float | None) -> None:
         self.source = source
         self.examples = map_leaves(call, _own_copy)
         self.signature, _ = source.signature(*self.examples)
         args, kwargs = self.examples
         reach = Reach(source.function, dict(zip(self.signature.positional, args, strict=False)) | kwargs)
-        self.state = State(reach)
+        self.state, self.leftovers = State(reach), Leftovers(reach)
         self.tracer = ModelTracer(reach, Mirror(), expr_check=expr_check, tolerance=tolerance)
         self._containers: list[Any] = []  # the model's copies of those among the arguments
+
+    @contextmanager
+    def undone_on_error(self) -> Iterator[None]:
+        """A failure leaves nothing behind, in the source or in a model that was being added to."""
+        try:
+            yield
+        except BaseException:
+            self.state.undo()
+            self.leftovers.take_back()
+            for graph in self.tracer.scopes:
+                if graph in graph._owner._graphs:
+                    graph._owner._graphs.remove(graph)
+                graph._edited()
+            raise
 
     def run_source(self) -> Any:
         args, kwargs = self.examples
@@ -152,10 +156,8 @@ class _Trace:
         _relate_sizes(proxies, markers)
         return args, kwargs
 
-    def record(self, traced: TracedModule, dynamic_shapes: Any) -> InternalGraph:
-        """Run the model on proxies. Whatever it raises, it leaves the state as it was."""
+    def _run_on_proxies(self, dynamic_shapes: Any) -> None:
         tracer = self.tracer
-        scope = tracer.enter(traced, self.source.method)
         try:
             with dispatch.interpreting(tracer):
                 with tracer.recording():
@@ -167,13 +169,19 @@ class _Trace:
                 with tracer.recording():
                     template, leaves = trees.flatten(result)
                     result = trees.fill(template, [tracer.node_for(leaf) for leaf in leaves], registered=False)
-                    scope.builder.finish(attrs.evolve(self.signature, ordered=self._order_matters()), result)
-        except Exception as error:
-            tracer.running = False
-            self.state.undo()
-            self._explain(error)
+                    tracer.scope.builder.finish(attrs.evolve(self.signature, ordered=self._order_matters()), result)
         finally:
             tracer.running = False
+            self.leftovers.release()
+
+    def record(self, traced: TracedModule, dynamic_shapes: Any) -> InternalGraph:
+        """A new graph of `traced`, from a run on proxies."""
+        tracer = self.tracer
+        graph = tracer.enter(traced, self.source.method).graph
+        try:
+            self._run_on_proxies(dynamic_shapes)
+        except Exception as error:
+            self._explain(error)
         self.state.require_unchanged(self.run_source)
         if refusal := tracer.refusal or tracer.swallowed:
             raise refusal
@@ -181,33 +189,36 @@ class _Trace:
             if saved.changed():
                 self.source_answer()  # refuses the write at its line
                 raise located(saved.refusal(), tracer.reach.line())
-        for each in tracer.scopes.values():
-            each.drop_unused()
-        return scope.graph
+        for scope in tracer.scopes.values():
+            scope.drop_unused()
+        return graph
 
     def _order_matters(self) -> bool:
-        several = len(self.signature._unnamed(self.signature.arguments)) > 1 and _takes_any_keyword(
-            self.source.function
-        )
-        return several or any(getattr(held, "order_was_seen", False) for held in self._containers)
+        """Whether the model could see the order of a dict's keys, or of its keyword arguments."""
+        if any(getattr(held, "order_was_seen", False) for held in self._containers):
+            return True
+        return len(self.signature._unnamed(self.signature.arguments)) > 1 and _takes_any_keyword(self.source.function)
 
-    def _explain(self, error: Exception) -> None:
+    def _explain(self, error: Exception) -> NoReturn:
         """Raise the reason that the run on proxies failed: a refusal, the model's own error, or a proxy's limits."""
         if self.tracer.refusal:
             raise self.tracer.refusal from self.tracer.refusal.__cause__
+        self.state.undo()
+        self.leftovers.take_back()
         try:
             self.run_source()
         except Exception:
             raise error from error.__cause__
-        finally:
-            self.state.undo()
         line = self.tracer.reach.line(reversed(list(traceback.walk_tb(error.__traceback__))))
         message = f"this works on arrays, but not on traced values ({error!r}). Move it into a tm.wrap function"
         raise located(message, line) from error
 
 
 def _takes_any_keyword(function: Any) -> bool:
-    return any(p.kind is p.VAR_KEYWORD for p in inspect.signature(function).parameters.values())
+    try:
+        return any(p.kind is p.VAR_KEYWORD for p in inspect.signature(function).parameters.values())
+    except ValueError:  # a C function that does not describe itself
+        return False
 
 
 def _relate_sizes(inputs: list[Proxy], markers: list[dict[int, Any]]) -> None:
@@ -251,7 +262,7 @@ def trace_numpy(
     else:
         traced = into
         mirror.adopt(source.holder, into, into._type_name())
-    with _graphs_undone_on_error(trace.tracer):
+    with trace.undone_on_error():
         graph = trace.record(traced, dynamic_shapes)
         if check:
             args, kwargs = trace.examples

@@ -17,7 +17,7 @@ from tests.against_numpy import check, each
     lambda x, v: [np.convolve(x[:, 0], v[:4], mode) for mode in ("full", "same", "valid")],
     lambda z: [np.correlate(z[:, 0], z[0, :4], mode) for mode in ("full", "same", "valid")],
     lambda x, v: (np.cov(x.T, bias=True), np.cov(v), np.cov(v, v * v)),
-    lambda x, v: (np.corrcoef(v, v**3), np.cov(x, rowvar=False, ddof=0)),
+    lambda x, v: (np.corrcoef(v, v**3), np.cov(np.vstack([x, v]), rowvar=False, ddof=0)),
 )
 def test_gives_numpys_answer_at_other_sizes(function):
     check(function)

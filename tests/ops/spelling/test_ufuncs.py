@@ -24,7 +24,6 @@ from tracedmodule.runtime.agreement import difference
     lambda x: (
         (x > 0) + (x > 1),
         (x > 0) * 2,
-        (x > 0) ** 2,
         (x > 0) @ (x > 1).T,
         np.exp(x > 0),
         np.sqrt(abs(x).astype("u1")),
@@ -41,6 +40,7 @@ from tracedmodule.runtime.agreement import difference
     lambda z: (np.angle(z), z / 2, np.vecdot(z, z), z.var(0), z.round(1)),
     lambda x, i: (np.add(x, 1, dtype="f8"), np.multiply(i, 2, dtype="f4")),
     lambda x: np.add(x, 0.5, dtype="i4", casting="unsafe"),
+    lambda x: (x > 0) ** 2,
     lambda x, y: np.divide(x, y, out=np.zeros_like(x), where=y > 0),
     lambda x, v: (np.exp(v, out=np.empty(x.shape, "f8")), after(x, lambda a: np.maximum(a, v, out=a))),
     lambda x: (np.add.reduce(x), np.maximum.reduce(x, 1, keepdims=True)),

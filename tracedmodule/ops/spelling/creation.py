@@ -110,11 +110,15 @@ def _grid(compare: Any, /, N: Any, M: Any = None, k: Any = 0, dtype: Any = float
     return tensor(compare(F.subtract(columns, rows), values.size(k)), dtypes.as_dtype(dtype))
 
 
+def _triangle_indices(compare: Any, /, n: Any, k: Any = 0, m: Any = None) -> Any:
+    return positions(_grid(compare, n, m, k, bool))
+
+
 eye = spells(np.eye)(partial(_grid, F.equal))
 spells(np.tri)(partial(_grid, F.less_equal))
 spells(np.identity)(lambda n, dtype=None: eye(n, dtype=dtype))
-_lower = spells(np.tril_indices)(lambda n, k=0, m=None: positions(_grid(F.less_equal, n, m, k, bool)))
-_upper = spells(np.triu_indices)(lambda n, k=0, m=None: positions(_grid(F.greater_equal, n, m, k, bool)))
+_lower = spells(np.tril_indices)(partial(_triangle_indices, F.less_equal))
+_upper = spells(np.triu_indices)(partial(_triangle_indices, F.greater_equal))
 spells(np.diag_indices)(lambda n, ndim=2: (steps(n),) * ndim)
 spells(np.tril_indices_from)(lambda arr, k=0: _lower(sizes.dim(arr, 0), k, sizes.dim(arr, 1)))
 spells(np.triu_indices_from)(lambda arr, k=0: _upper(sizes.dim(arr, 0), k, sizes.dim(arr, 1)))

@@ -123,6 +123,8 @@ spells(np.correlate)(lambda a, v, mode="valid": _sliding_product(False, a, v, mo
 
 def _covariance(m: Any, y: Any, rowvar: bool, ddof: Any, dtype: Any) -> Any:
     given = [tensor(x) for x in (m, y) if x is not None]
+    if not rowvar and given[0].ndim == 2:  # NumPy's releases disagree about a single row
+        sizes.assume(sizes.dim(given[0], 0) != 1, "a covariance of columns needs more than one row")
     dtype = dtypes.promote([dtypes.FLOAT64, *(x.dtype for x in given)]) if dtype is None else dtype
     x = F.concatenate([tensor(F.transpose(x) if x.ndim == 2 and not rowvar else at_least(2, x), dtype) for x in given])
     x = x - mean(x, 1, keepdims=True)
