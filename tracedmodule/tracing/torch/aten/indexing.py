@@ -46,7 +46,11 @@ def diagonal(x: Any, offset: int = 0, first: int = -2, second: int = -1) -> Any:
 
 @adapter("embedding")
 def embedding(weight: Any, indices: Any, padding_index: int, scale_grad_by_freq: bool, sparse: bool) -> Any:
-    return F.embedding(indices, weight)
+    rows = F.embedding(indices, weight)
+    if padding_index < 0:
+        return rows
+    # The values are the same, but fine-tuning leaves the padding row as it is.
+    return F.where(F.equal(F.expand_dims(indices, -1), padding_index), F.detach(rows), rows)
 
 
 @adapter("index_select.default")

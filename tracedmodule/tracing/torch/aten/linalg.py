@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import string
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from tracedmodule.graph.calls import Call
 from tracedmodule.graph.nodes import Node
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dtypes
-from tracedmodule.ops.dtypes import FLOAT64, as_dtype
+from tracedmodule.ops.dtypes import FLOAT64, DType, as_dtype
 from tracedmodule.ops.sizes import assume, compute, dim, shape_of
 from tracedmodule.tracing.torch.aten.creation import eye
 from tracedmodule.tracing.torch.aten.dtypes import cast, dtype_of, kind_of, promoted, rounds_once
@@ -63,6 +64,19 @@ def _before_transposing(y: Any) -> Any:
 @adapter("addbmm")
 def addbmm(base: Any, x: Any, y: Any, *, beta: Any, alpha: Any) -> Any:
     return _blend(base, F.einsum([x, y], "bij,bjk->ik"), beta, alpha)
+
+
+@adapter("transformers::grouped_mm_fallback _grouped_mm")
+def grouped_product(x: Any, weights: Any, ends: Any, bias: Any = None, dtype: DType | None = None) -> Any:
+    """Multiply each run of rows by its own matrix, as a mixture of experts does. Rows past the last run give zeros."""
+    groups = static(weights)[0]
+    if (rank(x), rank(weights)) != (2, 3) or groups is None or bias is not None:
+        raise Unsupported("it must multiply one matrix by a static number of matrices, without a bias")
+    bounds = pairwise([0, *(F.item(F.select(ends, 0, group)) for group in range(groups))])
+    runs = [F.matmul(F.slice(x, 0, *run), F.select(weights, 0, group)) for group, run in enumerate(bounds)]
+    product = F.concatenate(runs)
+    product = F.pad(product, (0, 0), (compute("sub", dim(x, 0), dim(product, 0)), 0))
+    return cast(product, dtype or dtype_of(x))
 
 
 @adapter("bilinear")
