@@ -104,7 +104,12 @@ def conv_transpose(
 ) -> Value:
     strides, pads, extras, dilations = settings(x, stride, padding, output_padding, dilation)
     if x.dtype == FLOAT32 and all(extra < s for extra, s in zip(extras, strides, strict=True)):
-        options: dict[str, Any] = {"strides": strides, "pads": pads * 2, "output_padding": extras, "dilations": dilations}
+        options: dict[str, Any] = {
+            "strides": strides,
+            "pads": pads * 2,
+            "output_padding": extras,
+            "dilations": dilations,
+        }
         return emit("ConvTranspose", x, weight, bias, group=groups, **options)
     # It is a convolution of the input, spread out by the stride, with the weight turned round.
     inputs, outputs, *sides = shape_of(weight)

@@ -24,7 +24,20 @@ class TorchBackend(Backend):
     """Its registered kernels take torch tensors, and never see half precision or unsigned integers past 8 bits."""
 
     def tensor_kernel(self, step: Step) -> Kernel:
-        """The step's kernel on torch tensors of any dtype."""
+        """The step's kernel on torch tensors of any dtype. As in NumPy, what it cannot take is a `ValueError`."""
+        kernel = self._for_dtype(step)
+
+        def checked(*tensors: Any, **attributes: Any) -> Any:
+            try:
+                return kernel(*tensors, **attributes)
+            except RuntimeError as error:
+                if type(error) not in (RuntimeError, torch.linalg.LinAlgError):  # such as running out of memory
+                    raise
+                raise ValueError(str(error)) from error
+
+        return checked
+
+    def _for_dtype(self, step: Step) -> Kernel:
         op = step.op
         assert isinstance(op, Op)
         kernel, dtype = super()._bind(step), op.shared_dtype(step.args)
@@ -41,14 +54,7 @@ class TorchBackend(Backend):
         kernel = self.tensor_kernel(step)
 
         def on_arrays(*arrays: Any, **attributes: Any) -> Any:
-            tensors = mapped(_borrowed, arrays)
-            try:
-                result = kernel(*tensors, **attributes)
-            except (NotImplementedError, torch.OutOfMemoryError):
-                raise
-            except RuntimeError as error:  # torch's class for sizes and values that an op cannot take
-                raise ValueError(str(error)) from error
-            return mapped(to_numpy, result)
+            return mapped(to_numpy, kernel(*mapped(_borrowed, arrays), **attributes))
 
         return on_arrays
 

@@ -76,7 +76,8 @@ def power(x: Tensor, y: Tensor) -> Tensor:
 
 @kernel("clip")
 def clip(x: Tensor, min: Tensor | None, max: Tensor | None) -> Tensor:
-    return x.clamp(min, max)
+    # The gradient of clamp fails unless `x` has the whole shape.
+    return torch.broadcast_tensors(x, *(bound for bound in (min, max) if bound is not None))[0].clamp(min, max)
 
 
 @kernel("astype")

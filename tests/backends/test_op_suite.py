@@ -1,0 +1,50 @@
+"""One op suite on every backend. A gap must be among the limits in docs/backends.md, and a limit must be a gap."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tracedmodule as tm
+from tracedmodule.ops.table import OPS
+from tracedmodule.testing.op_suite import cases, refusals
+
+DOCS = Path(__file__).parents[2] / "docs" / "backends.md"
+NAMES = [name for name, op in OPS.items() if not op.host]
+
+
+def documented_limit(backend, name):
+    """ "All", "Some", "Complex" or None, and whether every case of those dtypes is meant."""
+    rows = re.findall(rf"^\| `{backend}` \| (.*) \| (All|Some|Complex)\b", DOCS.read_text(), re.MULTILINE)
+    return next(((dtypes, " with " not in ops) for ops, dtypes in rows if f"`{name}`" in ops), (None, False))
+
+
+def is_complex(case):
+    return any(np.iscomplexobj(x) for x in case.inputs())
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("backend", ["numpy", "torch", "onnxruntime"])
+def test_op_gives_the_reference_answers(backend, name):
+    pytest.importorskip(backend)
+    limit, certain = documented_limit(backend, name)
+    lacking, all_cases = [], cases(name)
+    usual = all_cases[0].id.split("-")[1]
+    for case in all_cases:
+        try:
+            # Sizes and dtypes are handled apart, so one dtype is enough for dynamic sizes.
+            for dynamic in (False, True) if f"-{usual}-" in case.id else (False,):
+                case.check(backend, dynamic)
+        except tm.BackendError as error:
+            assert case.op.schema in str(error), f"{case}: {error}"
+            lacking.append(case)
+        except Exception as error:
+            error.add_note(f"in the case {case}")
+            raise
+    covered = [case for case in all_cases if limit in ("All", "Some") or (limit == "Complex" and is_complex(case))]
+    assert set(lacking) <= set(covered), "docs/backends.md does not list this limit"
+    assert lacking or not certain, "docs/backends.md lists a limit that is gone"
+    if limit != "All":
+        for case in refusals(name):
+            case.check_refused(backend)
