@@ -33,6 +33,14 @@ def write_through_views_of_views(x):
     return y, left, right
 
 
+def write_under_a_squeezed_view(x):
+    y = x[:1] + 0
+    row = y.squeeze()
+    y += 1
+    row[0] = 5
+    return y, row
+
+
 def write_over_the_source(x):
     y = x.copy()
     y[:, 1:] += y[:, :-1]
@@ -119,7 +127,7 @@ def pad_by_nothing_in_the_example(x):
         write_to_copies, write_to_aliases, add_to_a_scalar, fill_an_array_of_fixed_size,
         change_a_constant_between_uses, write_under_a_dynamic_view_of_a_constant,
         write_through_a_reshape_of_new_zeros, write_to_a_reshape_alone, accumulate_in_rows,
-        pad_by_nothing_in_the_example,
+        pad_by_nothing_in_the_example, write_under_a_squeezed_view,
     ],
 )  # fmt: skip
 def test_a_write_has_numpys_effect(function):

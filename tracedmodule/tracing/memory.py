@@ -110,17 +110,22 @@ class Memory:
         else:
             self.pending.append((view, new))
 
+    def _with_example(self) -> Any:
+        """`whole`, with the real array's sizes at hand for a view that guards them, as `squeeze` does."""
+        self.whole._value = self.value
+        return self.whole
+
     def read(self, view: View | None) -> Any:
         """What a view holds now. This records ops."""
         pending, self.pending = self.pending, []
         for written, new in pending:
-            steps, bases = _steps(written), [self.whole]
+            steps, bases = _steps(written), [self._with_example()]
             for step in steps[:-1]:
                 bases.append(step.get(bases[-1]))
             for step, base in zip(reversed(steps), reversed(bases), strict=True):
                 new = step.put(base, new)
             self.whole = new
-        value = self.whole
+        value = self._with_example()
         for step in _steps(view):
             value = step.get(value)
         return value

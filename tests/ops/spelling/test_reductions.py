@@ -10,6 +10,7 @@ from tests.against_numpy import check, each
     lambda t: (np.min(t, ()), t.mean((1, 2)), np.ptp(t, -1)),
     lambda i: (i.sum(), i.astype("u1").sum(0), (i > 2).sum(1), i.mean()),
     lambda i: (i.std(1), i.cumsum(), i.sum(dtype="f4"), i.any(0)),
+    lambda x: (x.sum().sum(-1), x.sum().argmax(0), x.sum().cumsum(0), np.pad(x.sum(), 1)),
     lambda x: (x.argmax(), x.argmin(1), x.argmax(0, keepdims=True)),
     lambda x: (x.cumprod(1), np.count_nonzero(x > 0), (x > -1).all(1)),
     lambda x: (x.var(), x.std(1, ddof=1), np.var(x, 1, keepdims=True, correction=2)),

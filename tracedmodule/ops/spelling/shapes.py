@@ -149,6 +149,8 @@ def _pairs(value: Any, rank: int) -> list[list[Any]]:
 def _pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
     only("mode", mode, "constant", "edge", "reflect", "symmetric", "wrap")
     x = tensor(array)
+    if not x.ndim:
+        return x
     before, after = (values.shape(side) for side in zip(*_pairs(pad_width, x.ndim), strict=True))
 
     def filler(value: Any) -> Any:

@@ -111,9 +111,9 @@ def flat(x: Any) -> Any:
 
 
 def along(value: Any, axis: Any) -> tuple[Any, int]:
-    """A tensor and one of its axes, where an axis of None flattens it."""
+    """A tensor and one of its axes, where an axis of None flattens it and a rank of 0 counts as 1."""
     x = tensor(value)
-    return (flat(x), 0) if axis is None else (x, axes(axis, x.ndim)[0])
+    return (flat(x), 0) if axis is None or not x.ndim else (x, axes(axis, x.ndim)[0])
 
 
 def expanded(x: Any, axis: Any) -> Any:
