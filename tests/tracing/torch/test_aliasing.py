@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -47,3 +49,41 @@ def test_writes_in_place_do_not_route_round_a_boundary():
     model.block[0].register_forward_pre_hook(lambda module, args: args[0] - 1)
     model.block[0].register_forward_hook(lambda module, args, output: output + 3)
     assert_same(edit.module, model, rand(4, 3))
+
+
+STEPS = [
+    lambda a, b: a + b,
+    lambda a, b: a,
+    lambda a, b: a.t().t(),
+    lambda a, b: a.mul_(1.5),
+    lambda a, b: a.add_(b * 0.5),
+    lambda a, b: (a[:, 1:].neg_(), b)[1],
+]
+
+
+def random_module(rng, depth):
+    """A few steps on a pool of tensors, some of them calls of children, and some writes in place."""
+    children = [random_module(rng, depth - 1) for _ in range(2 if depth else 0)]
+    steps = [*rng.choices(STEPS, k=2), *children]
+    rng.shuffle(steps)
+    picks = [(rng.randrange(count), rng.randrange(count)) for count in range(2, 2 + len(steps))]
+    returned = rng.randrange(2 + len(steps))
+
+    def forward(self, a, b):
+        pool = [a, b]
+        for step, (i, j) in zip(steps, picks, strict=True):
+            pool.append(step(pool[i], pool[j]))
+        return pool[returned]
+
+    return Net(forward, inner=nn.ModuleList(children))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_writes_and_views_across_modules_give_torchs_answer(seed):
+    def forward(self, x):
+        a, b = x * 2, x.cos()
+        return self.inner(a, b), a, b
+
+    model = Net(forward, inner=random_module(random.Random(seed), 2))
+    traced = tm.trace(model, (rand(2, 3),), dynamic_shapes=({0: "batch"},), check=False)
+    assert_same(traced, model, rand(4, 3))

@@ -41,23 +41,6 @@ def test_values_may_cross_inside_an_object_of_any_class():
         traced.child(rand(2, 3))
 
 
-def test_one_tensor_given_twice_is_two_inputs():
-    inner = Net(lambda self, query, key: query * 2 + key)
-    model = Net(lambda self, x, y: self.inner(x, x) - y, inner=inner)
-    x = rand(2, 3)
-    traced = trace(model, x, x)
-    assert_same(traced, model, rand(4, 3), rand(4, 3).cos())
-    assert_same(traced.inner, inner, rand(4, 3), rand(4, 3).cos())
-
-
-def test_a_child_that_asks_whether_two_arguments_are_one_gets_its_answer():
-    model = Net(lambda self, x: self.inner(x, x), inner=Net(lambda self, q, k: q if q is k else q + k))
-    traced = trace(model, rand(2, 3))
-    assert_same(traced, model, rand(4, 3))
-    with pytest.raises(tm.GuardError, match="one tensor as several"):
-        traced.inner(rand(2, 3), rand(2, 3).cos())
-
-
 def test_a_module_may_call_itself_and_a_module_that_is_not_its_child():
     def recur(self, x, depth=2):
         return self(self.borrowed[0](x), depth - 1) if depth else x

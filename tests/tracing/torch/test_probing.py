@@ -3,8 +3,10 @@ import pytest
 torch = pytest.importorskip("torch")
 
 
+from torch import nn  # noqa: E402
+
 import tracedmodule as tm  # noqa: E402
-from tests.tracing.torch.models import assert_same, line_with, rand, trace  # noqa: E402
+from tests.tracing.torch.models import Net, assert_same, line_with, rand, trace  # noqa: E402
 
 
 def test_a_branch_on_a_size_of_one_is_guarded():

@@ -27,7 +27,8 @@ def requested(source: Source, dynamic_shapes: Any) -> dict[Axis, Any]:
 
 def promises(captured: Capture, dims: Mapping[Axis, Any], names: Sequence[str]) -> list[Assumption]:
     """The bounds and equalities that the `Dim`s state. Raises if the model fixes an axis that had to vary."""
-    sizes, roots, conditions = captured.sizes(), {}, []
+    sizes, conditions = captured.sizes(), []
+    roots: dict[Any, Any] = {}  # the size that each name stands for
     for (number, axis), dim in sorted(dims.items(), key=lambda entry: hasattr(entry[1], "root")):
         size = sizes[number, axis]
         if size.is_Integer and getattr(dim, "type", None) is not Dim.AUTO.type:

@@ -18,6 +18,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import traceback as fx_traceback
 from torch.fx.experimental import _config as shape_config
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.nn.modules import transformer
 
 from tracedmodule.errors import TraceError
 from tracedmodule.graph.signature import Signature
@@ -25,6 +26,7 @@ from tracedmodule.ops import dispatch
 from tracedmodule.tracing.state import write_refusal
 from tracedmodule.tracing.torch import aliasing, aten, guards, recurrent, state
 from tracedmodule.tracing.torch.guards import Assumption
+from tracedmodule.tracing.torch.liberties import Liberties
 from tracedmodule.tracing.torch.lines import as_stack_trace, current_line, line_of_error, refusal
 from tracedmodule.tracing.torch.markers import MARK, Call, Markers, SizeUse
 from tracedmodule.tracing.torch.sizes import SYMBOLIC, expression
@@ -58,7 +60,6 @@ class Capture:
     ranges: dict[Any, Any]
     calls: list[Call] = attrs.Factory(list)
     functions: list[FunctionCall] = attrs.Factory(list)
-    saw_repeats: bool = False
     size_use: SizeUse = attrs.Factory(SizeUse)
 
     def sizes(self) -> dict[Axis, Any]:
@@ -93,7 +94,7 @@ class _Entry(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, source: Source, recording: _Recording) -> None:
         super().__init__()
         self.root = source.root
-        self._run = lambda tensors: recording.run(source, tensors)
+        self._run = functools.partial(recording.run, source)
 
     def forward(self, tensors: list[torch.Tensor]) -> Any:
         return self._run(tensors)
@@ -122,6 +123,7 @@ class _Recording(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             self.markers.installed(),
             fx_traceback.preserve_node_meta(),
             dispatch.interpreting(self.functions),
+            _without_mask_detection(),
             self,
         ):
             shape_env.evaluate_sym_node = functools.partial(self._evaluate, shape_env.evaluate_sym_node)
@@ -158,6 +160,17 @@ class _Recording(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
 
 @contextmanager
+def _without_mask_detection() -> Iterator[None]:
+    """Torch's transformer layers branch on whether a mask's values are causal, only to pick a faster kernel."""
+    detect = transformer._detect_is_causal_mask
+    transformer._detect_is_causal_mask = lambda mask, is_causal=None, size=None: is_causal is True
+    try:
+        yield
+    finally:
+        transformer._detect_is_causal_mask = detect
+
+
+@contextmanager
 def exporting() -> Iterator[None]:
     """A context for torch's export machinery, in which it prints nothing and fails only with `TraceError`."""
     with _EXPORTING, warnings.catch_warnings(), redirect_stderr(io.StringIO()), torch.no_grad():
@@ -185,10 +198,10 @@ def _explanation(error: Exception) -> str:
 
 
 def capture(
-    source: Source, tensors: Sequence[torch.Tensor], dynamic: Collection[Axis], *, keep_identity: bool, hurry: bool
+    source: Source, tensors: Sequence[torch.Tensor], dynamic: Collection[Axis], liberties: Liberties, *, hurry: bool
 ) -> Capture:
     """Export the source on these tensors, letting the `dynamic` axes vary. With `hurry` it may be `TooIntricate`."""
-    markers = Markers(source.root, keep_identity=keep_identity)
+    markers = Markers(source.root, liberties)
     recording = _Recording(markers, _ARITHMETIC_BUDGET if hurry else float("inf"))
     shapes = [
         [torch.export.Dim.AUTO if (number, axis) in dynamic else None for axis in range(tensor.dim())]
@@ -197,7 +210,9 @@ def capture(
     # Without this setting, torch takes every dynamic size to exceed 1, and records no guard where that matters.
     with exporting(), shape_config.patch(backed_size_oblivious=True), torch.random.fork_rng(devices=[]):
         copies = [tensor.detach() for tensor in tensors]  # export leaves attributes on its examples
-        program = torch.export.export(_Entry(source, recording), (copies,), dynamic_shapes=(shapes,), strict=False)
+        entry = _Entry(source, recording)
+        with liberties.symbolic_len([source.function, *(module.forward for module in source.root.modules())]):
+            program = torch.export.export(entry, (copies,), dynamic_shapes=(shapes,) if dynamic else None, strict=False)
         marked = (tensor for node in program.graph.nodes if node.target is MARK for tensor in node.args[0])
         aliasing.separate(program.graph, (node for node in marked if node.target is torch.ops.aten.alias.default))
         captured = functionalised(program, attrs.evolve(source.signature, result=recording.result))
@@ -205,7 +220,6 @@ def capture(
         captured,
         calls=markers.calls,
         functions=recording.functions.calls,
-        saw_repeats=markers.saw_repeats,
         size_use=markers.root_size_use,
     )
 

@@ -32,7 +32,7 @@ class ExportedProgram(torch.nn.Module):  # type: ignore[misc]
                 program.example_inputs = tree_map_only(is_value, to_tensor, given)
             flat = program.module()
         for table in ("_parameters", "_buffers", "_non_persistent_buffers_set"):
-            vars(self)[table] = getattr(flat, table)
+            setattr(self, table, getattr(flat, table))
         for name, child in flat.named_children():
             if not isinstance(child, torch.fx.GraphModule) and name != "_guards_fn":
                 self.add_module(name, child)

@@ -88,7 +88,7 @@ def cut(graph: torch.fx.Graph, inputs: list[Node], calls: Sequence[Call], sizes:
         elif node.target is not MARK:
             frame.steps.append(node)
             made_in[node] = frame
-        elif (call := calls[node.args[1]]) is frame.call and frame.parent:
+        elif frame.call is (call := calls[node.args[1]]) and frame.parent:
             frame.outputs = _ports(call.results, node.args[0])
             frame = frame.parent
         else:

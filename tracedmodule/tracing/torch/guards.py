@@ -39,7 +39,8 @@ def reduce(recorded: Iterable[Assumption], ranges: Mapping[Any, Any]) -> tuple[l
         causes = (line for part, line in lines.items() if fails(part, {symbol: sympy.Integer(outside)}))
         return Assumption(condition, next(causes, None))
 
-    kept, size_one = [], []
+    kept: list[Assumption] = []
+    size_one: list[Assumption] = []
     for symbol, low in lows.items():
         if low > 1:
             (size_one if low == 2 else kept).append(bound(sympy.Ge(symbol, low), symbol, low - 1))

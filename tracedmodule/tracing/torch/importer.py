@@ -24,16 +24,13 @@ from tracedmodule.tracing.torch import axes, op_check
 from tracedmodule.tracing.torch.capture import Axis, Capture, TooIntricate, capture
 from tracedmodule.tracing.torch.exported import ExportedProgram
 from tracedmodule.tracing.torch.guards import Assumption
+from tracedmodule.tracing.torch.liberties import Liberties
 from tracedmodule.tracing.torch.probing import Probing
 from tracedmodule.tracing.torch.source import Source
 from tracedmodule.tracing.torch.translation import Translation
 from tracedmodule.tracing.torch.tree import Mirror, Weights
 
 TESTED_TORCH = "2.13"
-
-
-class _Mismatch(TraceError):
-    """The graph of one capture does not give the source's answer for the example."""
 
 
 def trace_torch(
@@ -110,17 +107,18 @@ class _Import:
         return self._draft(tensors, dynamic, check=self._check)
 
     def _draft(self, tensors: Sequence[torch.Tensor], dynamic: set[Axis], *, check: bool) -> _Draft:
-        captured = self._capture(tensors, dynamic, keep_identity=False)
+        liberties = Liberties(allowed=True)
         try:
-            return self._checked(captured, tensors, check=check or captured.saw_repeats)
-        except _Mismatch:
-            if not captured.saw_repeats:
+            captured = self._capture(tensors, dynamic, liberties)
+            return self._checked(captured, tensors, check=check or liberties.taken)
+        except TraceError:
+            if not liberties.taken:
                 raise
-        return self._checked(self._capture(tensors, dynamic, keep_identity=True), tensors, check=check)
+        return self._checked(self._capture(tensors, dynamic, Liberties(allowed=False)), tensors, check=check)
 
-    def _capture(self, tensors: Sequence[torch.Tensor], dynamic: set[Axis], *, keep_identity: bool) -> Capture:
+    def _capture(self, tensors: Sequence[torch.Tensor], dynamic: set[Axis], liberties: Liberties) -> Capture:
         try:
-            captured = capture(self._source, tensors, dynamic, keep_identity=keep_identity, hurry=self._hurry)
+            captured = capture(self._source, tensors, dynamic, liberties, hurry=self._hurry)
         except TooIntricate as costly:
             fixed = {axis for axis in costly.axes if axis[1] > 0} or costly.axes or dynamic
             names = ", ".join(f"{self._source.names[number]}.shape[{axis}]" for number, axis in sorted(fixed))
@@ -128,7 +126,7 @@ class _Import:
                 f"the trace fixed {names}, on which the model's arithmetic is too intricate; dynamic_shapes= overrides"
             )
             self._source.notes[note] = None
-            return self._capture(tensors, dynamic - fixed, keep_identity=keep_identity)
+            return self._capture(tensors, dynamic - fixed, liberties)
         captured.assumptions += axes.promises(captured, self._dims, self._source.names)
         return captured
 
@@ -167,10 +165,7 @@ class _Import:
         return self._source.signature.call([to_numpy(tensor) for tensor in tensors])[1]
 
     def _replay(self, module: TracedModule) -> None:
-        try:
-            replay(module.graph, (), self._arguments(self._source.tensors), self._expected, self._tolerance)
-        except TraceError as error:
-            raise _Mismatch(*error.args) from error.__cause__
+        replay(module.graph, (), self._arguments(self._source.tensors), self._expected, self._tolerance)
 
     def add(self, draft: _Draft, into: TracedModule) -> None:
         """Record the draft's capture again, in the modules of an earlier trace."""

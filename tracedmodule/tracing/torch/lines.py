@@ -27,7 +27,8 @@ _FRAME = re.compile(r'File "(.+)", line (\d+)')
 ENTRY = "call_model"  # our function that calls the model: no frame beyond it is the model's
 
 
-def _is_users(path: str) -> bool:
+def is_users(path: str) -> bool:
+    """Whether code from this file is part of a model, and not torch's or ours."""
     return not path.startswith(_PLUMBING) or path.startswith(("<stdin>", "<string>", "<ipython", "<python-input"))
 
 
@@ -37,7 +38,7 @@ def _choose(innermost_first: Iterable[tuple[str, int, str]]) -> Line | None:
     for path, number, function in innermost_first:
         if function == ENTRY and path.startswith(_OURS):
             return layer
-        if _is_users(path):
+        if is_users(path):
             return Line(path, number)
         if layer is None and path.startswith(_LAYERS) and path != _CALL_MACHINERY:
             layer = Line(path, number)
@@ -73,7 +74,7 @@ def line_that_causes(happened: Callable[[], bool], run: Callable[[], Any]) -> Li
 
     def watch(frame: FrameType, event: str, arg: Any) -> Any:
         nonlocal last, found
-        if found or not _is_users(frame.f_code.co_filename):
+        if found or not is_users(frame.f_code.co_filename):
             return None
         found = happened()
         if not found:

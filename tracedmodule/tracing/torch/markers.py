@@ -13,6 +13,7 @@ from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from tracedmodule.graph.signature import Signature
 from tracedmodule.tracing.reach import Line
+from tracedmodule.tracing.torch.liberties import Liberties
 from tracedmodule.tracing.torch.lines import current_line
 from tracedmodule.tracing.torch.values import Replacer, is_tensor, without_caches
 
@@ -56,13 +57,13 @@ class Markers:
     """Records the calls of the modules below `root`.
 
     Each tensor that crosses a boundary is replaced by an alias, so that the graph tells it from the same tensor on the
-    other side. With `keep_identity`, a tensor that is given twice gets one alias, for code that asks `query is key`.
+    other side. Without `liberties`, a tensor that is given twice gets one alias, for code that asks `query is key`.
     """
 
-    def __init__(self, root: torch.nn.Module, *, keep_identity: bool) -> None:
+    def __init__(self, root: torch.nn.Module, liberties: Liberties) -> None:
         self.calls: list[Call] = []
-        self.saw_repeats, self.root_size_use = False, SizeUse()
-        self._root, self._keep_identity = root, keep_identity
+        self.root_size_use = SizeUse()
+        self._root, self._liberties = root, liberties
         self._open: list[tuple[int, Replacer]] = []
         self._marked: list[bool] = []  # for each call in progress
 
@@ -89,8 +90,7 @@ class Markers:
         aliases: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
 
         def alias(tensor: torch.Tensor) -> torch.Tensor:
-            self.saw_repeats |= id(tensor) in aliases
-            if not (self._keep_identity and id(tensor) in aliases):
+            if id(tensor) not in aliases or self._liberties.take():
                 aliases[id(tensor)] = tensor, torch.ops.aten.alias.default(tensor)
             return aliases[id(tensor)][1]
 

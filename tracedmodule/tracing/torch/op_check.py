@@ -34,7 +34,8 @@ class _Comparison(torch.fx.Interpreter):  # type: ignore[misc]
             return super().run_node(node)
         args, kwargs = self.fetch_args_kwargs_from_env(node)
         result = op(*args, **kwargs)
-        ours = aten.call(op, *tree_map_only(torch.Tensor, to_numpy, (args, kwargs)), result)
+        args, kwargs = tree_map_only(torch.Tensor, to_numpy, (args, kwargs))
+        ours = aten.call(op, args, kwargs, result)
         pairs = list(zip(tree_leaves(ours), tree_leaves(result), strict=True))
         if isinstance(result, tuple | list):  # what no one reads may hold anything
             pairs = [pairs[user.args[1]] for user in node.users if user.users]

@@ -106,7 +106,7 @@ class Scope:
             self.builder.input(name, type_of_fake(fake_of(port)), hint(fake_of(port)))
             for name, port in zip(names, ports, strict=True)
         ]
-        found = []
+        found: list[tuple[Any, str, Node, int | None]] = []
         for name, port, node in zip(names, ports, inputs, strict=True):
             fake = fake_of(port)
             if isinstance(fake, torch.Tensor):

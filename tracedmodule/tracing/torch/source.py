@@ -39,7 +39,8 @@ class Source:
         # Copies, since export takes one tensor that is given twice for one input.
         self._call = Replacer(self._copy, lambda item: is_tensor(item) or is_value(item))((tuple(args), dict(kwargs)))
         described = self.root.forward if model in (self.root, self.root.__call__) else model
-        self.signature, self.tensors = Signature.of(described, *self._call, is_tensor)
+        args, kwargs = self._call
+        self.signature, self.tensors = Signature.of(described, args, kwargs, is_tensor)
         self.names = self.signature.input_names()
         self.notes: dict[str, None] = {}
 
@@ -109,7 +110,9 @@ class Source:
         weights = (*self.root.named_parameters(), *self.root.named_buffers())
         names = {f"its weight {name}": weight for name, weight in weights}
         names |= {f"its input {name}": tensor for name, tensor in zip(self.names, tensors, strict=True)}
-        with torch.no_grad(), torch.random.fork_rng(devices=[]), state.ReadOnly(names) as watch:
+        # Any function mode turns off the fast path of torch's transformer layers, as export does.
+        mode = torch.overrides.BaseTorchFunctionMode()
+        with torch.no_grad(), torch.random.fork_rng(devices=[]), mode, state.ReadOnly(names) as watch:
             result = self.call_model(tensors)
         if watch.refusal:
             raise watch.refusal

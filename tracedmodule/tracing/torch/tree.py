@@ -103,7 +103,7 @@ class Mirror:
 
     def match(self, root: torch.nn.Module, traced: Module) -> None:
         """Take the modules and weights of an earlier trace, or raise unless it is of the same model."""
-        theirs = dict(owner.named_modules(traced, repeats=True))
+        theirs: dict[str, Any] = dict(owner.named_modules(traced, repeats=True))
         for path, module in root.named_modules():
             if path not in theirs:
                 raise TraceError(f"add_trace needs the model that was traced, but that has no module {path!r}")
