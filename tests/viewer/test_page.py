@@ -43,5 +43,5 @@ def test_a_notebook_gets_the_page_in_a_sandbox():
 
 
 def test_a_notebook_is_spared_a_huge_page(monkeypatch):
-    monkeypatch.setattr(page, "_NOTEBOOK_LIMIT", 1000)
+    monkeypatch.setattr(page, "_NOTEBOOK_LIMIT", 10)
     assert "tracedmodule view" in notebook_html(traced_net())

@@ -56,7 +56,7 @@ def _entries(path: Path) -> list[tuple[str | None, Array]]:
                 raise ValueError("it is not an .npy or .npz file")
             loaded = np.load(stream, allow_pickle=False)
             stored = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-        unnamed = []
+        unnamed: list[tuple[None, Any]] = []
         while (key := f"arr_{len(unnamed)}") in stored:
             unnamed.append((None, stored.pop(key)))
         return [(name, _tensor(array)) for name, array in (*unnamed, *stored.items())]

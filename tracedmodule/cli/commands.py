@@ -7,8 +7,9 @@ import json
 import sys
 import traceback
 import warnings
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
@@ -18,6 +19,8 @@ from tracedmodule.cli.console import CommandError
 from tracedmodule.errors import FormatError, TracedModuleError
 
 CHECK_FAILED, TROUBLE, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141  # the last two are a shell's for those signals
+
+_Function = TypeVar("_Function", bound=Callable[..., None])
 
 
 class _Main(click.Group):
@@ -32,9 +35,8 @@ class _Main(click.Group):
                 return super().invoke(ctx)
         except click.exceptions.Exit:
             raise
-        except click.UsageError as error:
-            error.message = console.escaped(error.message)  # it may quote an argument
-            raise
+        except click.UsageError as error:  # its text may quote an argument
+            raise click.UsageError(console.escaped(error.format_message()), error.ctx) from None
         except BrokenPipeError:
             ctx.exit(PIPE_CLOSED)
         except KeyboardInterrupt:
@@ -72,7 +74,7 @@ _tolerance = click.option(
 )
 
 
-def _output(what: str, *, required: bool = True) -> Any:
+def _output(what: str, *, required: bool = True) -> Callable[[_Function], _Function]:
     return click.option("-o", "--output", type=_PATH, required=required, metavar="FILE", help=what)
 
 

@@ -9,11 +9,12 @@ import json
 from importlib import resources
 from string import Template
 
+from tracedmodule.graph.owner import all_modules
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.viewer.description import describe
 
 _SCRIPTS = ("vendor/dagre.min.js", "dom.js", "places.js", "layout.js", "canvas.js", "panel.js", "outline.js", "main.js")
-_NOTEBOOK_LIMIT = 8_000_000  # characters; a notebook keeps each output in its file, and sends it whole to the browser
+_NOTEBOOK_LIMIT = 30_000  # Exprs, or about 6 MB: a notebook keeps each output in its own file
 
 
 def _asset(name: str) -> str:
@@ -41,8 +42,8 @@ def page_html(module: TracedModule) -> str:
 
 def notebook_html(module: TracedModule) -> str:
     """The page in a frame that has no access to the notebook around it."""
-    page = page_html(module)
-    if len(page) > _NOTEBOOK_LIMIT:
+    if sum(len(graph._exprs) for part in all_modules(module) for graph in part._graphs) > _NOTEBOOK_LIMIT:
         return "<p>This graph is too large for a notebook. Save the model, and use <code>tracedmodule view</code>.</p>"
+    page = page_html(module)
     style = "width: 100%; height: 600px; box-sizing: border-box; border: 1px solid #8884; border-radius: 8px"
     return f'<iframe title="Model graph" sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(page)}"></iframe>'

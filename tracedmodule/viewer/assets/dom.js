@@ -23,6 +23,11 @@ const counted = (number, noun) => `${grouped(number)} ${noun}${number === 1 ? ""
 const compact = (number) => number.toLocaleString("en", { notation: "compact", maximumFractionDigits: 1 });
 
 function inBytes(size) {
-  const [unit, scale] = [["GB", 1e9], ["MB", 1e6], ["kB", 1e3]].find(([, scale]) => size >= scale) ?? [];
+  const [unit, scale] =
+    [
+      ["GB", 1e9],
+      ["MB", 1e6],
+      ["kB", 1e3],
+    ].find(([, scale]) => size >= scale) ?? [];
   return unit ? `${(size / scale).toFixed(1)} ${unit}` : `${size} B`;
 }

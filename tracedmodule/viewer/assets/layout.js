@@ -75,7 +75,8 @@ function layout(place) {
 }
 
 /** "top" or "bottom" for an item that belongs in the first or the last row. */
-const endOf = (item) => ({ input: "top", output: "bottom", [-1]: "top", [1]: "bottom" })[item.step ?? item.place.box.kind];
+const endOf = (item) =>
+  ({ input: "top", output: "bottom", [-1]: "top", [1]: "bottom" })[item.step ?? item.place.box.kind];
 
 const isBorderInput = (item) => item.onBorder && item.place.box.kind === "input";
 const isBorderOutput = (item) => item.onBorder && item.place.box.kind === "output";
@@ -85,7 +86,8 @@ function linksOf(place, items) {
   const [first, end] = place.range;
   const offset = (first > 0) - first;
   const links = new Map();
-  const add = (from, fromPort, to, toPort) => links.set([from, fromPort, to, toPort].join(), { from, fromPort, to, toPort });
+  const add = (from, fromPort, to, toPort) =>
+    links.set([from, fromPort, to, toPort].join(), { from, fromPort, to, toPort });
   for (let index = first; index < end; index++) {
     const box = place.graph.boxes[index];
     for (const [source, fromPort, toPort] of box.from ?? []) {
@@ -164,7 +166,9 @@ function route(link, from, to, centres, lane, rows, shift) {
   const source = through(from.x + (from.outputs?.get(link.fromPort) ?? from.width / 2), start);
   // Into a folded box, a line goes a little to the side that it comes from, so that each has its own arrow.
   const centre = to.x + to.width / 2;
-  const lean = to.onBorder ? 0 : Math.max(-to.width / 3, Math.min(to.width / 3, ((between.at(-1) ?? source).x - centre) / 4));
+  const lean = to.onBorder
+    ? 0
+    : Math.max(-to.width / 3, Math.min(to.width / 3, ((between.at(-1) ?? source).x - centre) / 4));
   const target = through(to.inputs?.has(link.toPort) ? to.x + to.inputs.get(link.toPort) : centre + lean, stop);
   target.top -= to.onBorder ? 0 : 5; // room for the arrow
 

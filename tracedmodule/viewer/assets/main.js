@@ -87,7 +87,9 @@ class Viewer {
     byId("fit").onclick = () => this.canvas.fit();
     byId("theme").onclick = () => {
       const { style } = document.documentElement;
-      const dark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+      const dark = style.colorScheme
+        ? style.colorScheme === "dark"
+        : matchMedia("(prefers-color-scheme: dark)").matches;
       style.colorScheme = dark ? "light" : "dark";
     };
   }

@@ -31,7 +31,8 @@ function moduleTree(place, selected, actions) {
 
 function searchResults({ places, count }, selected, actions) {
   const where = ({ box, parent }) => box.path || parent.box.path || box.source;
-  const summary = count > places.length ? `The first ${places.length} of ${grouped(count)}` : `${count || "Nothing"} found`;
+  const summary =
+    count > places.length ? `The first ${places.length} of ${grouped(count)}` : `${count || "Nothing"} found`;
   return html(
     "div",
     { class: "results" },
@@ -49,5 +50,6 @@ function showOutline(top, found, selected, actions) {
   const row = outline.querySelector(".selected")?.getBoundingClientRect();
   const frame = outline.getBoundingClientRect();
   // Not `scrollIntoView`, which would also scroll the notebook around the page.
-  if (row && (row.top < frame.top || row.bottom > frame.bottom)) outline.scrollTop += row.top - frame.top - frame.height / 2;
+  if (row && (row.top < frame.top || row.bottom > frame.bottom))
+    outline.scrollTop += row.top - frame.top - frame.height / 2;
 }

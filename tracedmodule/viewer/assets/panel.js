@@ -24,7 +24,8 @@ function section(title, entries, render, tag = "div") {
 }
 
 /** Text in which a line may break between the words of a long path or class name. */
-const breakable = (text) => text.split(/(?<=\.)(?=\D)|(?<=[a-z])(?=[A-Z])/).flatMap((piece) => [piece, html("wbr", {})]);
+const breakable = (text) =>
+  text.split(/(?<=\.)(?=\D)|(?<=[a-z])(?=[A-Z])/).flatMap((piece) => [piece, html("wbr", {})]);
 
 /** Rows of a name, a value and perhaps a remark. */
 function table(title, rows) {
@@ -58,7 +59,10 @@ function showPanel(place) {
   const parts = [
     html("p", { class: `kind ${box.kind}` }, parent ? KINDS[box.kind] : "Model"),
     html("h2", {}, breakable(box.label)),
-    table("About", facts.filter(([, value]) => value)),
+    table(
+      "About",
+      facts.filter(([, value]) => value),
+    ),
     parent ? table("Arguments", box.arguments) : table("Inputs", ports("input")),
     table(isPort(box) ? "Value" : "Outputs", parent ? box.outputs : ports("output")),
     table("Weights", box.weights),
