@@ -1,5 +1,6 @@
 """Whole new processes, from start to exit."""
 
+import compileall
 import functools
 import subprocess
 import sys
@@ -25,6 +26,8 @@ _WAYS = {
 
 
 def _process(code: str, *args: object) -> Callable[[], object]:
+    for folder in ("tracedmodule", "serialization", "compat"):  # as pip has done for the peers
+        compileall.compile_dir(folder, quiet=1)
     command = [sys.executable, "-W", "ignore", "-c", code, *map(str, args)]
     return functools.partial(subprocess.run, command, check=True, capture_output=True)
 

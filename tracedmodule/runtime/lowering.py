@@ -111,14 +111,17 @@ class Lowering(dispatch.Recorder):
         return self._leave(call, expr._graph_results(graph, self._expand(graph, [given[p] for p in ports])), path)
 
 
+def member_paths(root: Owner) -> dict[int, str]:
+    """The first path of each module and weight in the tree, by its id."""
+    return {id(member): path for path, member in reversed([*named_modules(root), *named_arrays(root)])}
+
+
 def lower(graph: InternalGraph, watched: Collection[Node] = ()) -> Program:
     """The program of a verified graph. It also gives the `watched` Nodes' values, as outputs after the graph's.
 
     A Node of a graph that is called several times gives its last value.
     """
-    root = graph._owner
-    named = [*named_modules(root), *named_arrays(root)]
-    lowering = Lowering({id(member): path for path, member in reversed(named)}, watched)
+    lowering = Lowering(member_paths(graph._owner), watched)
     program = lowering.lower(graph)
     program.outputs += [lowering.var_for(lowering.seen[node]) for node in watched]
     return program
