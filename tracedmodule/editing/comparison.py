@@ -191,5 +191,6 @@ def diff(a: TracedModule, b: TracedModule, /, *args: Any, tolerance: float | Non
         weights.append({path: member for path, member in held if isinstance(member, np.ndarray)})
     first, outputs = None, "not compared, since no inputs were given"
     if args or kwargs or not trees.slot_count(a.graph._signature.arguments):
-        first, outputs = _first_difference(*(module_outputs(model, args, kwargs) for model in (a, b)), tolerance)  # type: ignore[call-arg,arg-type]
-    return Diff(_changes(*modules, _module_change), _changes(*weights, _weight_change), first, outputs)  # type: ignore[call-arg,arg-type]
+        first, outputs = _first_difference(module_outputs(a, args, kwargs), module_outputs(b, args, kwargs), tolerance)
+    structure = _changes(modules[0], modules[1], _module_change)
+    return Diff(structure, _changes(weights[0], weights[1], _weight_change), first, outputs)

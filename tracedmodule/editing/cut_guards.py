@@ -153,7 +153,7 @@ class _Restating:
                 pending += [node.expr for node in expr._inputs if not isinstance(node, TensorNode)]
         for expr in search.in_order(steps):
             op = expr.op if isinstance(expr, Call) else None
-            args = expr._bound([self._values.get(node, node) for node in expr._inputs]) if op else ()  # type: ignore[attr-defined]
+            args: Any = expr._bound([self._values.get(node, node) for node in expr._inputs]) if op else ()  # type: ignore[attr-defined]
             if op is host.guard:
                 sizes.assume(args[0], f"before the cut, {args[1]}")
             elif op is host.size_math:

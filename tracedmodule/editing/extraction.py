@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -49,7 +49,8 @@ def _gives_python_values(call: CallMethod) -> bool:
 class _Part(Inlining):
     """A copy of a graph with new inputs for the `given` sites, and what in it the `wanted` ones need.
 
-    An item of `given` is a site's call, or None for the model's own argument of that name.
+    An item of `given` is a site's call, or None for the model's own argument of that name. All calls but
+    the `whole` ones are inlined.
     """
 
     def __init__(
@@ -57,9 +58,9 @@ class _Part(Inlining):
         source: InternalGraph,
         wanted: Mapping[Key, Chain],
         given: Mapping[str, Chain | None],
-        inlines: Callable[[Chain], bool],
+        whole: Collection[Chain],
     ) -> None:
-        super().__init__(source, inlines)
+        super().__init__(source, lambda chain: chain not in whole)
         self._wanted, self._given = wanted, given
         self._ends, self._starts = set(wanted.values()), {chain: name for name, chain in given.items()}
         self._chains: dict[Expr, Chain] = {}
@@ -187,11 +188,11 @@ def _given(sites: Sites, keys: Sequence[Key]) -> dict[str, Chain | None]:
     return given
 
 
-def _listed(keys: Key | Iterable[Key]) -> list[Key]:
+def _listed(keys: Any) -> list[Key]:
     match keys:
         case str() | (str(), int()):
-            return [keys]  # type: ignore[list-item]
-    return list(keys)  # type: ignore[arg-type]
+            return [keys]
+    return list(keys)
 
 
 def extract(
@@ -219,10 +220,9 @@ def extract(
     for graph in list(model._graphs):
         sites = Sites(graph)
         wanted, given = {key: sites.find(Site.of(key)) for key in outputs}, _given(sites, inputs)
-        flat = _Part(graph, wanted, given, lambda chain: True)
-        whole = flat.whole_calls()
+        flat = _Part(graph, wanted, given, whole=())
         model._graphs.remove(flat.graph)
-        _Part(graph, wanted, given, lambda chain, whole=whole: chain not in whole).finish()  # type: ignore[misc]
+        _Part(graph, wanted, given, flat.whole_calls()).finish()
     used = pruning.usage(model)
     pruning.prune(model, lambda part: part not in used)
     return pruning.finish(model)

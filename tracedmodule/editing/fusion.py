@@ -37,6 +37,7 @@ _HOMOGENEOUS = ("relu", "leaky_relu")  # f(c * x) == c * f(x) for c > 0
 _MOVES = ("reshape", "transpose", "squeeze", "expand_dims")
 _FARTHEST = 8  # how many Exprs back a scale is carried
 _MOST_CANCELLED = 16  # how much larger two shifts may be than their sum
+_MOST_SCALED = 2.0**32
 
 Change = Callable[[], None]
 
@@ -87,7 +88,7 @@ def _folded_filter(sweep: Sweep, expr: Expr, scale: Array | None, shift: Array |
         new["weight"] = scaled.astype(dtype).reshape(weight.shape)
     if bias is not None or shift is not None:
         total = (0 if bias is None else _wide(bias)) * (1 if scale is None else scale) + (0 if shift is None else shift)
-        if (narrow := rounded(total, dtype)) is None:
+        if (narrow := rounded(np.asarray(total), dtype)) is None:
             return None
         new["bias"] = narrow
     return partial(_set_parameters, sweep, expr, new, weight)
@@ -114,7 +115,7 @@ def _set_parameters(sweep: Sweep, expr: Any, new: dict[str, Array], old: Array) 
 def _fuse_batch_norm(sweep: Sweep, norm: Expr, *earlier: Expr) -> list[Node] | None:
     statistics = ("running_mean", "running_var") if layer_of(norm) is not None else ("mean", "var")
     found, result = _parameters(norm, *statistics, "weight", "bias", "eps"), earlier[0]._outputs[0]
-    if found is None or found[0] is None or found[1] is None or norm._outputs[0] in sweep.exact:
+    if found is None or found[0] is None or found[1] is None:
         return None
     if result.type.rank + _channel_axis(earlier[-1]) != 1 or result.type.dtype != norm._outputs[0].type.dtype:
         return None
@@ -146,6 +147,16 @@ def _constant_of(expr: Any) -> tuple[Array, Array] | None:
         return np.asarray(-value if kind == "subtract" else 1 / value if kind == "divide" else value), held
 
 
+def _cancel(first: Array, second: Array) -> bool:
+    """Whether two shifts are like those of `x + c - c`, which rounds x, perhaps on purpose."""
+    return bool(np.any(np.abs(first) > _MOST_CANCELLED * np.maximum(1, np.abs(first + second))))
+
+
+def _is_moderate(factor: Array) -> bool:
+    """Whether a product with this is as unlikely to overflow or underflow at one step as at another."""
+    return bool(np.all((factor == 0) | ((np.abs(factor) <= _MOST_SCALED) & (np.abs(factor) >= 1 / _MOST_SCALED))))
+
+
 def _fuse_constants(sweep: Sweep, last: Expr, first: Expr) -> list[Node] | None:
     a, b, x, result = _constant_of(first), _constant_of(last), operand_of(first), last._outputs[0]
     if a is None or b is None or x is None:
@@ -156,10 +167,9 @@ def _fuse_constants(sweep: Sweep, last: Expr, first: Expr) -> list[Node] | None:
     with np.errstate(all="ignore"):
         both: Any = np.add(a[0], b[0]) if shifts else np.multiply(a[0], b[0])
     if dtypes.kind(dtype) == "f":
-        # `x + c - c` rounds x on purpose, and half precision rounds so coarsely that every step shows.
-        cancels = shifts and np.any(np.abs(a[0]) > _MOST_CANCELLED * np.maximum(1, np.abs(both)))
-        tiny = not shifts and np.any((np.abs(both) < np.finfo(np.float32).tiny) & (a[0] != 0) & (b[0] != 0))
-        if cancels or tiny or dtypes.is_half(dtype) or result in sweep.exact or (both := rounded(both, dtype)) is None:
+        is_safe = not _cancel(a[0], b[0]) if shifts else all(map(_is_moderate, (a[0], b[0])))
+        # Half precision rounds so coarsely that leaving out a step shows.
+        if not is_safe or dtypes.is_half(dtype) or result in sweep.exact or (both := rounded(both, dtype)) is None:
             return None
     constant = sweep.hold(last, both, [a[1], b[1]])
     builder = Builder(last.top_graph, last)
@@ -186,6 +196,15 @@ def _scaled(sweep: Sweep, node: Any, scale: Array, reach: int = _FARTHEST) -> li
     return None
 
 
+def _shifted(sweep: Sweep, expr: Expr, shift: Array) -> list[Change] | None:
+    """The change to a filter's bias that adds `shift` to its result, or None if that cannot be done."""
+    vector, (bias,) = _per_channel(shift, expr), _parameters(expr, "bias") or [None]
+    if vector is None or (bias is not None and _cancel(_wide(bias), vector)):
+        return None
+    change = _folded_filter(sweep, expr, None, vector)
+    return change and [change]
+
+
 def _keeps_shape(constant: Array, x: Node) -> bool:
     return all(size in (1, other) for size, other in zip(constant.shape[::-1], x.type.shape[::-1], strict=False))
 
@@ -196,14 +215,12 @@ def _fold_backward(sweep: Sweep, last: Expr, *earlier: Expr) -> list[Node] | Non
         return None
     with np.errstate(all="ignore"):
         if kind_of(last) in _SCALES:
-            changes = _scaled(sweep, x, found[0])
+            changes = _scaled(sweep, x, found[0]) if _is_moderate(found[0]) else None
         else:
-            shift = _per_channel(found[0], x.expr)
-            change = None if shift is None else _folded_filter(sweep, x.expr, None, shift)
-            changes = change and [change]
+            changes = _shifted(sweep, x.expr, found[0])
     for change in changes or ():
         change()
-    return changes and [x]
+    return [x] if changes else None
 
 
 FUSE_CONV_BN = [

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tracedmodule.editing import fusion, pruning
+from tracedmodule.editing import fusion, pruning, rounding
 from tracedmodule.editing.driver import Pattern, Rule, Sweep, kind_of, layer_of, sole_use, static_value
 from tracedmodule.editing.sites import input_slots, require_traced
 from tracedmodule.graph.calls import Call, CallMethod
@@ -31,9 +31,11 @@ def _fold_constants(sweep: Sweep, expr: Expr) -> list[Node] | None:
     given: list[Any] = [static_value(node) for node in expr._inputs]
     if any(array is None for array in given):
         return None
-    shapes = [found.shape for found in expr._infer() if isinstance(found, types.TensorType)]
-    room = _SMALL if expr.op.view else max(_SMALL, *(array.size for array in given), 0)  # a view costs nothing to run
-    if any(None in shape for shape in shapes) or sum(math.prod(shape) for shape in shapes) > room:  # type: ignore[arg-type]
+    if expr.op.view and all(kind_of(user) in rounding.SUMS for user in expr._outputs[0].users):
+        return None  # a view costs nothing to run, and here it would open the way to no other rule
+    shapes: list[Any] = [found.shape for found in expr._infer() if isinstance(found, types.TensorType)]
+    room = _SMALL if expr.op.view else max([_SMALL, *(array.size for array in given)])
+    if any(None in shape for shape in shapes) or sum(math.prod(shape) for shape in shapes) > room:
         return None
     try:
         with np.errstate(all="ignore"):
@@ -99,7 +101,7 @@ def _inline_wrappers(model: TracedModule) -> bool:
         ]
         ends = {expr for node in links for expr in (node.expr, *node.users)}
         if wrappers := {expr for expr in ends if isinstance(expr, CallMethod) and expr.graph}:
-            inlining = Inlining(graph, lambda chain, wrappers=wrappers: chain[-1] in wrappers)  # type: ignore[misc]
+            inlining = Inlining(graph, {(call,) for call in wrappers}.__contains__)
             inlining.run()
             inlining.replace_source()
             changed = True

@@ -156,7 +156,7 @@ class Proxy(Operable):
         self._saved: Node | None = None
 
     @property
-    def type(self) -> Any:  # type: ignore[override]
+    def type(self) -> Any:
         return self._node.type
 
     def _current(self) -> Node:
@@ -292,7 +292,7 @@ class _Record(_Savable, Record):
 
 
 def savable(value: Any) -> Any:
-    """A container that also has `save` and `value`, unless a field of its own is called that; anything else as it is."""
+    """A container that also has `save` and `value`, unless it has fields of those names; anything else as it is."""
     if isinstance(value, Record):
         return _Record(value.items(), value._name, value._absent)
     if isinstance(value, tuple):

@@ -16,11 +16,10 @@ from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import Array, DType
 
 # The last bit of an input can change these ops' results by a whole step.
-_STEPS = frozenset(
-    ["floor", "ceil", "round", "trunc", "floor_divide", "remainder", "fmod", "sign", "signbit", "bitcast", "searchsorted", "item", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal"]
-)
+_ROUNDINGS = "floor ceil round trunc floor_divide remainder fmod sign signbit bitcast searchsorted item"
+_STEPS = frozenset(f"{_ROUNDINGS} equal not_equal less less_equal greater greater_equal".split())
 # These add in an order that no backend promises, so nothing can rely on their results' last bits.
-_SUMS = frozenset({"conv", "conv_transpose", "linear", "matmul", "einsum", "attention"})
+SUMS = frozenset({"conv", "conv_transpose", "linear", "matmul", "einsum", "attention"})
 
 
 def _is_float(node: Node) -> bool:
@@ -47,7 +46,7 @@ def sensitive_nodes(graphs: Iterable[InternalGraph], kind_of: Callable[[Expr], s
             pending += [given for caller in callers(graph) for given in caller._inputs]
         elif isinstance(expr, CallMethod) and expr.graph:
             pending.append(expr._graph_results(expr.graph, expr.graph.outputs)[expr._outputs.index(node)])
-        elif isinstance(expr, Call) and kind_of(expr) not in _SUMS:
+        elif isinstance(expr, Call) and kind_of(expr) not in SUMS:
             pending += [*expr._inputs, *(output for branch in called_graphs(expr) for output in branch.outputs)]
     return found
 

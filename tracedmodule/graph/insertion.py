@@ -160,7 +160,7 @@ class Inserter(Builder):
 
     def call_module(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         called = module.owner if isinstance(module, ModuleNode) else module
-        plain = next((source for source, mirror in self._mirrors.values() if mirror is called), called)
+        plain: Any = next((source for source, mirror in self._mirrors.values() if mirror is called), called)
         if plain._category() != "plain":
             return super().call_module(module, args, kwargs)
         node = self.node_for(plain)

@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+
+import tracedmodule as tm
+from tests.editing.checks import assert_gives, module, refused, reloaded, unchanged
+from tests.models import Block, Net, X, traced_net, weights
+
+nn = tm.nn
+
+
+def test_outputs_are_by_path_and_only_their_weights_are_kept():
+    traced, source = traced_net(), Net()
+    with unchanged(traced):
+        part = tm.extract(traced, ["blocks.1.project", "blocks.0"])
+    first = source.blocks[0](X[:3])
+    assert_gives(part, {"blocks.1.project": source.blocks[1].project(first), "blocks.0": first}, X[:3])
+    assert set(traced.state_dict()) - set(part.state_dict()) == {"head", "blocks.1.scale"}
+    assert_gives(tm.extract(part, "blocks.0"), {"blocks.0": first}, X[:3])
+
+
+def test_one_call_of_a_shared_module_can_be_a_cut():
+    traced = traced_net()
+    first, rest = tm.extract(traced, [("blocks.0", 1)]), tm.extract(traced, [""], inputs=[("blocks.0", 1)])
+    assert list(rest.state_dict()) == ["head"]
+    assert_gives(rest, {"": traced(X)}, *first(X).values())
+
+
+def test_a_branch_that_is_not_needed_takes_no_weights_along():
+    pair = module(lambda self, x, unused: (self.a(x), self.b(x)), a=Block(1), b=Block(2))
+    model = module(lambda self, x: self.last(self.pair(x, self.c(x))[0]), pair=pair, c=Block(3), last=nn.ReLU())
+    part = tm.extract(tm.trace_module(model, X), ["last"])
+    assert {key[:6] for key in part.state_dict()} == {"pair.a"}
+
+
+def test_a_value_that_crosses_the_cut_is_named_and_can_be_passed():
+    model = module(lambda self, x: self.c(self.b(a := self.a(x)) + a) * x, a=Block(1), b=Block(2), c=Block(3))
+    traced = tm.trace_module(model, X)
+    with refused(traced, "the output of 'a'"):
+        tm.extract(traced, ["c"], inputs=["b"])
+    with refused(traced, r"x: float32"):
+        tm.extract(traced, [""], inputs=["c"])
+    rest = tm.extract(traced, [""], inputs=["b", "a", "x"])
+    assert_gives(rest, {"": model(X)}, **tm.extract(traced, ["a", "b"])(X), x=X)
+
+
+@pytest.mark.parametrize(
+    ("outputs", "inputs", "match"),
+    [
+        (["blocks.0.projcet"], None, "nearest paths are 'blocks.0.project'"),
+        (["blocks"], None, "never calls.*'blocks.0'"),
+        ([("blocks.0", 2)], None, "2 times"),
+        ([], None, "at least one"),
+        ([""], ["blocks.1", "blocks.1"], "twice"),
+        (["blocks.0"], ["blocks.1"], "cross the cut"),
+    ],
+)
+def test_a_site_that_does_not_fit_is_refused(outputs, inputs, match):
+    with pytest.raises(tm.GraphError, match=match):
+        tm.extract(traced_net(), outputs, inputs=inputs)
+
+
+def test_guards_before_a_site_stay_and_those_after_it_go():
+    def forward(self, x):
+        y = self.a(x * self.count(x)[0])
+        return y * int(y.shape[0])
+
+    count = module(lambda self, x: (int((x * self.w).shape[1]), x), w=weights(1))
+    part = reloaded(tm.extract(tm.trace_module(module(forward, a=nn.ReLU(), count=count), X), ["a"]))
+    np.testing.assert_array_equal(part(X[:2])["a"], np.maximum(X[:2] * 6, 0))
+    with pytest.raises(tm.GuardError):
+        part(X[:, :2])
+
+
+def branching(first):
+    """A model that decides on its input's width, before `first`, what it does after it."""
+
+    def forward(self, x):
+        wide = bool(x.shape[1] > 8)
+        y = self.first(x)
+        return y * 2 if wide else y
+
+    model = module(forward, first=module(lambda self, x: first(x)))
+    return model, reloaded(tm.extract(tm.trace_module(model, weights(2, 16)), [""], inputs=["first"]))
+
+
+@pytest.mark.parametrize(
+    ("first", "taken"),
+    [(np.tanh, range(9, 25)), (lambda x: x[:, ::4], range(9, 25)), (lambda x: np.repeat(x, 2, axis=1), [16])],
+)
+def test_the_second_half_checks_a_guard_from_before_the_cut(first, taken):
+    model, rest = branching(first)
+    for width in range(1, 25):
+        x = weights(3, width)
+        if width in taken:
+            np.testing.assert_array_equal(rest(first(x))[""], model(x))
+        else:
+            with pytest.raises(tm.GuardError, match="cut"):
+                rest(first(x))
+
+
+def test_a_guard_on_values_before_the_cut_crosses_it():
+    model = module(lambda self, x: self.a(x) * (2 if x.sum() > 0 else 3), a=nn.ReLU())
+    with pytest.raises(tm.GraphError, match="crosses the cut"):
+        tm.extract(tm.trace_module(model, X), [""], inputs=["a"])
