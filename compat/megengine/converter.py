@@ -133,6 +133,7 @@ class Converter:
         try:
             results = calls.tensors_in(run())
             supported(len(results) == len(outputs), f"it gives {len(results)} results here, not {len(outputs)}")
+            _check_ranks(expr, inputs, results)
             return results
         except Unsupported as error:
             self.problems[f"{subject}: {error}" if str(error) else subject] = None
@@ -258,6 +259,17 @@ def _parameters_of(forward: Adapter, count: int) -> Parameters:
     if found[0].kind is found[0].VAR_POSITIONAL:
         return Parameters([f"{found[0].name}_{place}" for place in range(count)], {})
     return Parameters([p.name for p in found], {p.name: p.default for p in found if p.default is not p.empty})
+
+
+def _check_ranks(expr: StoredExpr, inputs: list[Any], results: list[Tensor]) -> None:
+    """Hold an adapter to what MegEngine itself gave for such inputs. Earlier releases treated scalars otherwise."""
+
+    def as_traced(values: list[Any], key: str) -> bool:
+        shapes = map(traced_shape, expr.items(key, StoredNode))
+        return all(isinstance(x, Tensor) and x.rank == len(s or ()) for x, s in zip(values, shapes, strict=True))
+
+    if expr.kind != "Apply" and expr.release >= (1, 13) and as_traced(inputs, "inputs"):
+        supported(as_traced(results, "outputs"), "MegEngine gave a result of another rank than is worked out here")
 
 
 def _describe(results: list[Any], outputs: list[StoredNode], new_exprs: set[Any]) -> None:

@@ -15,6 +15,8 @@ from tracedmodule.compat.megengine.errors import supported
 from tracedmodule.compat.megengine.tensor import Tensor
 from tracedmodule.ops.rules import per_axis
 
+_RANKS = range(1, 8)  # of all but scalars
+
 
 class Leaf(NamedTuple):
     """How to make a layer, and which inputs give MegEngine's result through it."""
@@ -101,7 +103,7 @@ def _layer_norm(m: Any) -> Leaf:
 def _prelu(m: Any) -> Leaf:
     shape = m.weight.static_shape
     supported(shape == (1,) or (len(shape) == 4 and shape == (1, shape[1], 1, 1)), "its weight has a strange shape")
-    takes = _floats(m.weight, *([4] if len(shape) == 4 else range(1, 8)))
+    takes = _floats(m.weight, *([4] if len(shape) == 4 else _RANKS))
     return Leaf(nn.PReLU, {"num_parameters": max(shape)}, {"weight": (-1,)}, takes)
 
 
@@ -126,7 +128,7 @@ def _dropout(m: Any) -> Leaf:
 
 
 def _softmax(m: Any) -> Leaf:
-    return Leaf(nn.Softmax, {"dim": None if m.axis is None else m.integer("axis")}, {}, _floats())
+    return Leaf(nn.Softmax, {"dim": None if m.axis is None else m.integer("axis")}, {}, _floats(None, *_RANKS))
 
 
 LEAVES: dict[str, Callable[[Any], Leaf]] = {

@@ -2,40 +2,45 @@
 
 from __future__ import annotations
 
+import io
+import os
 from collections.abc import Iterator
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
 
 from tracedmodule.compat.megengine.errors import Allowance
-from tracedmodule.compat.megengine.stand_ins import StandIn, StoredModule, StoredTensor
-from tracedmodule.compat.megengine.structures import Structures
+from tracedmodule.compat.megengine.stand_ins import Global, StandIn, StoredModule, StoredTensor
+from tracedmodule.compat.megengine.structures import Structures, mapped
 from tracedmodule.compat.megengine.unpickler import unpickle
 from tracedmodule.errors import FormatError
 from tracedmodule.ops.dtypes import Array
-from tracedmodule.serialization import sources
 
 # MegEngine's `state_dict` makes vectors of these modules' tensors.
 _FLATTENED = ("BatchNorm1d", "BatchNorm2d", "SyncBatchNorm", "GroupNorm", "InstanceNorm", "LayerNorm")
 
 
-def load_weights(f: sources.File) -> Any:
+def load_weights(f: str | os.PathLike[str] | BinaryIO) -> Any:
     """Read a MegEngine checkpoint or module from a path or a binary stream, running nothing that it names.
 
     A checkpoint comes back as the dicts, lists, numbers and strings that were saved, with a NumPy array for each
     tensor. A module, traced or not, comes back as its `state_dict()`: arrays by dotted path, in MegEngine's shapes.
     A quantised tensor is its integers. Raises `FormatError` for anything else.
     """
-    with sources.opened(f) as source:
-        value, allowance = unpickle(source.read(0, source.size))
+    if isinstance(f, io.TextIOBase):
+        raise FormatError("the stream is in text mode; open it with 'rb'")
+    value, allowance = unpickle(Path(f).read_bytes() if isinstance(f, str | os.PathLike) else f.read())
 
-        def convert(found: StandIn) -> Any:
-            if isinstance(found, StoredModule):
-                return dict(_named_arrays(found, "", False, allowance, 0))
-            return found.array if isinstance(found, StoredTensor) else None
+    def convert(found: StandIn) -> Any:
+        if isinstance(found, StoredModule):
+            return dict(_named_arrays(found, "", False, allowance, 0))
+        return found.array if isinstance(found, StoredTensor) else None
 
-        weights = Structures(allowance).plain(value, convert)
-        if not (isinstance(weights, dict | list | tuple) or hasattr(weights, "dtype")):
-            raise FormatError("this pickle holds neither a checkpoint nor a module")
-        return weights
+    weights = mapped(Structures(allowance).plain(value, convert), lambda v: v.name if type(v) is Global else v)
+    if not isinstance(weights, dict | list | tuple | np.ndarray):
+        raise FormatError("this pickle holds neither a checkpoint nor a module")
+    return weights
 
 
 def _named_arrays(value: Any, path: str, flat: bool, allowance: Allowance, depth: int) -> Iterator[tuple[str, Array]]:

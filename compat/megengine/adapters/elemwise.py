@@ -181,9 +181,14 @@ def elemwise(mode: Mode, *operands: Any) -> Any:
     return _MODES[mode](*_operands(operands, floating=mode in _FLOAT_MODES)[0])
 
 
+def at_least_a_vector(x: Any) -> Any:
+    """Only some of MegEngine's operators give a scalar for scalars. The others give a vector of one element."""
+    return x if type_of(x).rank else F.reshape(x, 1)
+
+
 @adapter
 def compare(mode: Mode, x: Any, y: Any) -> Any:
-    return COMPARISONS[mode](*_operands((x, y))[0])
+    return at_least_a_vector(COMPARISONS[mode](*_operands((x, y))[0]))
 
 
 def _register(modes: str, make: Callable[[str], Adapter]) -> None:
@@ -234,12 +239,12 @@ def clip(x: Tensor, lower: Any = None, upper: Any = None) -> Any:
 
 @function
 def isnan(inp: Tensor) -> Any:
-    return F.isnan(inp.to(FLOAT32))
+    return at_least_a_vector(F.isnan(inp.to(FLOAT32)))
 
 
 @function
 def isinf(inp: Tensor) -> Any:
-    return F.isinf(inp.to(FLOAT32))
+    return at_least_a_vector(F.isinf(inp.to(FLOAT32)))
 
 
 @function

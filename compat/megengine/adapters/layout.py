@@ -58,7 +58,7 @@ def ones(shape: Sizes, dtype: DType = FLOAT32, device: Any = None) -> Any:
 @function
 def full_like(inp: Tensor, value: Any) -> Any:
     supported(inp.quantised is None, "it is given a quantised tensor")
-    return full(inp.shape, value, inp.dtype)
+    return full(inp.shape or 1, value, inp.dtype)
 
 
 @function
@@ -113,7 +113,8 @@ def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: DType = FLOAT
 
 @function
 def reshape(inp: Tensor, target_shape: Sizes) -> Any:
-    if inp.sizes is not None and target_shape in ((-1,), (len(inp.sizes),)):
+    static = [None if isinstance(size, Symbolic) else size for size in target_shape]
+    if inp.sizes is not None and static in ([-1], [len(inp.sizes)]):
         return Tensor.of_sizes(inp.sizes)
     return inp.like(F.reshape(inp.stored, target_shape))
 
@@ -215,6 +216,7 @@ def repeat(inp: Tensor, repeats: Size, axis: int | None = None) -> Any:
 
 @function
 def tile(inp: Tensor, reps: Sizes) -> Any:
+    supported(inp.rank > 0, "it is given a scalar")
     added = range(len(reps) - inp.rank)
     return inp.like(F.tile(F.expand_dims(inp.stored, added) if added else inp.stored, reps))
 

@@ -18,16 +18,16 @@ from tracedmodule.compat.megengine.errors import Unsupported, quoted, supported
 from tracedmodule.compat.megengine.stand_ins import StandIn
 from tracedmodule.compat.megengine.tensor import QParams, Tensor
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops import dispatch
+from tracedmodule.ops import dispatch, sizes
 
-_RANGE_OBSERVERS = ("MinMaxObserver", "ExponentialMovingAverageObserver", "SyncExponentialMovingAverageObserver")
+_RANGE_OBSERVERS = [f"{sync}{kind}Observer" for sync in ("", "Sync") for kind in ("MinMax", "ExponentialMovingAverage")]
 _SYMMETRIC, _ASYMMETRIC = 1, 2
 
 
 @adapter
 def fake_quant(x: Tensor, scale: Any, zero_point: Any, qmin: int, qmax: int) -> Any:
     """`x` rounded to the nearest of the values that a quantised dtype has."""
-    steps = elemwise("round", elemwise("true_div", x, scale))
+    steps = elemwise("round", elemwise("true_div", layout.copy(x), scale))
     bounds = (
         elemwise("sub", bound, zero_point) if isinstance(zero_point, Tensor) else bound - zero_point
         for bound in (qmin, qmax)
@@ -38,7 +38,7 @@ def fake_quant(x: Tensor, scale: Any, zero_point: Any, qmin: int, qmax: int) -> 
 @adapter
 def learned_step_quant(x: Tensor, scale: Any, zero_point: Any, qmin: int, qmax: int) -> Any:
     """`fake_quant` as LSQ does it, which adds the zero point before rounding."""
-    steps = elemwise("clip", elemwise("add", elemwise("true_div", x, scale), zero_point), qmin, qmax)
+    steps = elemwise("clip", elemwise("add", elemwise("true_div", layout.copy(x), scale), zero_point), qmin, qmax)
     return elemwise("mul", elemwise("sub", elemwise("round", steps), zero_point), scale)
 
 
@@ -66,12 +66,20 @@ def _stored_qparams(holder: Any) -> QParams:
     return _qparams(_mode(stored["mode"]), stored["dtype_meta"], stored["scale"], stored["zero_point"])
 
 
-def _observed(observer: Any) -> QParams:
+def _assume_within(x: Tensor, low: float, high: float) -> None:
+    slack = 1 + 1e-5  # for a weight that MegEngine folded with other rounding
+    inside = F.bitwise_and(F.greater_equal(x.value, low * slack), F.less_equal(x.value, high * slack))
+    sizes.assume(F.item(F.all(inside)), "a SyncMinMaxObserver, which is never disabled, would widen its range here")
+
+
+def _observed(observer: Any, x: Tensor) -> QParams:
     if observer.kind == "PassiveObserver":
         return _stored_qparams(observer)
     supported(observer.kind in _RANGE_OBSERVERS, f"its observer, a {quoted(observer.kind)}, changes on every call")
     supported(not observer.enabled, "its observer is still enabled; call eval() before tracing and saving")
     low, high = np.minimum(_number(observer.min_val), 0), np.maximum(_number(observer.max_val), 0)
+    if observer.kind == "SyncMinMaxObserver":
+        _assume_within(x, float(low), float(high))
     qmin, levels = observer.integer("qmin"), observer.integer("qmax") - observer.integer("qmin")
     mode = _mode(observer.mode)
     step = np.maximum(-low, high) / (levels / 2) if mode == _SYMMETRIC else (high - low) / levels
@@ -97,7 +105,7 @@ def _own_qparams(quantiser: Any) -> QParams | None:
 @registered(FUNCTIONS, "qat.QATModule._apply_fakequant_with_observer")
 def _quantised(self: Any, target: Tensor, fake_quant_: Any, observer: Any) -> Any:
     """`target` on the grid, which it then carries, so that the next module can round its bias."""
-    qparams = observer and _observed(observer)
+    qparams = observer and _observed(observer, target)
     if fake_quant_:
         qparams = _own_qparams(fake_quant_) or qparams
         if fake_quant_.enabled:
@@ -176,7 +184,7 @@ def _concat(self: Any, inps: Tensors, axis: int = 0) -> Any:
 
 @registered(FORWARDS, *(f"quantization.{name}" for name in (*_RANGE_OBSERVERS, "PassiveObserver")))
 def _observer(self: Any, x: Tensor) -> Any:
-    _observed(self)
+    _observed(self, x)
     return x
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
@@ -26,8 +27,9 @@ def _reduction(name: str) -> Adapter:
             total, *others = inp.sizes
             for size in others:
                 total = sizes.compute(_SIZE_STEPS[name], total, size)
-            return Tensor.of_sizes([total], rank=inp.rank * keepdims)
-        axis = axis if inp.rank else None
+            return Tensor.of_sizes([total], rank=int(keepdims))
+        if inp.rank == 0:
+            inp = inp.like(F.reshape(inp.stored, 1))
         if name in ("max", "min"):
             return inp.like(getattr(F, name)(inp.stored, axis, keepdims))
         dtype = FLOAT32 if name in ("mean", "var") else INT32 if inp.dtype == BOOL else inp.dtype
@@ -80,6 +82,10 @@ def normalize(inp: Tensor, ord: Any = None, axis: Any = None, eps: float = 1e-12
 
 @function
 def logsumexp(inp: Tensor, axis: Ints | None, keepdims: bool = False) -> Any:
+    left = [size for place, size in enumerate(inp.example or ()) if place not in axis_indices(axis, inp.rank)]
+    # MegEngine squeezes every axis of size 1 from one of the two terms that it adds, and lets them broadcast.
+    misaligned = any(first != 1 and second == 1 for first, second in itertools.pairwise(left))
+    supported(keepdims or not misaligned, "MegEngine gives a wrong shape where an axis of size 1 follows a longer one")
     return F.logsumexp(inp.value, axis, keepdims)
 
 

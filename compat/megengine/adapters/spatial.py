@@ -33,18 +33,26 @@ def check_conv_mode(conv_mode: Mode) -> None:
     supported(conv_mode == "cross_correlation", f"its conv_mode is {quoted(conv_mode)}")
 
 
-def _convolve(op: Adapter, inp: Tensor, weight: Tensor, bias: Tensor | None, groups: int, *settings: Ints) -> Any:
+def _convolve(op: Adapter, inp: Tensor, weight: Tensor, bias: Tensor | None, *settings: Ints) -> Any:
     """A grouped weight has the groups as an axis of its own, and a bias has the rank of the result."""
     x, w = together(inp, weight)
     supported(type_of(x).dtype.kind == "f", "it is given integers")
-    if groups != 1 or weight.rank > inp.rank:
-        supported(weight.rank == inp.rank + 1, "its weight has no axis for the groups")
+    groups = 1
+    if weight.rank > inp.rank:
         groups = weight.traced_dim(0)
         w = F.reshape(w, (-1, *map(weight.dim, range(2, weight.rank))))
     channels = type_of(w).shape[0] if op is F.conv else (type_of(w).shape[1] or 0) * groups
     if bias and bias.static_shape == (1, channels, *[1] * (inp.rank - 2)) and bias.dtype == type_of(x).dtype:
         return op(x, w, F.reshape(bias.value, -1), *settings, groups)
     result = op(x, w, None, *settings, groups)
+    return elemwise("add", result, bias) if bias else result
+
+
+def _weigh_windows(windows: Tensor, weight: Any, bias: Tensor | None) -> Any:
+    """A convolution with a grouped weight, from the result of `sliding_window`."""
+    batch, _, height, width, *kernel = windows.shape
+    grouped = F.reshape(windows.value, (batch, sizes.dim(weight, 0), -1, height, width, *kernel))
+    result = F.reshape(F.einsum((grouped, weight), "ngchwij,gocij->ngohw"), (batch, -1, height, width))
     return elemwise("add", result, bias) if bias else result
 
 
@@ -56,12 +64,15 @@ def conv(
     stride: Ints = (1,),
     padding: Ints = (0,),
     dilation: Ints = (1,),
-    groups: int = 1,
+    groups: Any = 1,
     conv_mode: Mode = "cross_correlation",
     compute_mode: Any = "default",
 ) -> Any:
     check_conv_mode(conv_mode)
-    return _convolve(F.conv, inp, weight, bias, groups, stride, padding, dilation)
+    if isinstance(groups, Tensor) and inp.rank == 4:  # computed, as when each sample has a weight of its own
+        x, w = together(inp, weight)
+        return _weigh_windows(sliding_window(x, weight.shape[3:], padding, stride, dilation), w, bias)
+    return _convolve(F.conv, inp, weight, bias, stride, padding, dilation)
 
 
 def effective_output_padding(output_padding: Ints) -> Ints:
@@ -78,13 +89,13 @@ def conv_transpose(
     padding: Ints = (0,),
     output_padding: Ints = (0,),
     dilation: Ints = (1,),
-    groups: int = 1,
+    groups: Any = 1,
     conv_mode: Mode = "cross_correlation",
     compute_mode: Any = "default",
 ) -> Any:
     check_conv_mode(conv_mode)
     settings = (stride, padding, effective_output_padding(output_padding), dilation)
-    return _convolve(F.conv_transpose, inp, weight, bias, groups, *settings)
+    return _convolve(F.conv_transpose, inp, weight, bias, *settings)
 
 
 def window_count(length: Size, kernel: Size, stride: Size, dilation: int = 1) -> Size:
@@ -243,19 +254,15 @@ def region_restricted_conv(
     stride: Ints = (1,),
     padding: Ints = (0,),
     dilation: Ints = (1,),
-    groups: int = 1,
+    groups: Any = 1,
     conv_mode: Mode = "cross_correlation",
     compute_mode: Any = "default",
 ) -> Any:
     """A convolution in which an input counts only towards outputs of its own region."""
     check_conv_mode(conv_mode)
     x, w = together(inp, weight)
-    group_count, _, channels, *kernel = weight.shape
     windows, regions = (
-        sliding_window(value, kernel, padding, stride, dilation).value for value in (x, F.expand_dims(rin.value, 1))
+        sliding_window(value, weight.shape[3:], padding, stride, dilation).value
+        for value in (x, F.expand_dims(rin.value, 1))
     )
-    windows = F.where(F.equal(regions, F.expand_dims(rout.value, (1, 4, 5))), windows, 0)
-    batch, height, width = rout.shape
-    grouped = F.reshape(windows, (batch, group_count, channels, height, width, *kernel))
-    result = F.reshape(F.einsum((grouped, w), "ngchwij,gocij->ngohw"), (batch, -1, height, width))
-    return elemwise("add", result, bias) if bias else result
+    return _weigh_windows(Tensor(F.where(F.equal(regions, F.expand_dims(rout.value, (1, 4, 5))), windows, 0)), w, bias)
