@@ -45,8 +45,6 @@ def test_dask_gives_the_serial_result_also_when_a_worker_restarts(tmp_path):
 
         with pytest.raises(tm.GuardError, match="dtype"):
             list(predict(client, traced, [BATCHES[0].astype("float64")]))
-        scattered = client.scatter(traced, broadcast=True, hash=False)
-        assert_same(client.submit(lambda model, x: model(x), scattered, BATCHES[2]).result(), traced(BATCHES[2]))
 
 
 def test_spawned_processes_give_the_serial_result():

@@ -16,11 +16,10 @@ from tracedmodule.errors import BackendError, GraphError, GuardError
 from tracedmodule.graph import trees
 from tracedmodule.graph.calls import CallMethod
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.owner import named_arrays, named_modules
 from tracedmodule.ops import dispatch
 from tracedmodule.ops.types import TensorType, Type
 from tracedmodule.runtime.inputs import Entry, check_type, input_value
-from tracedmodule.runtime.lowering import Lowering
+from tracedmodule.runtime.lowering import Lowering, member_paths
 from tracedmodule.runtime.plan import Plan
 
 
@@ -58,9 +57,7 @@ class Blueprint:
 
     @functools.cached_property
     def paths(self) -> dict[int, str]:
-        """The first path of each module and weight below the source, by id."""
-        named = [*named_modules(self.source), *named_arrays(self.source)]
-        return {id(member): path for path, member in reversed(named)}
+        return member_paths(self.source)
 
     def call(self, module: Any, method: str, /, *args: Any, **kwargs: Any) -> Any:
         callers = _CALLERS.get()
