@@ -11,9 +11,10 @@ import numpy as np
 from tracedmodule.backends.registry import get_backend
 from tracedmodule.compat import migrations
 from tracedmodule.errors import CorruptFileError, FormatError, VersionError
+from tracedmodule.graph.owner import all_modules
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.runtime.traced_module import TracedModule
-from tracedmodule.serialization import container, rebuilding, record, sniffing, sources
+from tracedmodule.serialization import container, needs, rebuilding, record, sniffing, sources
 from tracedmodule.serialization.container import VERSION_KEY, WRITER_KEY, Layout, TensorInfo
 from tracedmodule.serialization.sources import File, Source
 
@@ -59,7 +60,10 @@ def read(source: Source, *, verify: bool, mmap: bool | None, strict: bool, forma
     if found == "megengine":
         from tracedmodule.compat.megengine import reader
 
-        return Loaded(reader.read(source.read(0, source.size), strict=strict), found)
+        model = reader.read(source.read(0, source.size), strict=strict)
+        if strict:
+            needs.require_registered(all_modules(model))
+        return Loaded(model, found)
     layout = container.read_layout(source)
     metadata = {key: value for key, value in layout.metadata.items() if key not in (VERSION_KEY, WRITER_KEY)}
     writer = layout.metadata.get(WRITER_KEY, "an unknown release")
