@@ -218,7 +218,7 @@ def run(
 @click.option("--optimize", is_flag=True, help="Fuse and fold what can be, as tm.optimize does.")
 @_code
 def convert(file: Path, output: Path, optimize: bool, code: tuple[Path, ...]) -> None:
-    """Convert a MegEngine pickle or a .tm file to today's .tm, or to ONNX."""
+    """Write a MegEngine pickle or a .tm file as today's .tm or as ONNX."""
     from tracedmodule.cli import calling, sources
 
     suffix = output.suffix.lower()
@@ -270,7 +270,7 @@ def diff(
 @_file
 @_output("The HTML page to write.")
 def view(file: Path, output: Path) -> None:
-    """Draw a file's graph as one HTML page, which works offline and holds no weights."""
+    """Draw a file's graph as one HTML page. It works offline and holds no weights."""
     from tracedmodule import viewer
     from tracedmodule.runtime.files import atomic_write
 
