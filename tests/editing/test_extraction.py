@@ -102,3 +102,15 @@ def test_a_guard_on_values_before_the_cut_crosses_it():
     model = module(lambda self, x: self.a(x) * (2 if x.sum() > 0 else 3), a=nn.ReLU())
     with pytest.raises(tm.GraphError, match="crosses the cut"):
         tm.extract(tm.trace_module(model, X), [""], inputs=["a"])
+
+
+def test_traces_that_differ_after_the_cut_cannot_share_a_half():
+    def forward(self, x, flip=False):
+        return self.c(self.b(self.a(x) * (-1 if flip else 1)))
+
+    model = module(forward, a=nn.Tanh(), b=nn.ReLU(), c=nn.Sigmoid())
+    traced = tm.trace_module(model, X)
+    tm.add_trace(traced, model, X, flip=True)
+    with refused(traced, "several traces"):
+        tm.extract(traced, ["c"], inputs=["a"])
+    assert_gives(tm.extract(traced, ["c"], inputs=["b"]), {"c": model(X, True)}, **tm.extract(traced, "b")(X, True))

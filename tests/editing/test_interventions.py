@@ -259,3 +259,20 @@ def test_an_edit_reaches_every_method_and_signature_that_calls_the_module():
     with tm.intervene(traced, X, flip=True) as run:
         seen = run["a"].input.save()
     assert_same(seen.value, -X)
+
+
+def test_a_value_from_another_site_is_written_at_one_site_only():
+    def change(model):
+        model["b"].output = model["a"].output
+        model["b"].output[0] = 0
+
+    a = towers()(X)[0]
+    check(towers(), change, (a, a * np.float32([[0], [1], [1], [1]])), X)
+
+
+def test_sizes_are_real_numbers_where_the_inputs_are_known():
+    with tm.intervene(traced_net(), X[:3]) as run:
+        hidden = run["blocks.0.project", 1].output
+        assert hidden.shape == (3, 6) and len(hidden[1:]) == 2
+        run["blocks.0", 1].output = np.ones(hidden.shape)
+    assert_same(run.result["rest"][0], np.full(3, 7, "f4"))

@@ -103,6 +103,7 @@ def test_half_precision_is_folded_unless_the_weights_would_not_fit():
         (lambda x: x.astype("uint8") + 200 - 3 + 100, 2),
         (lambda x: 2 / (x * 3) * 2, 3),
         (lambda x: 2 - (x + 3), 2),
+        (lambda x: np.log(np.ones_like(x) - 1 + 1e-9), 4),
         (lambda x: x + 2.0**23 - 2.0**23, 2),
         (lambda x: x * 1e30 * 1e30 * 0, 3),
         (lambda x: x * 1e-30 * 1e-30 * 1e30 * 1e30, 4),
@@ -128,6 +129,7 @@ def test_a_step_in_another_module_keeps_the_arithmetic_before_it():
         (lambda self, x: self.a(x) * weights(6, 1, 1) + weights(1, 6, 1, 1), 0),
         (lambda self, x: F.relu(self.a(x) + self.b(x)).reshape(x.shape[0], -1) / 3, 0),
         (lambda self, x: F.relu(self.a(x)) * -2, 1),
+        (lambda self, x: (F.relu(self.a(x) * 2) * 3, self.a(-x) * 2, self.a(x * 1) * 2), 1),
         (lambda self, x: self.a(x) + 2.0**23 - 2.0**23, 0),
         (lambda self, x: self.a(x) * weights(6), 1),
         (lambda self, x: self.a(x) * np.ones((1, 1, 1, 1, 1), "f4"), 1),
@@ -146,7 +148,7 @@ def test_a_scale_is_folded_backward(forward, left):
 def test_constants_are_folded_and_the_old_state_no_longer_loads():
     model = module(lambda self, x: (x + np.exp(self.w * 2), F.tile(self.w, (5000,))), w=weights(6))
     fast = optimized(model, X)
-    assert kinds(fast) == ["add", "tile"]
+    assert kinds(fast) == ["add", "tile"] and len(fast.state_dict()) == 2
     with pytest.raises(tm.GraphError):
         fast.load_state_dict(model.state_dict())
 

@@ -124,6 +124,7 @@ def test_edits_work_inside_the_block_and_are_undone_with_it():
     with refused(traced, error=ZeroDivisionError), graph.insert_exprs():
         graph.replace_node({relu.outputs[0]: Block(1)(tm.nn.Linear(6, 6)(relu.inputs[0]))})
         graph.compile()
+        traced.extra, _ = weights(6), tm.optimize(two_steps()[0])
         graph.add_output_node(graph.add_input_node((2,)))
         raise ZeroDivisionError
     with graph.insert_exprs():
@@ -201,6 +202,13 @@ def test_a_type_that_a_later_module_cannot_take_is_refused_at_once():
         graph.replace_node({graph.outputs[0]: logits})
     with refused(traced, "only a top graph"):
         graph.add_output_node(logits)
+
+
+def test_a_child_that_computes_keeps_the_types_that_it_was_traced_for():
+    traced = tm.trace_module(tm.nn.Sequential(tm.nn.Linear(6, 4), module(lambda self, x: x / x.shape[1])), X)
+    (call,) = traced.graph.get_module_by_type(tm.nn.Linear).as_unique().users
+    with refused(traced, "trace assumed"):
+        call.set_arg(0, tm.nn.Linear(6, 9))
 
 
 def test_a_size_that_becomes_dynamic_is_not_assumed_later():

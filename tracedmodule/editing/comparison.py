@@ -110,7 +110,9 @@ def _steps(graph: InternalGraph) -> list[tuple[Any, str]]:
     """For the signature, each Expr and the result: data to compare, and text to show."""
     numbers = {node: number for number, node in enumerate(graph._inputs)}
     signature = printer.format_signature(graph).rpartition(" -> ")[0]
-    steps: list[tuple[Any, str]] = [((graph._method, repr(graph._signature.arguments)), signature)]
+    steps: list[tuple[Any, str]] = [
+        ((graph._method, repr(graph._signature.arguments), [node.type for node in graph._inputs[1:]]), signature)
+    ]
     for expr in graph._exprs:
         steps.append(((_step(expr), [numbers[node] for node in expr._inputs]), printer.format_computation(expr)))
         numbers.update((node, len(numbers)) for node in expr._outputs)

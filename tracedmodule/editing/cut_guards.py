@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from tracedmodule.editing.sizing import run_sizes
 from tracedmodule.errors import GraphError, GuardError
 from tracedmodule.graph import inference, search
 from tracedmodule.graph.builder import Builder
@@ -22,27 +23,12 @@ from tracedmodule.graph.nodes import Node, TensorNode
 from tracedmodule.graph.rewiring import hoist
 from tracedmodule.graph.transaction import transaction
 from tracedmodule.ops import dispatch, host, sizes
-from tracedmodule.ops.table import Op
 from tracedmodule.ops.types import TensorType, type_of
 
 Axis = tuple[Node, int]
 # A strided layer's size is linear in its input's only over steps that the stride divides.
 _STRIDES = (1, 64, 6720)
 _STEPS = (-1, *(stride * count for stride in _STRIDES for count in (1, 2)))
-
-
-class _Sizing(dispatch.Recorder):
-    """Computes sizes and checks the guards on them, but gives only types for tensors."""
-
-    def apply(self, op: Op, args: tuple[Any, ...]) -> Any:
-        if op is host.size and (known := type_of(args[0]).shape[args[1]]) is not None:
-            return known
-        if op.host and op in (host.size_math, host.guard) and not op.has_stand_ins(args):
-            return op.host(*args)
-        return inference.INFERENCE.apply(op, args)
-
-    def call_opaque(self, callee: Any, args: Any, kwargs: Any, result: Any, results: Any) -> list[Any]:
-        return [inference.stand_in(type_) for type_ in results]
 
 
 class _Sample(NamedTuple):
@@ -75,9 +61,7 @@ def _samples(graph: InternalGraph, exprs: Sequence[Expr], replaced: Mapping[Node
         def value(node: Node) -> Any:
             return value(replaced[node]) if node in replaced else values[node]
 
-        with dispatch.interpreting(_Sizing()):
-            for expr in exprs:
-                values.update(zip(expr._outputs, expr.interpret(*map(value, expr._inputs)), strict=True))
+        run_sizes(exprs, values, value)
         return _Sample(step, values | {node: value(node) for node in replaced})
 
     alike: defaultdict[int, list[Axis]] = defaultdict(list)  # sizes that were equal may have to stay so

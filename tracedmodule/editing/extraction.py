@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from tracedmodule.editing import pruning
 from tracedmodule.editing.cut_guards import restate_guards
 from tracedmodule.editing.sites import Key, Site, Sites, entry_graphs, require_traced, result_template
 from tracedmodule.errors import GraphError
-from tracedmodule.graph import search, trees
+from tracedmodule.graph import finishing, search, trees
 from tracedmodule.graph.calls import Call, CallMethod
 from tracedmodule.graph.expr import Expr, GetAttr
 from tracedmodule.graph.internal_graph import InternalGraph
@@ -19,7 +20,8 @@ from tracedmodule.graph.nodes import Node
 from tracedmodule.graph.owner import named_modules
 from tracedmodule.graph.printer import printable
 from tracedmodule.graph.signature import Signature
-from tracedmodule.ops import host
+from tracedmodule.graph.transaction import apart
+from tracedmodule.ops import host, types
 from tracedmodule.runtime.copying import copy_model
 from tracedmodule.runtime.flatten import Chain, Inlining
 from tracedmodule.runtime.traced_module import TracedModule
@@ -188,6 +190,17 @@ def _given(sites: Sites, keys: Sequence[Key]) -> dict[str, Chain | None]:
     return given
 
 
+def _require_distinct(half: TracedModule) -> None:
+    """What chose between the model's traces lies before the cut, so the half must be able to choose by types."""
+    finishing.merge_equal_graphs(half)
+    for one, other in itertools.combinations([[node.type for node in g._inputs[1:]] for g in half._graphs], 2):
+        if len(one) == len(other) and all(map(types.compatible, one, other)):
+            raise GraphError(
+                "the model has several traces that differ after the cut, and the values at the cut do not say which "
+                "is meant. Cut a model that has one trace"
+            )
+
+
 def _listed(keys: Any) -> list[Key]:
     match keys:
         case str() | (str(), int()):
@@ -215,14 +228,16 @@ def extract(
     outputs, inputs = _listed(outputs), _listed(inputs or ())
     if not outputs:
         raise GraphError("name at least one module whose output is wanted")
-    model = copy_model(traced)
-    model._graphs[:] = entry_graphs(model)
-    for graph in list(model._graphs):
-        sites = Sites(graph)
-        wanted, given = {key: sites.find(Site.of(key)) for key in outputs}, _given(sites, inputs)
-        flat = _Part(graph, wanted, given, whole=())
-        model._graphs.remove(flat.graph)
-        _Part(graph, wanted, given, flat.whole_calls()).finish()
-    used = pruning.usage(model)
-    pruning.prune(model, lambda part: part not in used)
-    return pruning.finish(model)
+    with apart():
+        model = copy_model(traced)
+        model._graphs[:] = entry_graphs(model)
+        for graph in list(model._graphs):
+            sites = Sites(graph)
+            wanted, given = {key: sites.find(Site.of(key)) for key in outputs}, _given(sites, inputs)
+            flat = _Part(graph, wanted, given, whole=())
+            model._graphs.remove(flat.graph)
+            _Part(graph, wanted, given, flat.whole_calls()).finish()
+        pruning.prune(model)
+        if inputs and len(model._graphs) > 1:
+            _require_distinct(model)
+        return pruning.finish(model)

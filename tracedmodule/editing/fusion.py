@@ -27,7 +27,7 @@ from tracedmodule.graph.finishing import content_key
 from tracedmodule.graph.nodes import Node
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dtypes
-from tracedmodule.ops.dtypes import Array
+from tracedmodule.ops.dtypes import Array, DType
 from tracedmodule.ops.table import scalar_array
 from tracedmodule.runtime.copying import from_state
 
@@ -101,15 +101,24 @@ def _set_parameters(sweep: Sweep, expr: Any, new: dict[str, Array], old: Array) 
         sweep.rebind(expr, **{name: sweep.hold(expr, array, [old]) for name, array in new.items()})
         return
     if sweep.is_shared(layer):
-        key = id(layer), *((name, content_key(array)) for name, array in new.items())
-        if key not in sweep.memo:
-            sweep.memo[key] = layer, from_state(type(layer), layer.__getstate__())
-        layer, shared = sweep.memo[key][1], expr._inputs[0]
-        expr._set_input(0, sweep.add_member(expr, f"{shared.name}_folded", layer))
-        sweep.count_use(layer)
+        shared = expr._inputs[0]
+        expr._set_input(0, sweep.add_member(expr, f"{shared.name}_folded", _copy_with(sweep, layer, new)))
         discard([shared.expr])
-    for name, array in new.items():
-        layer._set_member(name, array)
+    else:
+        for name, array in new.items():
+            layer._set_member(name, array)
+
+
+def _copy_with(sweep: Sweep, layer: Any, new: dict[str, Array]) -> Any:
+    """A layer with other arrays. Calls that need the same ones share it, unless it has been changed again since."""
+    key = id(layer), *((name, content_key(array)) for name, array in new.items())
+    copy, members = sweep.memo.get(key, (None, {}))
+    if copy is None or any(vars(copy)[name] is not member for name, member in members.items()):
+        copy = from_state(type(layer), layer.__getstate__())
+        vars(copy).update(new)
+        sweep.memo[key] = copy, dict(vars(copy))
+    sweep.count_use(copy)
+    return copy
 
 
 def _fuse_batch_norm(sweep: Sweep, norm: Expr, *earlier: Expr) -> list[Node] | None:
@@ -147,9 +156,12 @@ def _constant_of(expr: Any) -> tuple[Array, Array] | None:
         return np.asarray(-value if kind == "subtract" else 1 / value if kind == "divide" else value), held
 
 
-def _cancel(first: Array, second: Array) -> bool:
-    """Whether two shifts are like those of `x + c - c`, which rounds x, perhaps on purpose."""
-    return bool(np.any(np.abs(first) > _MOST_CANCELLED * np.maximum(1, np.abs(first + second))))
+def _can_add(first: Array, second: Array, dtype: DType) -> bool:
+    """Not for `x + c - c`, which rounds x, perhaps on purpose; nor for `x - 1 + 1e-9`, whose sum would lose a term."""
+    total = first + second
+    error, size = np.abs(_wide(total.astype(dtype)) - total), np.abs(second)
+    cancels = np.abs(first) > _MOST_CANCELLED * np.maximum(1, np.abs(total))
+    return not np.any(cancels | (error > np.minimum(1e-3 * size, 1e-5 * np.maximum(1, size))))
 
 
 def _is_moderate(factor: Array) -> bool:
@@ -167,7 +179,8 @@ def _fuse_constants(sweep: Sweep, last: Expr, first: Expr) -> list[Node] | None:
     with np.errstate(all="ignore"):
         both: Any = np.add(a[0], b[0]) if shifts else np.multiply(a[0], b[0])
     if dtypes.kind(dtype) == "f":
-        is_safe = not _cancel(a[0], b[0]) if shifts else all(map(_is_moderate, (a[0], b[0])))
+        with np.errstate(all="ignore"):
+            is_safe = _can_add(a[0], b[0], dtype) if shifts else all(map(_is_moderate, (a[0], b[0])))
         # Half precision rounds so coarsely that leaving out a step shows.
         if not is_safe or dtypes.is_half(dtype) or result in sweep.exact or (both := rounded(both, dtype)) is None:
             return None
@@ -198,8 +211,8 @@ def _scaled(sweep: Sweep, node: Any, scale: Array, reach: int = _FARTHEST) -> li
 
 def _shifted(sweep: Sweep, expr: Expr, shift: Array) -> list[Change] | None:
     """The change to a filter's bias that adds `shift` to its result, or None if that cannot be done."""
-    vector, (bias,) = _per_channel(shift, expr), _parameters(expr, "bias") or [None]
-    if vector is None or (bias is not None and _cancel(_wide(bias), vector)):
+    vector = _per_channel(shift, expr)
+    if vector is None or np.abs(vector).max() > _MOST_CANCELLED:  # a later step may take a large shift away again
         return None
     change = _folded_filter(sweep, expr, None, vector)
     return change and [change]

@@ -197,7 +197,7 @@ class _Graft:
             surgery.reset_outputs(graph, (result, [self.top.values[node] for node in script.saves]))
         for tap in self._tapped:
             surgery.replace_node(tap.top_graph, {tap._outputs[0]: tap._inputs[0]})
-            tap.top_graph._remove(tap)
+            self._changes.remove(tap)
 
 
 def graft(traced: TracedModule, scripts: Mapping[InternalGraph, Script]) -> TracedModule:

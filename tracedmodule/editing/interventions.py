@@ -11,11 +11,13 @@ from tracedmodule.editing import bypass
 from tracedmodule.editing.grafting import Port, Script, graft
 from tracedmodule.editing.proxies import Proxy, Recording, TensorProxy, savable
 from tracedmodule.editing.sites import Key, Side, Site, Sites, entry_graphs, ports, require_traced, result_template
+from tracedmodule.editing.sizing import run_sizes, sized_ports
 from tracedmodule.errors import GraphError, GuardError, OpError
-from tracedmodule.graph import trees
+from tracedmodule.graph import search, trees
 from tracedmodule.graph.calls import CallFunction
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.nodes import Node, TensorNode
+from tracedmodule.graph.transaction import apart
 from tracedmodule.nn.weights import from_torch
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dispatch, dtypes, sizes, types
@@ -40,7 +42,14 @@ class _Side:
         self._fill([recording.proxy(node) for node in self.ports])
 
     def _fill(self, proxies: Sequence[Proxy]) -> None:
-        self.value = savable(trees.fill(self._template, proxies))
+        """A value that another site holds is copied, so that a write to it changes one site only."""
+        recording, own = self._recording, []
+        for proxy, port in zip(proxies, self.ports.values(), strict=True):
+            if isinstance(proxy, TensorProxy) and recording.holders.setdefault(proxy._whole(), port) != port:
+                proxy = proxy.copy()
+                recording.holders[proxy] = port
+            own.append(proxy)
+        self.value = savable(trees.fill(self._template, own))
 
     def assign(self, value: Any) -> None:
         self._fill(self._checked(value))
@@ -176,11 +185,13 @@ class _Block:
         finally:
             self._recording.open = False
 
+    def _sides(self) -> list[_Side]:
+        return [side for call in self._calls.values() for side in call._sides.values()]
+
     def _script(self) -> Script:
         recording = self._recording
-        sides = [side for call in self._calls.values() for side in call._sides.values()]
         script = Script({}, {}, list(recording.saved or ()), [])
-        for side in sides:
+        for side in self._sides():
             script.reads.update(side.ports)
             for old, port, new in side.writes():
                 script.writes[port] = new
@@ -213,7 +224,21 @@ def _require_same_shape(port: Port, old: TensorProxy, new: TensorProxy) -> None:
 
 
 class Intervention(_Block):
-    __slots__ = ()
+    __slots__ = ("_inputs",)
+
+    def __init__(self, traced: TracedModule, graph: InternalGraph, inputs: Sequence[Any]) -> None:
+        super().__init__(traced, [graph], keeps_values=True)
+        self._inputs, self._recording.sized = inputs, self._sized
+
+    def _sized(self, size: Node) -> Any:
+        """The value of a size in this run, or a stand-in if it depends on more than the inputs' shapes."""
+        exprs, found = search.in_order(search.ancestors([size.expr])), dict[Node, Any]()
+        for side in self._sides():
+            if any(node.expr in exprs for node in side.ports):
+                sized = sized_ports(self._sites[0].graph, self._inputs, side._chain, side._side)
+                found.update(zip(side.ports, sized, strict=True))
+        run_sizes([expr for expr in exprs if not search.is_input(expr)], found)
+        return found[size]
 
     @property
     def result(self) -> Any:
@@ -231,18 +256,17 @@ class Edit(_Block):
         return module
 
 
-def _graph_that_runs(traced: TracedModule, args: Sequence[Any], kwargs: dict[str, Any]) -> InternalGraph:
-    """The graph that a call with these arguments runs. Only a run can tell which of several has guards that hold."""
+def _graph_that_runs(traced: TracedModule, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """The graph that a call runs, and its inputs. Only a run can tell which of several has guards that hold."""
     prepared, several = traced._prepare(), len(entry_graphs(traced)) > 1
 
-    def attempt(graph: InternalGraph) -> InternalGraph:
+    def attempt(graph: InternalGraph) -> tuple[InternalGraph, list[Any]]:
         inputs = prepared.entries[graph].values(args, kwargs)
         if several:
             traced._runner(prepared, graph)(inputs)
-        return graph
+        return graph, inputs
 
-    found: InternalGraph = traced._first_that_fits(traced.graph._method, attempt)
-    return found
+    return traced._first_that_fits(traced.graph._method, attempt)
 
 
 @contextmanager
@@ -262,9 +286,9 @@ def intervene(traced: TracedModule, /, *args: Any, **kwargs: Any) -> Iterator[In
     (array([-1.,  2.]), array([5., 2.]))
     """
     require_traced(traced)
-    with dispatch.interpreting(dispatch.EAGER):
-        graph = _graph_that_runs(traced, args, kwargs)
-        run = Intervention(traced, [graph], keeps_values=True)
+    with apart():
+        graph, inputs = _graph_that_runs(traced, args, kwargs)
+        run = Intervention(traced, graph, inputs)
         with run._open() as scripts:
             yield run
         (script,) = scripts
@@ -306,7 +330,7 @@ def edit(traced: TracedModule) -> Iterator[Edit]:
     array([1., 0.])
     """
     require_traced(traced)
-    with dispatch.interpreting(dispatch.EAGER):
+    with apart():
         traced._prepare()
         entries = entry_graphs(traced)
         block = Edit(traced, [*entries, *(g for g in traced._graphs if g not in entries)], keeps_values=False)

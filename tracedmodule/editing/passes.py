@@ -16,7 +16,8 @@ from tracedmodule.graph.expr import Constant, Expr, GetAttr
 from tracedmodule.graph.finishing import content_key
 from tracedmodule.graph.nodes import Node, TensorNode
 from tracedmodule.graph.owner import Owner
-from tracedmodule.ops import dispatch, host, types
+from tracedmodule.graph.transaction import apart
+from tracedmodule.ops import host, types
 from tracedmodule.runtime.copying import copy_model
 from tracedmodule.runtime.flatten import Inlining
 from tracedmodule.runtime.traced_module import TracedModule
@@ -93,7 +94,7 @@ def _is_normalised(node: Node) -> bool:
 
 
 def _inline_wrappers(model: TracedModule) -> bool:
-    """Inline the calls that part a convolution from its batch norm, as a subclass of either layer does."""
+    """Inline one level of the calls that part a convolution from its batch norm, as a subclass of either layer does."""
     changed = False
     for graph in reversed(pruning.reachable(model._graphs)):
         links = [
@@ -112,14 +113,6 @@ def _rules(rules: Sequence[Rule]) -> Callable[[TracedModule], bool]:
     return lambda model: Sweep(model).run(rules)
 
 
-def _fuse_conv_bn(model: TracedModule) -> bool:
-    used = pruning.usage(model)
-    while _inline_wrappers(model):
-        pass
-    _drop_unused(model, used)
-    return Sweep(model).run(fusion.FUSE_CONV_BN)
-
-
 def _remove_dead_code(model: TracedModule) -> bool:
     """This enables no rule in a later round, since it is the first of each."""
     for graph in model._graphs:
@@ -127,19 +120,14 @@ def _remove_dead_code(model: TracedModule) -> bool:
     return False
 
 
-def _drop_unused(model: TracedModule, used_before: set[Any]) -> None:
-    """What the model never used stays, as it is part of the source's state."""
-    gone = used_before - pruning.usage(model)
-    pruning.prune(model, gone.__contains__)
-
-
-PASSES: dict[str, Callable[[TracedModule], bool]] = {
-    "RemoveDeadCode": _remove_dead_code,
-    "FoldConstants": _rules([Rule(Pattern(None), _fold_constants)]),
-    "FuseConvBn": _fuse_conv_bn,
-    "FuseAddMul": _rules(fusion.FUSE_ADD_MUL),
-    "BackwardFoldScale": _rules(fusion.BACKWARD_FOLD_SCALE),
-    "RemoveDuplicates": _rules([Rule(Pattern(None), _remove_duplicate)]),
+# Each step returns whether it changed something that another round might build on.
+PASSES: dict[str, list[Callable[[TracedModule], bool]]] = {
+    "RemoveDeadCode": [_remove_dead_code],
+    "FoldConstants": [_rules([Rule(Pattern(None), _fold_constants)])],
+    "FuseConvBn": [_inline_wrappers, _rules(fusion.FUSE_CONV_BN)],
+    "FuseAddMul": [_rules(fusion.FUSE_ADD_MUL)],
+    "BackwardFoldScale": [_rules(fusion.BACKWARD_FOLD_SCALE)],
+    "RemoveDuplicates": [_rules([Rule(Pattern(None), _remove_duplicate)])],
 }
 
 
@@ -158,14 +146,15 @@ def optimize(traced: TracedModule, enabled_pass: str | Iterable[str] | None = No
     names = [enabled_pass] if isinstance(enabled_pass, str) else list(PASSES if enabled_pass is None else enabled_pass)
     for name in (name for name in names if name not in PASSES):
         raise ValueError(f"there is no pass called {name!r}; the passes are {', '.join(PASSES)}")
-    with dispatch.interpreting(dispatch.EAGER):
+    steps = [step for name, listed in PASSES.items() if name in names for step in listed]
+    with apart():
         model = copy_model(traced)
+        idle = pruning.parts(model) - pruning.usage(model)  # what was never used stays, as part of the source's state
         for _ in range(_MOST_ROUNDS):
             changed = False
-            for run in (run for name, run in PASSES.items() if name in names):
-                used = pruning.usage(model)
-                changed |= run(model)
-                _drop_unused(model, used)
+            for step in steps:
+                changed |= step(model)
+                pruning.prune(model, spared=idle)
             if not changed:
                 break
         return pruning.finish(model)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -49,6 +49,8 @@ class Recording(dispatch.Interpreter):
         self.builder, self.open = _Scratch(model), True
         self.saved: dict[Node, Any] | None = {} if keeps_values else None  # each value, once the model has run
         self.ran = False
+        self.holders: dict[Proxy, object] = {}  # the port that each site's own array belongs to
+        self.sized: Callable[[Node], Any] | None = None  # finds a size's value, where the run's inputs are known
         self._written: list[Proxy] | None = None  # by the NumPy call in progress, if there is one
 
     def proxy(self, node: Node) -> Any:
@@ -96,6 +98,12 @@ class Recording(dispatch.Interpreter):
         return self._record_or_run("call_module", module, args, kwargs)
 
     def concretize(self, value: Any, use: str) -> Any:
+        if (
+            self.sized
+            and isinstance(value, SizeProxy)
+            and not isinstance(size := self.sized(self.node(value)), Symbolic)
+        ):
+            return size
         raise GraphError(
             f"{use} needs the value of {value!r}, but the model runs only when the `with` block ends. Use NumPy calls "
             "that take it as it is (np.where, np.zeros_like), a function wrapped with tm.wrap, or .save() and .value"
@@ -211,6 +219,9 @@ class TensorProxy(Proxy, TensorLike):
         self._base: TensorProxy | None = None
         self._contiguous = self._writable = True
 
+    def _whole(self) -> TensorProxy:
+        return self if self._base is None else self._base._whole()
+
     def _look_into(self, base: TensorProxy, name: str, view: View) -> None:
         self._base, self._base_node, self._view = base, base._current(), view
         self._contiguous = base._contiguous and name in RESHAPES
@@ -280,6 +291,14 @@ class _Savable:
         return self._each(lambda proxy: proxy.value)
 
 
+class _List(_Savable, list[Any]):
+    pass
+
+
+class _Dict(_Savable, dict[Any, Any]):
+    pass
+
+
 class _Record(_Savable, Record):
     def __setattr__(self, name: str, value: Any) -> None:
         if name.startswith("_"):
@@ -292,11 +311,11 @@ class _Record(_Savable, Record):
 
 
 def savable(value: Any) -> Any:
-    """A container that also has `save` and `value`, unless it has fields of those names; anything else as it is."""
+    """The value, in which each container also has `save` and `value`, unless it has fields of those names."""
     if isinstance(value, Record):
-        return _Record(value.items(), value._name, value._absent)
+        return _Record(zip(value, map(savable, value.values()), strict=True), value._name, value._absent)
     if isinstance(value, tuple):
-        return tuple.__new__(type("tuple", (type(value), _Savable), {"__slots__": ()}), value)
-    if isinstance(value, list | Mapping):
-        return type(type(value).__name__, (type(value), _Savable), {})(value)
-    return value
+        return tuple.__new__(type("tuple", (type(value), _Savable), {"__slots__": ()}), map(savable, value))
+    if isinstance(value, dict):
+        return _Dict(zip(value, map(savable, value.values()), strict=True))
+    return _List(map(savable, value)) if isinstance(value, list) else value

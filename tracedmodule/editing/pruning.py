@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Collection, Iterable
 
 from tracedmodule.graph import finishing, verifier
 from tracedmodule.graph.expr import GetAttr
@@ -36,15 +35,21 @@ def usage(model: TracedModule) -> set[InternalGraph | Member]:
     return {*graphs, *((id(node.owner), name) for node, name in holders if isinstance(node, ModuleNode))}
 
 
-def prune(model: TracedModule, drops: Callable[[InternalGraph | Member], bool]) -> None:
-    """Remove graphs and members of traced modules. A leaf stays whole, with all that it holds."""
-    modules: list[Any] = all_modules(model)
+def parts(model: TracedModule) -> set[InternalGraph | Member]:
+    """All the graphs and members of a model."""
+    modules = all_modules(model)
+    return {*(g for m in modules for g in m._graphs), *((id(m), name) for m in modules for name, _ in members(m))}
+
+
+def prune(model: TracedModule, spared: Collection[InternalGraph | Member] = ()) -> None:
+    """Remove the graphs and members of traced modules that no call uses. A leaf stays whole, with all that it holds."""
+    modules, kept = all_modules(model), usage(model).union(spared)
     whole = set(map(id, run_by_user_code(modules)))
     for module in modules:
         if isinstance(module, TracedModule) and id(module) not in whole:
-            module._graphs[:] = [graph for graph in module._graphs if not drops(graph)]
+            module._graphs[:] = [graph for graph in module._graphs if graph in kept]
             for name, _ in list(members(module)):
-                if drops((id(module), name)) and name in vars(module):
+                if (id(module), name) not in kept and name in vars(module):
                     del vars(module)[name]
                     module._roles.pop(name, None)
             module._revision.advance_members()

@@ -21,6 +21,8 @@ from tracedmodule.graph.transaction import Transaction
 from tracedmodule.ops import dispatch
 from tracedmodule.ops.types import Type, type_of
 
+_ABSENT = object()
+
 
 def _enclosing(graph: InternalGraph) -> Iterator[Owner]:
     """The modules of this graph and of those that lead to it."""
@@ -39,9 +41,8 @@ def free_name(module: Owner, stem: str) -> str:
 
 
 def _set_member(module: Owner, name: str, value: Any) -> None:
-    """None removes the member."""
-    if value is None:
-        del vars(module)[name]
+    if value is _ABSENT:
+        vars(module).pop(name, None)
     else:
         vars(module)[name] = value
     module._revision.advance_members()
@@ -71,6 +72,8 @@ class Inserter(Builder):
                 last = expr
 
     def _add(self, expr: Expr, results: Sequence[Type], name: str) -> list[Node]:
+        for node in expr._inputs:  # a `compile` within the block may have removed one that was remembered
+            search.require_node(self.graph, node)
         self._changes.touch(self.graph._owner)
         outputs = super()._add(expr, results, name)
         self._changes.on_undo(self.graph._remove, expr)
@@ -109,12 +112,28 @@ class Inserter(Builder):
         if not place_of(owner, module):
             self._refuse_recursion(module)
             if not self._in_model(module):
-                name = free_name(owner, module._type_name().lower())
-                self._changes.touch(owner)
-                add_child(owner, name, module)
-                self._changes.on_undo(_set_member, owner, name, None)
+                self._attach(module)
         self._number(module)
         return module
+
+    def _attach(self, child: Owner) -> None:
+        """`_in_model` has just indexed each enclosing module. Those indexes are kept, or a pass would be quadratic."""
+        owner = self.graph._owner
+        name = free_name(owner, child._type_name().lower())
+        self.write_member(owner, name)
+        add_child(owner, name, child)
+        assert owner._places and child._places
+        for outer in _enclosing(self._edited):
+            if outer is not owner and outer._places:
+                for key, place in {id(child): (owner, name), **child._places[1]}.items():
+                    outer._places[1].setdefault(key, place)
+                outer._places = owner._places[0], outer._places[1]
+
+    def write_member(self, module: Any, name: str) -> None:
+        """Setting an attribute of the model is undone with the rest of the block."""
+        if module is self.graph._owner or (module._revision.indexed and self._in_model(module)):
+            self._changes.touch(module)
+            self._changes.on_undo(_set_member, module, name, vars(module).get(name, _ABSENT))
 
     def _number(self, module: Owner) -> None:
         """Give the Exprs and Nodes of a module from another model ids that are free in this one."""

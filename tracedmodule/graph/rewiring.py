@@ -12,7 +12,7 @@ from tracedmodule.graph import probing, search, trees
 from tracedmodule.graph.calls import Call, CallMethod
 from tracedmodule.graph.expr import Expr
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.nodes import Node
+from tracedmodule.graph.nodes import ModuleNode, Node
 from tracedmodule.graph.printer import printable
 from tracedmodule.graph.transaction import Transaction
 from tracedmodule.graph.verifier import called_graphs
@@ -58,7 +58,7 @@ class Rewiring:
             hoist(self._changes, new.expr, expr)
             self._changes.set_input(expr, slot, new)
             if old.type != new.type:
-                self.mark(expr, unlike=not types.compatible(old.type, new.type))
+                self.mark(expr, unlike=isinstance(new, ModuleNode) or not types.compatible(old.type, new.type))
 
     def connect(self, expr: Expr, inputs: Sequence[Node]) -> None:
         """Give an Expr all its inputs anew, leaving the types alone."""
@@ -127,10 +127,13 @@ class Rewiring:
         return (_probed(expr) or inferred) if unlike else inferred
 
     def _enter(self, call: CallMethod, graph: InternalGraph) -> None:
-        """Carry types into a graph that cannot take them as it is, unless another call needs it as it is."""
+        """Carry types into a container, such as a Sequential, that has no other call.
+
+        Any other graph keeps its inputs' types, since its trace may have worked numbers out from them.
+        """
         ports = zip(graph._inputs[1:], call._ports(graph, call._inputs), strict=True)
         misfits = {node: p.type for node, p in ports if isinstance(p, Node) and not types.compatible(node.type, p.type)}
-        if misfits and len(callers(graph)) == 1:
+        if misfits and len(callers(graph)) == 1 and not any(getattr(expr, "op", None) for expr in graph._exprs):
             for node, type_ in misfits.items():
                 self.retype(node, type_)
             self._settle_graph(graph)

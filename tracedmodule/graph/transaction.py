@@ -85,3 +85,14 @@ def transaction() -> Iterator[Transaction]:
         raise
     finally:
         _open.reset(token)
+
+
+@contextmanager
+def apart() -> Iterator[None]:
+    """For work on a copy of a model, which no open edit must record, or undo."""
+    token = _open.set(None)
+    try:
+        with dispatch.interpreting(dispatch.EAGER):
+            yield
+    finally:
+        _open.reset(token)
