@@ -1,4 +1,4 @@
-"""Chooses how each call of a program runs: whole on its backend, as a plan, or as a plan under observers."""
+"""Chooses how each call of a program runs: whole on its backend, or as the plan that suits the call."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from tracedmodule.backends.registry import Backend, get_backend
 from tracedmodule.errors import BackendError
 from tracedmodule.ops.types import TensorType
 from tracedmodule.runtime import observers
+from tracedmodule.runtime.in_place_plan import LARGE, InPlacePlan
 from tracedmodule.runtime.observed_plan import ObservedPlan
 from tracedmodule.runtime.plan import Plan
 
@@ -52,6 +53,7 @@ class Runner:
         whole = backend._runner(program)
         self._plain: Run = Plan(program, backend) if whole is None else functools.partial(self._run_whole, whole)
         self._observed: Callable[[], Run] = functools.cache(lambda: ObservedPlan(program, backend))
+        self._in_place: Callable[[], Run] = functools.cache(lambda: InPlacePlan(program, backend))
         self._revision = revision
 
     def _run_whole(self, whole: Callable[..., Sequence[Any]], inputs: Sequence[Any]) -> Sequence[Any]:
@@ -62,9 +64,16 @@ class Runner:
         Plan(self.program, get_backend("numpy"))(inputs)  # raises for the guard or the step at fault, if there is one
         raise failure
 
+    def _run_for(self, inputs: Sequence[Any]) -> Run:
+        if (watching := observers.installed()) and observers.watches_runs(watching):
+            return self._observed()
+        for value in inputs:
+            if getattr(value, "nbytes", 0) >= LARGE and self.backend.name == "numpy":
+                return self._in_place()
+        return self._plain
+
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         if self._revision != self.backend._revision():
             self._bind()
-        watching = observers.installed()
-        outputs = (self._observed() if watching and observers.watches_runs(watching) else self._plain)(inputs)
+        outputs = self._run_for(inputs)(inputs)
         return [finish(value) if finish else value for value, finish in zip(outputs, self._finish, strict=True)]
