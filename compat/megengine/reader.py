@@ -14,13 +14,13 @@ from tracedmodule.graph import finishing
 from tracedmodule.graph.owner import all_modules
 from tracedmodule.graph.printer import printable
 from tracedmodule.runtime.traced_module import TracedModule
-from tracedmodule.serialization.needs import require_registered
 
 
 def read(data: bytes, *, strict: bool) -> TracedModule:
     """The model in a traced-module pickle of MegEngine 1.6 to 1.13. Nothing that the pickle names is imported or run.
 
-    Raises `FormatError`, which lists everything that is not supported, or with `strict` `MissingDefinitionError`.
+    One `FormatError` lists everything that is not supported. User code that is not registered is left for the caller
+    to report; with `strict`, a registered version that no loader reaches is a `VersionError`.
     """
     root, allowance = unpickle(data)
     if not (isinstance(root, StoredModule) and root.is_traced):
@@ -41,6 +41,4 @@ def read(data: bytes, *, strict: bool) -> TracedModule:
         finishing.finish_model(model)
     except REFUSALS as error:
         raise malformed(quoted(str(error))) from error
-    if strict:
-        require_registered(all_modules(model))
     return model

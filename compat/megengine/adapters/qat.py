@@ -95,23 +95,22 @@ def _own_qparams(quantiser: Any) -> QParams | None:
         return _qparams(_SYMMETRIC, quantiser.dtype, np.exp2(_number(quantiser.scale)))
     if quantiser.kind == "LSQ":
         scale = abs(_number(quantiser.step_size)) + _number(quantiser.eps)
-        return _qparams(_mode(quantiser.mode), quantiser.dtype, scale)._replace(
-            zero_point=float(_number(quantiser.zero_point))
-        )
+        qparams = _qparams(_mode(quantiser.mode), quantiser.dtype, scale)
+        return qparams._replace(zero_point=float(_number(quantiser.zero_point)))  # LSQ adds it in either mode
     supported(quantiser.kind == "FakeQuantize", f"its fake quantiser is a {quoted(quantiser.kind)}")
     return _stored_qparams(quantiser) if quantiser.has("qparams") else None
 
 
 @registered(FUNCTIONS, "qat.QATModule._apply_fakequant_with_observer")
-def _quantised(self: Any, target: Tensor, fake_quant_: Any, observer: Any) -> Any:
+def _quantised(self: Any, target: Tensor, quantiser: Any, observer: Any) -> Any:
     """`target` on the grid, which it then carries, so that the next module can round its bias."""
     qparams = observer and _observed(observer, target)
-    if fake_quant_:
-        qparams = _own_qparams(fake_quant_) or qparams
-        if fake_quant_.enabled:
+    if quantiser:
+        qparams = _own_qparams(quantiser) or qparams
+        if quantiser.enabled:
             if qparams is None:
                 raise Unsupported("it has a fake quantiser but no observer")
-            rounding = learned_step_quant if fake_quant_.kind == "LSQ" else fake_quant
+            rounding = learned_step_quant if quantiser.kind == "LSQ" else fake_quant
             target = rounding(target, qparams.scale, qparams.zero_point, qparams.qmin, qparams.qmax)
     target.qparams = qparams or target.qparams
     return target

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tracedmodule as tm
+import tracedmodule.functional  # gives the ops their kernels
 from tests.compat.megengine.files import path_of, recorded
 from tracedmodule.compat.megengine.adapters.elemwise import round_away
 from tracedmodule.compat.megengine.adapters.registry import FUNCTIONS
