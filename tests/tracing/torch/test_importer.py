@@ -95,6 +95,19 @@ def test_nothing_keeps_the_source_alive():
     assert traced(rand(3, 4)).shape == (3, 4)
 
 
+def test_traces_leave_no_shape_environments_behind():
+    def count():
+        gc.collect()
+        return sum(type(held) is capture.ShapeEnv for held in gc.get_objects())
+
+    model = nn.Linear(3, 2).eval()
+    tm.trace_module(model, rand(2, 3))
+    before = count()
+    for _ in range(2):
+        tm.trace_module(model, rand(2, 3))
+    assert count() <= before
+
+
 def test_another_version_of_torch_gets_a_warning(monkeypatch):
     monkeypatch.setattr("tracedmodule.tracing.torch.importer.TESTED_TORCH", "2.1")
     with pytest.warns(UserWarning, match="tested with torch 2.1,") as caught:

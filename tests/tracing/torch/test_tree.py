@@ -39,6 +39,14 @@ def test_weights_are_copies_of_the_same_dtype(dtype):
     assert np.any(traced[0].weight)
 
 
+def test_layers_with_tuples_among_their_settings_are_leaves_and_keep_those_very_tuples():
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.AdaptiveAvgPool2d((1, 1)), nn.Flatten(), nn.LayerNorm(4)).eval()
+    kernel_size = model[0].kernel_size
+    traced = tm.trace(model, (rand(2, 3, 5, 5),), dynamic_shapes={})
+    assert [type(child) for child in traced] == [getattr(tm.nn, type(child).__name__) for child in model]
+    assert model[0].kernel_size is kernel_size
+
+
 def test_only_a_standard_layer_that_nothing_has_changed_is_a_leaf():
     class Doubled(nn.Linear):
         def forward(self, x):

@@ -14,6 +14,9 @@ from tracedmodule.runtime.agreement import difference  # noqa: E402
 def test_a_loaded_trace_gives_torchs_answers_at_other_sizes(name):
     case, traced = zoo.traced(name)
     assert list(traced.state_dict()) == list(case.model.state_dict())
+    for path, module in case.model.named_modules():
+        if type(module) in (torch.nn.Linear, torch.nn.Conv2d, torch.nn.LayerNorm, torch.nn.Embedding, torch.nn.LSTM):
+            assert type(traced.get_submodule(path)) is getattr(tm.nn, type(module).__name__), path
     for index, inputs in enumerate([case.example, *case.others], start=-1):
         if index in zoo.MAY_REFUSE.get(name, ()):
             with pytest.raises(tm.GuardError, match="pixel_values"):

@@ -9,6 +9,7 @@ import threading
 import warnings
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr
+from contextvars import ContextVar
 from typing import Any
 
 import attrs
@@ -17,7 +18,7 @@ import torch
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import traceback as fx_traceback
 from torch.fx.experimental import _config as shape_config
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
 from torch.nn.modules import transformer
 
 from tracedmodule.errors import TraceError
@@ -39,6 +40,7 @@ Axis = tuple[int, int]  # the number of an input, and one of its axes
 # Sympy's time grows much faster than the arithmetic in guards does. Past this many operations it takes minutes.
 _ARITHMETIC_BUDGET = 4000
 _EXPORTING = threading.RLock()  # export keeps its state in globals
+_environments: ContextVar[list[ShapeEnv]] = ContextVar("environments")
 
 
 class TooIntricate(BaseException):
@@ -117,6 +119,7 @@ class _Recording(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             for axis, size in enumerate(tensor.shape)
         }
         shape_env = torch._guards.detect_fake_mode().shape_env
+        _environments.get().append(shape_env)
         self.guards = shape_env.guards = _Guards(shape_env.guards)
         with (
             state.restored(source.root),
@@ -187,6 +190,26 @@ def exporting() -> Iterator[None]:
             logging.disable(disabled)
 
 
+@contextmanager
+def released() -> Iterator[None]:
+    """Free the ShapeEnvs of the captures made in this block, after which their graphs are of no more use.
+
+    Torch memoises their methods on the class, and they are in cycles that run through C++, which Python cannot collect.
+    """
+    environments: list[ShapeEnv] = []
+    token = _environments.set(environments)
+    try:
+        yield
+    finally:
+        _environments.reset(token)
+        for method in vars(ShapeEnv).values():
+            if hasattr(method, "cache_clear"):
+                method.cache_clear()
+        for environment in environments:
+            environment.tracked_fakes.clear()
+            environment.fake_tensor_cache.clear()
+
+
 def _explanation(error: Exception) -> str:
     if isinstance(error, GuardOnDataDependentSymNode):
         return (
@@ -211,20 +234,19 @@ def capture(
     with exporting(), shape_config.patch(backed_size_oblivious=True), torch.random.fork_rng(devices=[]):
         copies = [tensor.detach() for tensor in tensors]  # export leaves attributes on its examples
         entry = _Entry(source, recording)
-        with liberties.symbolic_len([source.function, *(module.forward for module in source.root.modules())]):
+        functions = [source.function, *(module.forward for module in source.root.modules())]
+        # Export's own undoing of writes leaves copies in the place of the model's tuples, lists and dicts.
+        with state.restored(source.root), liberties.symbolic_len(functions):
             program = torch.export.export(entry, (copies,), dynamic_shapes=(shapes,) if dynamic else None, strict=False)
         marked = (tensor for node in program.graph.nodes if node.target is MARK for tensor in node.args[0])
         aliasing.separate(program.graph, (node for node in marked if node.target is torch.ops.aten.alias.default))
-        captured = functionalised(program, attrs.evolve(source.signature, result=recording.result))
+        captured = _functionalised(program, attrs.evolve(source.signature, result=recording.result))
     return attrs.evolve(
-        captured,
-        calls=markers.calls,
-        functions=recording.functions.calls,
-        size_use=markers.root_size_use,
+        captured, calls=markers.calls, functions=recording.functions.calls, size_use=markers.root_size_use
     )
 
 
-def functionalised(program: torch.export.ExportedProgram, signature: Signature) -> Capture:
+def _functionalised(program: torch.export.ExportedProgram, signature: Signature) -> Capture:
     """The program without in-place writes, in the ops that have adapters. It loses its example inputs."""
     # Given examples, torch would trace its own check of the guards too, which adds stricter ones.
     program.example_inputs = None

@@ -21,7 +21,7 @@ from tracedmodule.runtime.agreement import difference
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.tracing.replay import replay
 from tracedmodule.tracing.torch import axes, op_check
-from tracedmodule.tracing.torch.capture import Axis, Capture, TooIntricate, capture
+from tracedmodule.tracing.torch.capture import Axis, Capture, TooIntricate, capture, released
 from tracedmodule.tracing.torch.exported import ExportedProgram
 from tracedmodule.tracing.torch.guards import Assumption
 from tracedmodule.tracing.torch.liberties import Liberties
@@ -54,11 +54,9 @@ def trace_torch(
     job = _Import(source, dynamic_shapes, check=check, expr_check=expr_check, tolerance=tolerance)
     if into is not None:
         Mirror(job.weights, (), ()).match(source.root, into)
-    draft = job.best_draft()
-    if into is None:
-        return draft.module
-    job.add(draft, into)
-    return into
+    with released():
+        draft = job.best_draft()
+        return draft.module if into is None else job.add(draft, into)
 
 
 def source_answer(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -122,10 +120,7 @@ class _Import:
         except TooIntricate as costly:
             fixed = {axis for axis in costly.axes if axis[1] > 0} or costly.axes or dynamic
             names = ", ".join(f"{self._source.names[number]}.shape[{axis}]" for number, axis in sorted(fixed))
-            note = (
-                f"the trace fixed {names}, on which the model's arithmetic is too intricate; dynamic_shapes= overrides"
-            )
-            self._source.notes[note] = None
+            self._source.notes[f"the trace fixed {names}, since the model's arithmetic there is too intricate"] = None
             return self._capture(tensors, dynamic - fixed, liberties)
         captured.assumptions += axes.promises(captured, self._dims, self._source.names)
         return captured
@@ -167,21 +162,20 @@ class _Import:
     def _replay(self, module: TracedModule) -> None:
         replay(module.graph, (), self._arguments(self._source.tensors), self._expected, self._tolerance)
 
-    def add(self, draft: _Draft, into: TracedModule) -> None:
+    def add(self, draft: _Draft, into: TracedModule) -> TracedModule:
         """Record the draft's capture again, in the modules of an earlier trace."""
         mirror = Mirror(self.weights, (), ())
         mirror.match(self._source.root, into)
         earlier = [(module, list(module._graphs)) for module in all_modules(into)]
+        translation = Translation(draft.captured, mirror, self.weights, draft.probing.assumptions)
         try:
-            graph = Translation(draft.captured, mirror, self.weights, draft.probing.assumptions).run(
-                into, self._source.method
-            )
-            _add_notes(graph, draft.module.graph._signature.notes)
+            _add_notes(translation.run(into, self._source.method), draft.module.graph._signature.notes)
             finish_model(into)
         except BaseException:
             for module, graphs in earlier:
                 module._graphs[:] = graphs
             raise
+        return into
 
 
 def _add_notes(graph: InternalGraph, notes: Sequence[str]) -> None:

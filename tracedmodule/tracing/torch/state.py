@@ -42,8 +42,9 @@ class Snapshot:
 
     def restore(self) -> None:
         for container, contents in self._copies.values():
-            container.clear()
-            (container.update if isinstance(container, dict | set) else container.extend)(contents)
+            if _identities(container) != _identities(contents):
+                container.clear()
+                (container.update if isinstance(container, dict | set) else container.extend)(contents)
 
     def difference(self, other: Snapshot) -> tuple[str, str] | None:
         """The module's path, and the name, of an attribute whose value differs between the two."""
@@ -54,6 +55,10 @@ class Snapshot:
         """Whether one attribute is no longer what it was."""
         now = _attributes(self._modules[path]).get(name) if path in self._modules else None
         return not _same(self._values.get((path, name)), now)
+
+
+def _identities(container: Any) -> list[int]:
+    return list(map(id, [*container, *container.values()] if isinstance(container, dict) else container))
 
 
 def _attributes(module: torch.nn.Module) -> dict[str, Any]:

@@ -187,18 +187,18 @@ class Translation:
 
     def _skip(self, scope: Scope, frame: Frame, node: Node, problem: Exception) -> Any:
         """Note an unsupported op, and make up its result, so that the ops after it are checked too."""
-        maker = node.args[0] if node.target is operator.getitem else node
-        if frame.call:
-            path = self._mirror.paths[frame.call.module]
-        else:
-            path = (
-                "" if self._captured.calls else next(reversed(node.meta.get("nn_module_stack", {}).values()), [""])[0]
-            )
-        what = f"{(getattr(maker.target, '_schema', None) and maker.target) or maker.target.__name__}: {problem}"
-        self._unsupported.setdefault(what, {})[f"in {join(self._name, path).rstrip('.')}{at(line_of_node(node))}"] = (
-            None
-        )
+        op = (node.args[0] if node.target is operator.getitem else node).target
+        name = str(op) if isinstance(op, torch._ops.OpOverload) else op.__name__
+        place = join(self._name, self._path(frame, node)).rstrip(".")
+        self._unsupported.setdefault(f"{name}: {problem}", {})[f"in {place}{at(line_of_node(node))}"] = None
         return tree_map(lambda fake: scope.builder.input("missing", _some_type(fake)), node.meta.get("val"))
+
+    def _path(self, frame: Frame, node: Node) -> str:
+        """The path of the module that a node is from. An ExportedProgram has no frames, but remembers it."""
+        if frame.call:
+            return self._mirror.paths[frame.call.module]
+        stack = {} if self._captured.calls else node.meta.get("nn_module_stack", {})
+        return next((path for path, _ in reversed(stack.values())), "")
 
     def _report(self) -> str:
         lines = []
