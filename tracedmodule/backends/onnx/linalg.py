@@ -22,6 +22,7 @@ def matmul(x: Value, y: Value) -> Value:
 
 @kernel("linear")
 def linear(x: Value, weight: Value, bias: Value | None) -> Value:
+    check(bias is None or dim(bias, 0) == dim(weight, 0))
     result = x @ F.transpose(weight)
     return result if bias is None else result + bias
 

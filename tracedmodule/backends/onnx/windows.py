@@ -68,6 +68,7 @@ def _adaptive(x: Value, size: Sizes) -> list[Windows]:
 
 
 def _with_bias(x: Value, bias: Value | None) -> Value:
+    check(bias is None or dim(bias, 0) == dim(x, 1))
     return x if bias is None else x + F.expand_dims(bias, range(1, x.ndim - 1))
 
 

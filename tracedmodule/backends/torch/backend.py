@@ -12,6 +12,7 @@ from tracedmodule.backends.program import Step
 from tracedmodule.backends.registry import Backend, Kernel, add_backend
 from tracedmodule.backends.torch import unsigned
 from tracedmodule.backends.torch.tensors import mapped, to_numpy, to_tensor, to_torch_dtype
+from tracedmodule.errors import OpError
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.table import Op
 from tracedmodule.ops.types import TensorType
@@ -30,8 +31,12 @@ class TorchBackend(Backend):
         def checked(*tensors: Any, **attributes: Any) -> Any:
             try:
                 return kernel(*tensors, **attributes)
-            except RuntimeError as error:
-                if type(error) not in (RuntimeError, torch.linalg.LinAlgError):  # such as running out of memory
+            except (OpError, RuntimeError) as error:
+                if type(error) not in (
+                    OpError,
+                    RuntimeError,
+                    torch.linalg.LinAlgError,
+                ):  # such as running out of memory
                     raise
                 raise ValueError(str(error)) from error
 

@@ -11,9 +11,15 @@ from torch.nn import functional
 from tracedmodule.backends.torch.backend import kernel
 
 kernel("matmul")(torch.matmul)
-kernel("linear")(functional.linear)
 for _name in ("inv", "det", "slogdet", "cholesky", "qr", "svd", "eigh"):
     kernel(_name)(getattr(torch.linalg, _name))
+
+
+@kernel("linear")
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if bias is not None and len(bias) != len(weight):  # torch would broadcast it
+        raise ValueError(f"the bias has {len(bias)} features, but the weight has {len(weight)}")
+    return functional.linear(x, weight, bias)
 
 
 @kernel("einsum")
