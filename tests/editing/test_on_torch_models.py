@@ -110,3 +110,21 @@ def test_a_branch_on_a_size_after_the_cut_is_guarded_in_the_second_half():
     assert_same(second(np.ones((1, 3, 5), "f4"))[""], np.full((1, 3, 5), 2, "f4"))
     with pytest.raises(tm.GuardError):
         second(np.ones((1, 3, 4), "f4"))
+
+
+@pytest.mark.parametrize("layer", [torch.nn.Identity, torch.nn.Flatten])
+def test_a_site_whose_memory_is_written_later_cannot_be_edited(layer):
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.view = layer()
+
+        def forward(self, x):
+            y = x * 2
+            self.view(y).add_(1)
+            return y
+
+    traced = tm.trace_module(Model().eval(), torch.ones(2, 3, 4))
+    for side in ("input", "output"):
+        with refused(traced, "bypasses"), tm.edit(traced) as edit:
+            setattr(edit["view"], side, 0)

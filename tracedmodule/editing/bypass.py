@@ -40,14 +40,16 @@ def bypass(chain: Chain, side: Side, index: int) -> str | None:
     if not chain or not (graph := chain[-1].graph):
         return None
     call = chain[-1]
-    escapes = [node for node in call._outputs[trees.slot_count(call._result) :] if _is_own(node) and node._uses]
+    escapes = [node for node in call._outputs[trees.slot_count(call._result) :] if _is_own(node)]
     if side == "output":
         if any(_memory(node) is _memory(call._outputs[index]) for node in escapes):
-            return "the module also hands it on by another way, such as writing to its input"
+            return "it also leaves the module by another way, such as through memory that is written in place"
         return None
     given = [call._inputs[slot] for slot in input_slots(call)]
-    if any(types.compatible(node.type, given[index].type) for node in escapes):
-        return "the module may write to it in place, for its caller to read"
+    if any(
+        types.compatible(node.type, given[index].type) or _memory(node) is _memory(given[index]) for node in escapes
+    ):
+        return "it may be written in place, and read again outside the module"
     declared, inputs = trees.slot_count(graph._signature.arguments), graph._inputs[1:]
     for other, port in enumerate(inputs):
         if other != index and _is_own(port) and _memory(given[other]) is _memory(given[index]):

@@ -6,6 +6,7 @@ another through hidden ports. Only where two calls would each need the other's v
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ from tracedmodule.graph.rewiring import CycleError, Rewiring, callers, hoist
 from tracedmodule.graph.transaction import Transaction, transaction
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dispatch, types
+from tracedmodule.ops.types import Type
 from tracedmodule.runtime.copying import copy_graph, copy_model
 from tracedmodule.runtime.flatten import Chain, Inlining
 from tracedmodule.runtime.traced_module import TracedModule
@@ -108,7 +110,14 @@ class _Graft:
         self._script, self._copies, self._changes, self._rewiring = script, copies, changes, Rewiring(changes)
         self.top = _Scope(graph)
         sites = Sites(graph)
-        self._checks = script.checks
+        self._checks = {check: script.ports_behind([check]) for check in script.checks}  # those still to be placed
+        self._checks_on: defaultdict[Port, list[Expr]] = defaultdict(list)
+        for check, behind in self._checks.items():
+            for port in behind:
+                self._checks_on[port].append(check)
+        self._recorded: defaultdict[tuple[Site, Side], list[Type]] = defaultdict(list)
+        for node, port in script.reads.items():
+            self._recorded[port.site, port.side].append(node.type)
         roots = [*(node.expr for node in (*script.writes.values(), *script.saves)), *self._checks]
         read = sorted(script.ports_behind(roots))
         chains = {port: sites.find(port.site) for port in (*script.writes, *read)}
@@ -126,7 +135,7 @@ class _Graft:
     def _node_at(self, port: Port) -> Node:
         scope, chain = self._places[port]
         nodes = ports(scope.graph, chain, port.side)
-        recorded = [node.type for node, other in self._script.reads.items() if other[:2] == port[:2]]
+        recorded = self._recorded[port.site, port.side]
         if len(nodes) != len(recorded) or not types.admits(recorded[port.number], nodes[port.number].type):
             raise GraphError(f"{port} has other types in the model's other traces, so one edit cannot serve them all")
         return nodes[port.number]
@@ -168,7 +177,7 @@ class _Graft:
                 with dispatch.interpreting(inserter):
                     outputs = expr.interpret(*[values[node] for node in expr._inputs])
             values.update(zip(expr._outputs, outputs, strict=True))
-        for node in (node for expr in last for node in expr._outputs):
+        for node in (node for expr in search.in_order(last) for node in expr._outputs):
             values[node] = inserter.node_for(values[node])
         return inserter.added
 
@@ -177,8 +186,10 @@ class _Graft:
         self._replay(scope, [node.expr])
         self._rewiring.connect(tap, [scope.values[node]])
         behind = self._script.ports_behind([node.expr]) | {port}
-        ready = [check for check in self._checks if self._script.ports_behind([check]) <= behind]
-        self._checks = [check for check in self._checks if check not in ready]
+        waiting = {check for other in behind for check in self._checks_on[other] if check in self._checks}
+        ready = [check for check in waiting if self._checks[check] <= behind]  # here they need no further ports
+        for check in ready:
+            del self._checks[check]
         for expr in self._replay(scope, ready):
             hoist(self._changes, expr, tap)
 

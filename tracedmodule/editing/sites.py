@@ -14,7 +14,6 @@ from tracedmodule.graph.calls import CallMethod
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.nodes import Node
 from tracedmodule.graph.owner import named_modules
-from tracedmodule.nn.module import Module
 from tracedmodule.runtime.flatten import Chain
 from tracedmodule.runtime.traced_module import TracedModule
 
@@ -64,17 +63,14 @@ class Sites:
     """Finds sites in the run of one graph."""
 
     def __init__(self, graph: InternalGraph) -> None:
-        self.graph = graph
+        self.graph, self._modules = graph, dict(named_modules(graph._owner, repeats=True))
         self._calls: defaultdict[int, list[Chain]] = defaultdict(list, {id(graph._owner): [()]})
         for chain in module_calls(graph):
             self._calls[id(chain[-1]._called)].append(chain)
 
     def _calls_of(self, path: str) -> list[Chain]:
         """As for a torch hook, only `__call__` counts; but a module that is used only by other methods has those."""
-        try:
-            chains = self._calls[id(Module.get_submodule(self.graph._owner, path))]  # type: ignore[arg-type]
-        except AttributeError:
-            return []
+        chains = self._calls[id(self._modules.get(path))]
         return [chain for chain in chains if chain and chain[-1].method == "__call__"] or chains
 
     def get(self, site: Site) -> Chain | None:
@@ -88,9 +84,8 @@ class Sites:
         where = f"{self.graph.qualname}.{self.graph._method}"
         if count := len(self._calls_of(site.path)):
             raise GraphError(f"there is no {site}: {where} calls that module {count} times, counted from 0")
-        modules = dict(named_modules(self.graph._owner, repeats=True))
-        called = [path for path, module in modules.items() if path and self._calls[id(module)]]
-        if site.path in modules:
+        called = [path for path, module in self._modules.items() if path and self._calls[id(module)]]
+        if site.path in self._modules:
             inside = [path for path in called if path.startswith(f"{site.path}.")][:3]
             hint = f", only those inside it, such as {', '.join(map(repr, inside))}" if inside else ""
             raise GraphError(f"{where} never calls the module {site.path!r}{hint}")
