@@ -24,9 +24,7 @@ class _Access(NamedTuple):
 
 
 def written_arguments(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-    """What an op writes in place, among its arguments. A higher-order op has no schema, so it may write any."""
-    if isinstance(op, torch._ops.HigherOrderOperator):
-        return list(tree_leaves((args, kwargs)))
+    """What an op writes in place, among its arguments."""
     if not (isinstance(op, torch._ops.OpOverload) and op._schema.is_mutable):
         return []
     parameters = op._schema.arguments
@@ -40,20 +38,32 @@ def storages(value: Any) -> set[StorageWeakRef]:
     return {StorageWeakRef(tensor.untyped_storage()) for tensor in tensors}
 
 
-def separate(graph: torch.fx.Graph, boundaries: Iterable[Node]) -> None:
-    """Turn each of these `alias` nodes into a `clone`, where that is needed and safe."""
+def separate(graph: torch.fx.Graph, boundaries: Iterable[Node]) -> set[Node]:
+    """Turn each of these `alias` nodes into a `clone`, where that is needed and safe. Returns the unsafe ones."""
     memory = {node: storages(node.meta.get("val")) for node in graph.nodes}
     accesses: dict[StorageWeakRef, list[_Access]] = defaultdict(list)
     for node in graph.nodes:
-        written = written_arguments(node.target, node.args, node.kwargs)
+        written = _written_by(node)
         for argument in node.all_input_nodes:
             for storage in memory[argument]:
                 accesses[storage].append(_Access(node, argument, any(argument is item for item in written)))
     mutable = {storage for storage, found in accesses.items() if any(access.writes for access in found)}
+    entangled = set()
     for boundary in boundaries:
         for storage in memory[boundary] & mutable:
             if _independent(boundary, accesses[storage], memory):
                 boundary.target = torch.ops.aten.clone.default
+            else:
+                entangled.add(boundary)
+    return entangled
+
+
+def _written_by(node: Node) -> list[Any]:
+    """A higher-order op has no schema, so it may write any argument if its body writes at all."""
+    bodies = (getattr(node.graph.owning_module, used.target) for used in node.all_input_nodes if used.op == "get_attr")
+    if any(_written_by(inner) for body in bodies if hasattr(body, "graph") for inner in body.graph.nodes):
+        return list(node.all_input_nodes)
+    return written_arguments(node.target, node.args, node.kwargs)
 
 
 def _independent(boundary: Node, accesses: list[_Access], memory: dict[Node, set[StorageWeakRef]]) -> bool:

@@ -238,8 +238,10 @@ def capture(
         # Export's own undoing of writes leaves copies in the place of the model's tuples, lists and dicts.
         with state.restored(source.root), liberties.symbolic_len(functions):
             program = torch.export.export(entry, (copies,), dynamic_shapes=(shapes,) if dynamic else None, strict=False)
-        marked = (tensor for node in program.graph.nodes if node.target is MARK for tensor in node.args[0])
-        aliasing.separate(program.graph, (node for node in marked if node.target is torch.ops.aten.alias.default))
+        marks = [node.args for node in program.graph.nodes if node.target is MARK]
+        marked = {node: call for nodes, call in marks for node in nodes if node.target is torch.ops.aten.alias.default}
+        for boundary in aliasing.separate(program.graph, marked):
+            markers.calls[marked[boundary]].shares_memory = True
         captured = _functionalised(program, attrs.evolve(source.signature, result=recording.result))
     return attrs.evolve(
         captured, calls=markers.calls, functions=recording.functions.calls, size_use=markers.root_size_use

@@ -90,6 +90,8 @@ def cut(graph: torch.fx.Graph, inputs: list[Node], calls: Sequence[Call], sizes:
             made_in[node] = frame
         elif frame.call is (call := calls[node.args[1]]) and frame.parent:
             frame.outputs = _ports(call.results, node.args[0])
+            if call.shares_memory:  # as hidden outputs too, they tell an edit that values bypass this call
+                frame.escapes |= dict.fromkeys(node.args[0])
             frame = frame.parent
         else:
             inner = Frame(call, frame, _ports(call.arguments, node.args[0]), uses_sizes=call.size_use.reads)

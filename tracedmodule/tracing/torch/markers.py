@@ -45,6 +45,7 @@ class Call:
     result: Any = None
     results: list[Any] = attrs.Factory(list)
     size_use: SizeUse = attrs.Factory(SizeUse)
+    shares_memory: bool = False  # a write in place crosses its boundary, round the marks
     merges_arguments: bool = False  # one tensor fills several slots, and the graph reads only the first
 
 

@@ -132,4 +132,4 @@ class ReadOnly(TorchDispatchMode):  # type: ignore[misc]
 def _written(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
     if op is torch.ops.aten.native_batch_norm.default and args[5]:  # its schema hides the running statistics' update
         return list(args[3:5])
-    return written_arguments(op, args, kwargs) if isinstance(op, torch._ops.OpOverload) else []
+    return written_arguments(op, args, kwargs)
