@@ -52,9 +52,8 @@ def module_outputs(traced: TracedModule, args: Sequence[Any], kwargs: Mapping[st
             while len(running) > len(chain):
                 ended.append(running.pop())
             leaves = list(itertools.islice(values, len(call.outputs)))
-            running.append(
-                ModuleOutput(call.path, counts[call.path], trees.fill(result_template(graph, chain), leaves))
-            )
+            value = trees.fill(result_template(graph, chain), leaves, registered=False)
+            running.append(ModuleOutput(call.path, counts[call.path], value))
             counts[call.path] += 1
         return ended + running[::-1]
 
