@@ -168,10 +168,10 @@ def megengine_cases():
                 yield pytest.param(FIXTURES / "megengine" / folder / f"{case['name']}.pkl", case, id=case["name"])
 
 
-@pytest.mark.parametrize(("path", "case"), megengine_cases())
-@pytest.mark.parametrize("way", ["torch", "onnxruntime", "to_onnx"])
+@pytest.mark.parametrize(("path", "case"), list(megengine_cases()))
+@pytest.mark.parametrize("way", ["to_torch", "onnxruntime", "to_onnx"])
 def test_megengine_file_gives_megengines_results(way, path, case, tmp_path):
-    runtime = pytest.importorskip("torch" if way == "torch" else "onnxruntime")
+    runtime = pytest.importorskip("torch" if way == "to_torch" else "onnxruntime")
     with np.load(path.with_suffix(".npz")) as data:
         inputs, want = ([data[f"{p}_{i}"] for i in range(sum(k.startswith(p) for k in data))] for p in ("in1", "out1"))
     if way == "to_onnx":
@@ -179,6 +179,8 @@ def test_megengine_file_gives_megengines_results(way, path, case, tmp_path):
             tm.to_onnx(tm.load(path), tmp_path / "model.onnx")
         session = runtime.InferenceSession(tmp_path / "model.onnx")
         got = session.run(None, {port.name: x for port, x in zip(session.get_inputs(), inputs, strict=True)})
+    elif way == "to_torch":
+        got = [np.asarray(x.detach()) for x in trees.flatten(tm.to_torch(tm.load(path))(*inputs), runtime.is_tensor)[1]]
     else:
         got = trees.flatten(tm.load(path, backend=way)(*inputs))[1]
     for a, b in zip(got, want, strict=True):

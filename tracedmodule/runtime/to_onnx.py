@@ -128,8 +128,8 @@ class _Shapes:
         numbers, names = [size for size in sizes if type(size) is int], [name for name in self._order if name in sizes]
         if None in sizes or len(numbers) > 1:
             return False
-        kept, *others = *numbers, *names
-        self._replaced |= {str(name): kept for name in others}
+        equal: list[str | int] = [*numbers, *names]
+        self._replaced |= {str(name): equal[0] for name in equal[1:]}
         return True
 
     def declared(self) -> Iterator[tuple[str, list[str | int]]]:

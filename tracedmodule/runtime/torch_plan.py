@@ -73,7 +73,7 @@ class Blueprint:
                 result, outputs = self._run_graph(method, args, kwargs)
         if not callers:  # a result may be a view of a weight, a constant or an input
             outputs = [value.clone() if torch.is_tensor(value) else value for value in outputs]
-        return trees.fill(result, outputs)
+        return trees.fill(result, outputs, registered=not callers)  # a type used only inside needs no class
 
     def _run_graph(self, method: str, args: Any, kwargs: Any) -> tuple[Any, list[Any]]:
         """The result's template, and its values."""
@@ -137,7 +137,7 @@ class _ChildCall(UserCall):
         visible = trees.slot_count(call)
 
         def run(*values: Any) -> list[Any]:
-            args, kwargs = trees.fill(call, (None, *values))
+            args, kwargs = trees.fill(call, (None, *values), registered=False)
             ports = _Ports(graph, values[visible:], [])
             child = _member(_CALLERS.get()[-1][1], path)
             with dispatch._setting(_PORTS, ports):
