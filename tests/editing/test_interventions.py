@@ -276,3 +276,18 @@ def test_sizes_are_real_numbers_where_the_inputs_are_known():
         assert hidden.shape == (3, 6) and len(hidden[1:]) == 2
         run["blocks.0", 1].output = np.ones(hidden.shape)
     assert_same(run.result["rest"][0], np.full(3, 7, "f4"))
+
+
+@pytest.mark.parametrize("child", [lambda self, x: x, lambda self, x: x[:, ::-1], lambda self, x: operator.imul(x, 3)])
+def test_a_site_whose_memory_is_written_on_one_side_and_read_on_the_other_cannot_be_edited(child):
+    def forward(self, x, bypass):
+        y = x * 2
+        z = operator.iadd(self.child(y), 1)
+        return y + z if bypass else z
+
+    model = module(forward, child=module(child))
+    check(tm.trace_module(model, X, False), lambda m: assign(m["child"], "output", 0), X * 0 + 1, X, False)
+    traced = tm.trace_module(model, X, True)
+    for side in ("input", "output"):
+        with refused(traced, "bypasses"), tm.edit(traced) as edit:
+            setattr(edit["child"], side, 0)

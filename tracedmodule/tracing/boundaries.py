@@ -195,12 +195,19 @@ class ModelTracer(Tracer):
                 outputs = scope.close(parent.builder.added[-1])
         with self.recording():
             ports = {id(leaf): output for leaf, output in zip(returned, outputs, strict=True)}
-            return _at_top_level(result, lambda leaf: self._returned(leaf, scope, ports[id(leaf)]))
+            written = {id(leaf): leaf for leaf, ref, _ in connected.values() if leaf._memory and leaf._ref is not ref}
+            result = _at_top_level(result, lambda leaf: self._returned(leaf, scope, ports[id(leaf)], written))
+            taken = {leaf._memory for leaf, _, _ in connected.values() if leaf._memory}
+            for home in taken.intersection(leaf._memory for leaf in returned if isinstance(leaf, Proxy)):
+                home.crossed.append(scope)
+            for leaf in written.values():
+                leaf._ref = None  # so that `current` sees the caller read it again
+            return result
 
-    def _returned(self, value: Any, scope: Scope, output: Node) -> Any:
+    def _returned(self, value: Any, scope: Scope, output: Node, written: dict[int, Proxy]) -> Any:
         """What the caller gets for a result. An argument that comes back is one array, but two Nodes."""
         if isinstance(value, Proxy) and isinstance(value._ref, Node) and scope.outside.get(value._ref) is output:
-            return value
+            return self._alias(value, output) if id(value) in written else value
         return self._alias(value, output)
 
     def _distinct(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -96,12 +96,13 @@ def _steps(view: View | None) -> list[View]:
 class Memory:
     """One array. `whole` stands for all of it, but for the writes still `pending`, which nothing has needed yet."""
 
-    __slots__ = ("c_order", "family", "pending", "value", "whole", "writes")
+    __slots__ = ("c_order", "crossed", "family", "pending", "value", "whole", "writes")
 
     def __init__(self, family: Family, value: np.ndarray[Any, Any], whole: Any, *, c_order: bool = False) -> None:
         self.family, self.value, self.whole, self.c_order = family, value, whole, c_order
         self.writes = family.writes  # falls behind when another Memory of the family is written
         self.pending: list[tuple[View, Any]] = []
+        self.crossed: list[Any] = []  # the scopes of the calls that both took and returned it
 
     def write(self, view: View | None, new: Any) -> None:
         self.writes = self.family.writes = self.family.writes + 1

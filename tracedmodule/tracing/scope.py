@@ -44,6 +44,14 @@ class Scope:
             self.outside.setdefault(node, output)
         return call.outputs
 
+    def mark_bypassed(self) -> None:
+        """Give the outputs again as hidden ones, which tells an edit that values get round this call."""
+        assert self.parent is not None and self.call is not None
+        outputs = self.graph.outputs
+        self.graph._return._set_inputs(outputs * 2)
+        for node in outputs:
+            self.parent.graph._add_output(self.call, node.type, node.name)
+
     def add_input(self, name: str, outer: Node) -> Node:
         node = self.builder.input(name, outer.type, outer._example)
         self.outside[node] = outer

@@ -153,6 +153,8 @@ class Tracer(dispatch.Interpreter):
         if home is None or (value._writes == home.family.writes and value._ref is not None):
             return value
         self.settle(home)
+        while home.crossed:  # a write on one side of such a call may be being read on the other
+            home.crossed.pop().mark_bypassed()
         fresh = home.read(value._view)
         value._ref, value._origin, value._writes = self.current(fresh)._ref, fresh._origin, home.writes
         return value
