@@ -28,7 +28,7 @@ from tracedmodule.tracing.state import write_refusal
 from tracedmodule.tracing.torch import aliasing, aten, guards, recurrent, state
 from tracedmodule.tracing.torch.guards import Assumption
 from tracedmodule.tracing.torch.liberties import Liberties
-from tracedmodule.tracing.torch.lines import as_stack_trace, current_line, line_of_error, refusal
+from tracedmodule.tracing.torch.lines import as_stack_trace, current_line, line_of_error, line_of_node, refusal
 from tracedmodule.tracing.torch.markers import MARK, Call, Markers, SizeUse
 from tracedmodule.tracing.torch.sizes import SYMBOLIC, expression
 from tracedmodule.tracing.torch.source import Source
@@ -253,6 +253,8 @@ def _functionalised(program: torch.export.ExportedProgram, signature: Signature)
     # Given examples, torch would trace its own check of the guards too, which adds stricter ones.
     program.example_inputs = None
     program = program.run_decompositions(aten.decompositions())
+    for node in program.graph.find_nodes(op="call_function", target=torch.ops.higher_order.with_effects):
+        raise refusal(f"the model uses {node.args[1]}, which has side effects and cannot be traced", line_of_node(node))
     for spec in program.graph_signature.output_specs:
         if spec.kind is not OutputKind.USER_OUTPUT:
             raise TraceError(write_refusal(str(spec.target).removeprefix("root.")))

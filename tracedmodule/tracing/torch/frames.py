@@ -88,12 +88,13 @@ def cut(graph: torch.fx.Graph, inputs: list[Node], calls: Sequence[Call], sizes:
         elif node.target is not MARK:
             frame.steps.append(node)
             made_in[node] = frame
-        elif frame.call is (call := calls[node.args[1]]) and frame.parent:
-            frame.outputs = _ports(call.results, node.args[0])
-            if call.shares_memory:  # as hidden outputs too, they tell an edit that values bypass this call
+        elif frame.parent and frame.call and frame.call is calls[node.args[1]]:
+            frame.outputs = _ports(frame.call.results, node.args[0])
+            if frame.call.shares_memory:  # as hidden outputs too, they tell an edit that values bypass this call
                 frame.escapes |= dict.fromkeys(node.args[0])
             frame = frame.parent
         else:
+            call = calls[node.args[1]]
             inner = Frame(call, frame, _ports(call.arguments, node.args[0]), uses_sizes=call.size_use.reads)
             frame.steps.append(inner)
             frame = inner
