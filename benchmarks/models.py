@@ -32,7 +32,9 @@ class Subject:
         self.answer = self.eager()
         FOLDER.mkdir(parents=True, exist_ok=True)
         np.savez(self.path("npz"), *inputs, answer=self.answer)
-        tm.save(tm.trace(self.model, self.tensors), self.path("tm"))
+        edited = max(path.stat().st_mtime for path in Path("tracedmodule/tracing").rglob("*.py"))
+        if not self.path("tm").exists() or self.path("tm").stat().st_mtime < edited:
+            tm.save(tm.trace(self.model, self.tensors), self.path("tm"))
         if not self.path("onnx").exists():  # the peers' files do not change with our code
             self._export()
 

@@ -46,5 +46,6 @@ def test_each_broken_promise_is_found(damage):
 def test_a_shared_module_has_one_graph_and_ids_are_unique_in_the_model():
     traced = tm.trace_module(tm.nn.Sequential(*[tm.nn.Sequential(tm.nn.Tanh())] * 3), X)
     assert len(traced[0]._graphs) == 1
+    assert len(traced_net().blocks[0]._graphs) == 1  # its second call has a static size that its first lacks
     for found in (traced_net().graph.exprs().as_list(), traced_net().graph.nodes().as_list()):
         assert len({item.id for item in found}) == len(found)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 
 from tracedmodule.graph import finishing, verifier
+from tracedmodule.graph.calls import called_graphs
 from tracedmodule.graph.expr import GetAttr
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.nodes import ModuleNode
@@ -20,7 +21,7 @@ def reachable(graphs: Iterable[InternalGraph]) -> list[InternalGraph]:
     found = list(graphs)
     seen = set(found)
     for graph in found:
-        for called in (called for expr in graph._exprs.snapshot() for called in verifier.called_graphs(expr)):
+        for called in (called for expr in graph._exprs.snapshot() for called in called_graphs(expr)):
             if called not in seen:
                 seen.add(called)
                 found.append(called)

@@ -6,12 +6,11 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from tracedmodule.graph.calls import Call, CallMethod
+from tracedmodule.graph.calls import Call, CallMethod, called_graphs
 from tracedmodule.graph.expr import Expr, Input
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.nodes import Node, TensorNode
 from tracedmodule.graph.rewiring import callers
-from tracedmodule.graph.verifier import called_graphs
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import Array, DType
 

@@ -344,3 +344,14 @@ class CallMethod(Call):
     def _fields(self) -> dict[str, Any]:
         graph = self.graph
         return super()._fields() | {"graph": graph._owner._graphs.index(graph) if graph else None}
+
+
+def called_graphs(expr: Expr) -> list[InternalGraph]:
+    """The graph that a module call runs, or the two between which a `cond` chooses."""
+    if not isinstance(expr, Call):
+        return []
+    if expr.op is None:
+        return [graph] if isinstance(expr, CallMethod) and (graph := expr.graph) else []
+    if expr.op.name != "cond":
+        return []
+    return [graph for node in expr._inputs if isinstance(node, ModuleNode) for graph in node.owner._graphs[:1]]

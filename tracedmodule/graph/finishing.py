@@ -8,9 +8,10 @@ import numpy as np
 import xxhash
 
 from tracedmodule.graph import verifier
-from tracedmodule.graph.calls import CallMethod
+from tracedmodule.graph.calls import CallMethod, called_graphs
 from tracedmodule.graph.internal_graph import Ids, InternalGraph
 from tracedmodule.graph.owner import Owner, all_modules, members
+from tracedmodule.ops import types
 from tracedmodule.ops.dtypes import Array, name_of
 
 
@@ -20,32 +21,44 @@ def content_key(array: Array) -> tuple[Any, ...]:
 
 
 def _fingerprint(graph: InternalGraph, weights: set[int]) -> str:
-    """Equal for graphs of one module that differ only in ids, places in the source, and examples' sizes."""
+    """Equal for graphs of one module that differ only in ids, places in the source, and sizes."""
     state = graph.__getstate__()
     names = {node.id: node.name for node in graph._names.values()}
     for expr in state["inputs"] + state["exprs"]:
         expr["id"] = expr["file"] = expr["line"] = None
         expr["inputs"] = [names[id] for id in expr["inputs"]]
-        expr["outputs"] = [output[1:4] for output in expr["outputs"]]
+        expr["outputs"] = [output[1:3] for output in expr["outputs"]]
         held = expr.get("refs", ())
         expr["refs"] = [id(v) if isinstance(v, Owner) or id(v) in weights else content_key(v) for v in held]
     return repr(state | {"qualname": None, "outputs": [names[id] for id in state["outputs"]]})
+
+
+def _absorbs(kept: InternalGraph, other: InternalGraph) -> bool:
+    """Let `kept` stand for a graph of the same Exprs, if one of the two takes every input that the other does."""
+    pairs = [(a.type, b.type) for a, b in zip(kept._inputs, other._inputs, strict=True)]
+    if not (all(types.admits(a, b) for a, b in pairs) or all(types.admits(b, a) for a, b in pairs)):
+        return False
+    for name, node in kept._names.items():
+        node.type = types.widened(node.type, other._names[name].type)
+    return True
 
 
 def merge_equal_graphs(root: Owner) -> None:
     """Make the calls of a shared module that do the same share one graph."""
     modules = all_modules(root)
     weights = {id(member) for module in modules for _, member in members(module)}
-    first: dict[tuple[int, str], InternalGraph] = {}
+    alike: dict[tuple[int, str], list[InternalGraph]] = {}
     merged: dict[InternalGraph, InternalGraph] = {}
     for graph in verifier.graphs_in_order(modules):
         for expr in graph._exprs:
             if isinstance(expr, CallMethod) and (called := expr.graph) in merged:
                 expr._callee = merged[called]
         if len(graph._owner._graphs) > 1:
-            kept = first.setdefault((id(graph._owner), _fingerprint(graph, weights)), graph)
-            if kept is not graph:
+            earlier = alike.setdefault((id(graph._owner), _fingerprint(graph, weights)), [])
+            if kept := next((kept for kept in earlier if _absorbs(kept, graph)), None):
                 merged[graph] = kept
+            else:
+                earlier.append(graph)
     for module in modules:
         module._graphs[:] = [graph for graph in module._graphs if graph not in merged]
 
@@ -70,7 +83,7 @@ def renumber(root: Owner) -> None:
             expr.id, ids.expr = ids.expr, ids.expr + 1
             for node in expr._outputs:
                 node.id, ids.node = ids.node, ids.node + 1
-            for called in verifier.called_graphs(expr):
+            for called in called_graphs(expr):
                 if called not in done:
                     visit(called)
 

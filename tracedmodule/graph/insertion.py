@@ -117,17 +117,10 @@ class Inserter(Builder):
         return module
 
     def _attach(self, child: Owner) -> None:
-        """`_in_model` has just indexed each enclosing module. Those indexes are kept, or a pass would be quadratic."""
         owner = self.graph._owner
         name = free_name(owner, child._type_name().lower())
         self.write_member(owner, name)
-        add_child(owner, name, child)
-        assert owner._places and child._places
-        for outer in _enclosing(self._edited):
-            if outer is not owner and outer._places:
-                for key, place in {id(child): (owner, name), **child._places[1]}.items():
-                    outer._places[1].setdefault(key, place)
-                outer._places = owner._places[0], outer._places[1]
+        add_child(owner, name, child, _enclosing(self._edited))
 
     def write_member(self, module: Any, name: str) -> None:
         """Setting an attribute of the model is undone with the rest of the block."""

@@ -5,23 +5,21 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakSet
 
 from tracedmodule.errors import FormatError, GraphError
-from tracedmodule.graph import encoding, inference, printer, states, trees
+from tracedmodule.graph import encoding, inference, printer, search, states, trees
 from tracedmodule.graph.calls import Apply, CallFunction, CallMethod
 from tracedmodule.graph.expr import Constant, Expr, GetAttr, Input
 from tracedmodule.graph.expr_list import ExprList
 from tracedmodule.graph.nodes import Node, new_node
 from tracedmodule.graph.owner import Owner
 from tracedmodule.graph.pickled import Pickled
+from tracedmodule.graph.search import Filter
 from tracedmodule.graph.signature import Signature
 from tracedmodule.ops import dispatch
 from tracedmodule.ops.types import ModuleType, Type
-
-if TYPE_CHECKING:
-    from tracedmodule.graph.search import Filter
 
 EXPR_CLASSES: dict[str, type[Expr]] = {
     cls.__name__: cls for cls in (Input, Constant, GetAttr, CallMethod, CallFunction, Apply)
@@ -35,12 +33,6 @@ class Ids:
 
     def __init__(self) -> None:
         self.expr = self.node = 0
-
-
-def _search() -> Any:
-    from tracedmodule.graph import search
-
-    return search
 
 
 def _surgery() -> Any:
@@ -116,37 +108,36 @@ class InternalGraph(Pickled):
 
     def exprs(self, recursive: bool = True) -> Filter[Expr]:
         """The Inputs, then the other Exprs in run order."""
-        return _search().exprs(self, recursive)
+        return search.exprs(self, recursive)
 
     def nodes(self, recursive: bool = True) -> Filter[Node]:
-        return _search().nodes(self, recursive)
+        return search.nodes(self, recursive)
 
     def get_function_by_type(self, func: Any = None, recursive: bool = True) -> Filter[CallFunction]:
         """The calls of a `tm.functional` op or a wrapped function; of any by default."""
-        return _search().get_function_by_type(self, func, recursive)
+        return search.get_function_by_type(self, func, recursive)
 
     def get_method_by_type(self, method: str | None = None, recursive: bool = True) -> Filter[CallMethod]:
         """The calls of a method, such as `"__add__"` or `"__call__"`; of any by default."""
-        return _search().get_method_by_type(self, method, recursive)
+        return search.get_method_by_type(self, method, recursive)
 
     def get_module_by_type(self, module_cls: type | tuple[type, ...], recursive: bool = True) -> Filter[Node]:
         """The ModuleNodes whose module is an instance of `module_cls`."""
-        return _search().get_module_by_type(self, module_cls, recursive)
+        return search.get_module_by_type(self, module_cls, recursive)
 
     def get_expr_by_id(self, expr_id: int | Iterable[int], recursive: bool = True) -> Filter[Expr]:
-        return _search().get_expr_by_id(self, expr_id, recursive)
+        return search.get_expr_by_id(self, expr_id, recursive)
 
     def get_node_by_id(self, node_id: int | Iterable[int], recursive: bool = True) -> Filter[Node]:
-        return _search().get_node_by_id(self, node_id, recursive)
+        return search.get_node_by_id(self, node_id, recursive)
 
     def get_node_by_name(self, name: str, ignorecase: bool = True, recursive: bool = True) -> Filter[Node]:
         """The Nodes whose name or qualname matches a glob."""
-        return _search().get_node_by_name(self, name, ignorecase, recursive)
+        return search.get_node_by_name(self, name, ignorecase, recursive)
 
     def get_dep_exprs(self, nodes: Node | Iterable[Node]) -> list[Expr]:
         """The Exprs of this graph that these Nodes depend on, in run order."""
-        found: list[Expr] = _search().get_dep_exprs(self, nodes)
-        return found
+        return search.get_dep_exprs(self, nodes)
 
     # Edits
 

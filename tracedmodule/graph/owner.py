@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -144,14 +144,16 @@ def place_of(root: Owner, value: Any) -> tuple[Owner, str] | None:
     return _places(root).get(id(value))
 
 
-def add_child(root: Owner, name: str, child: Owner) -> None:
-    """Give `root` a child under a new name, at a cost that does not grow with the members that it already has."""
-    places = _places(root)
-    vars(root)[name] = child
-    root._revision.advance_members()
-    for key, place in {id(child): (root, name), **_places(child)}.items():
-        places.setdefault(key, place)
-    root._places = _latest["member"], places
+def add_child(parent: Owner, name: str, child: Owner, above: Iterable[Owner]) -> None:
+    """Give `parent` a child under a new name. Its index and those of the modules `above` are extended, not rebuilt."""
+    indexes = [(root, _places(root)) for root in (parent, *above)]
+    vars(parent)[name] = child
+    parent._revision.advance_members()
+    added = {id(child): (parent, name), **_places(child)}
+    for root, places in indexes:
+        for key, place in added.items():
+            places.setdefault(key, place)
+        root._places = _latest["member"], places
 
 
 class Stamp:

@@ -11,6 +11,6 @@ class Pickled:
     __slots__ = ()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        from tracedmodule.serialization import pickling
+        from tracedmodule.serialization.pickling import reduce
 
-        return pickling.reduce(self, protocol)
+        return reduce(self, protocol)

@@ -9,13 +9,12 @@ from contextlib import suppress
 
 from tracedmodule.errors import GraphError, GuardError, MissingDefinitionError
 from tracedmodule.graph import probing, search, trees
-from tracedmodule.graph.calls import Call, CallMethod
+from tracedmodule.graph.calls import Call, CallMethod, called_graphs
 from tracedmodule.graph.expr import Expr
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.nodes import ModuleNode, Node
 from tracedmodule.graph.printer import printable
 from tracedmodule.graph.transaction import Transaction
-from tracedmodule.graph.verifier import called_graphs
 from tracedmodule.ops import types
 from tracedmodule.ops.types import Type
 from tracedmodule.ops.user_code import UserFunction

@@ -6,16 +6,17 @@ import fnmatch
 import operator
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from tracedmodule.errors import GraphError
-from tracedmodule.graph.calls import Apply, CallFunction, CallMethod
+from tracedmodule.graph.calls import Apply, CallFunction, CallMethod, called_graphs
 from tracedmodule.graph.expr import Constant, Expr, GetAttr, Input
-from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.nodes import ModuleNode, Node
-from tracedmodule.graph.verifier import called_graphs
 from tracedmodule.ops.table import OpDef
 from tracedmodule.ops.user_code import UserFunction
+
+if TYPE_CHECKING:
+    from tracedmodule.graph.internal_graph import InternalGraph
 
 T = TypeVar("T", bound=Expr | Node, covariant=True)
 _SHOWN = 5

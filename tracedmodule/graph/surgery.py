@@ -11,7 +11,7 @@ import attrs
 
 from tracedmodule.errors import GraphError, TraceError
 from tracedmodule.graph import search, trees
-from tracedmodule.graph.calls import Call, CallMethod
+from tracedmodule.graph.calls import Call, CallMethod, called_graphs
 from tracedmodule.graph.expr import Expr
 from tracedmodule.graph.insertion import Inserter
 from tracedmodule.graph.internal_graph import InternalGraph
@@ -19,7 +19,6 @@ from tracedmodule.graph.nodes import ModuleNode, Node
 from tracedmodule.graph.rewiring import CycleError, Rewiring, Use, callers
 from tracedmodule.graph.signature import Signature
 from tracedmodule.graph.transaction import Transaction, transaction
-from tracedmodule.graph.verifier import called_graphs
 from tracedmodule.ops import dispatch, dtypes, types
 from tracedmodule.ops.types import TensorType, Type
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from tracedmodule.errors import GraphError
 from tracedmodule.graph import trees
-from tracedmodule.graph.calls import Call, CallMethod, OtherVersion
+from tracedmodule.graph.calls import Call, OtherVersion, called_graphs
 from tracedmodule.graph.expr import Expr, GetAttr, Input
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.nodes import ModuleNode, Node
@@ -18,17 +18,6 @@ from tracedmodule.ops.table import Op
 from tracedmodule.ops.types import ModuleType
 
 MAX_EXPRS = 5_000_000
-
-
-def called_graphs(expr: Expr) -> list[InternalGraph]:
-    """The graph that a module call runs, or the two between which a `cond` chooses."""
-    if not isinstance(expr, Call):
-        return []
-    if expr.op is None:
-        return [graph] if isinstance(expr, CallMethod) and (graph := expr.graph) else []
-    if expr.op.name != "cond":
-        return []
-    return [graph for node in expr._inputs if isinstance(node, ModuleNode) for graph in node.owner._graphs[:1]]
 
 
 def graphs_in_order(modules: list[Owner]) -> list[InternalGraph]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from tracedmodule.graph import finishing, inference, verifier
 from tracedmodule.graph.builder import Builder
-from tracedmodule.graph.calls import Call, CallMethod
+from tracedmodule.graph.calls import Call, CallMethod, called_graphs
 from tracedmodule.graph.expr import Constant, Expr, GetAttr
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.nodes import ModuleNode, Node
@@ -95,7 +95,7 @@ class Inlining:
         self.graph._insert(copy)
         for node in expr._outputs:
             self.graph._add_output(copy, node.type, join(path, node.name))._example = node._example
-        for called in verifier.called_graphs(copy):
+        for called in called_graphs(copy):
             called._callers.add(copy)
         self.made(chain, copy)
         return copy.outputs
@@ -132,7 +132,7 @@ def flatten(module: TracedModule) -> TracedModule:
             done.add(id(owner))
             for graph in list(owner._graphs):
                 inlining = Inlining(graph)
-                entered += [branch._owner for expr in inlining.run()._exprs for branch in verifier.called_graphs(expr)]
+                entered += [branch._owner for expr in inlining.run()._exprs for branch in called_graphs(expr)]
                 inlining.replace_source()
     for owner in modules:
         if id(owner) not in done:

@@ -7,10 +7,10 @@ from typing import Any
 
 from tracedmodule.backends.program import Program
 from tracedmodule.errors import GraphError
+from tracedmodule.graph.calls import called_graphs
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.nodes import ModuleNode, Node
 from tracedmodule.graph.owner import Owner
-from tracedmodule.graph.verifier import called_graphs
 
 
 def _expanded(graph: InternalGraph) -> set[InternalGraph]:
