@@ -97,6 +97,13 @@ def core_log_softmax(x: Any, axis: int, half_to_float: bool) -> Any:
     return log_softmax(x, axis, FLOAT32 if half_to_float else dtype_of(x))
 
 
+@adapter("rrelu_with_noise_functional")
+def rrelu(x: Any, noise: Any, lower: float, upper: float, training: bool, generator: Any) -> Any:
+    if training:
+        raise Random
+    return F.leaky_relu(x, (lower + upper) / 2), noise
+
+
 @adapter("native_dropout")
 def native_dropout(x: Any, p: float, train: bool | None) -> Any:
     if train is not False and p != 0:

@@ -20,7 +20,7 @@ from tracedmodule.tracing.torch.aten.dtypes import cast, dtype_of, kind_of, prom
 from tracedmodule.tracing.torch.aten.elementwise import is_number, scaled
 from tracedmodule.tracing.torch.aten.reduction import norm
 from tracedmodule.tracing.torch.aten.registry import Unsupported, adapter
-from tracedmodule.tracing.torch.aten.shapes import positions, rank, static, swap_axes
+from tracedmodule.tracing.torch.aten.shapes import count, positions, rank, static, swap_axes
 
 _NOT_UNIQUE = Unsupported("the signs of singular vectors and eigenvectors are not unique, so torch's cannot be matched")
 _NO_PIVOTS = Unsupported("there is no op for the LU factorisation")
@@ -127,6 +127,13 @@ def _no_failures(a: Any) -> Any:
 @adapter("linalg_inv_ex")
 def inv_ex(a: Any, *, check_errors: bool) -> Any:
     return F.inv(a), _no_failures(a)
+
+
+@adapter("linalg_tensorinv")
+def tensorinv(a: Any, leading: int) -> Any:
+    shape = shape_of(a)
+    matrix = F.reshape(a, (count(a, range(leading)), count(a, range(leading, rank(a)))))
+    return F.reshape(F.inv(matrix), (*shape[leading:], *shape[:leading]))
 
 
 @adapter("_linalg_det")
