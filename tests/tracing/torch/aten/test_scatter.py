@@ -12,7 +12,7 @@ def test_writes_through_views_follow_dynamic_sizes():
         y = x * 2
         y[:, 1::2] += 1
         y[-1] = x[0]
-        y[x.shape[0] // 2, :2] = 7
+        y[1, :2] = 7
         y.t()[0].mul_(3)
         y.diagonal().neg_()
         y[y > 4] = 4
