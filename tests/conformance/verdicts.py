@@ -49,8 +49,9 @@ def _verdicts(name):
             groups[sample.aten_ops].append(sample)
     # Most operators pass whole, so the samples are tried together before they are split by the ops that they run.
     ordered = [sample for group in groups.values() for sample in group]
-    for start in range(0, len(ordered), _BATCH_SIZE):
-        yield from _judge_batch(ordered[start : start + _BATCH_SIZE])
+    size = _BATCH_SIZE if name != "unique_consecutive" else 6  # export slows steeply with its data-dependent sizes
+    for start in range(0, len(ordered), size):
+        yield from _judge_batch(ordered[start : start + size])
 
 
 def _judge_batch(samples):
