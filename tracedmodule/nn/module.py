@@ -65,7 +65,10 @@ class Module(Owner):
         raise NotImplementedError(f"{type(self).__name__} has no forward method")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return dispatch.current().call_module(self, args, kwargs)
+        interpreter = dispatch.current()
+        if interpreter is dispatch.EAGER and not self._graphs:  # a leaf of a loaded model, perhaps
+            weights.check_files(value for value in vars(self).values() if type(value) is np.ndarray)
+        return interpreter.call_module(self, args, kwargs)
 
     def __getattribute__(self, name: str) -> Any:
         value = object.__getattribute__(self, name)

@@ -42,11 +42,10 @@ def _array(name: str, value: Any, declared: TensorType) -> Array:
         return _cast(name, value, declared)
     if not hasattr(value, "__array__") or isinstance(value, Symbolic):
         raise GuardError(f"{name} is {trees.describe(value)}, but the trace assumed {declared}")
-    converted = from_torch(value)
-    if converted is not value and value.device.type != "cpu":
+    if getattr(getattr(value, "device", None), "type", "cpu") != "cpu":
         raise GuardError(f"{name} is on {value.device}; pass a CPU tensor, or move the model with tm.to_torch")
     try:
-        array: Array = KINDS["Tensor"].normalise(converted)
+        array: Array = KINDS["Tensor"].normalise(from_torch(value))
     except OpError as error:
         raise GuardError(f"{name}: {error}") from None
     return array
