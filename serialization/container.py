@@ -7,6 +7,7 @@ import math
 import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,7 +40,7 @@ class TensorInfo(NamedTuple):
         match row:
             case [str(key), str(dtype), list(shape)] if dtype in dtypes.NAMES and len(shape) <= MAX_RANK:
                 # NumPy multiplies the other sizes of an empty array too, so they must not overflow either.
-                if all(type(n) is int and n >= 0 for n in shape) and math.prod(n or 1 for n in shape) < 2**58:
+                if {*map(type, shape)} <= {int} and min([0, *shape]) == 0 and math.prod(filter(None, shape)) < 2**58:
                     return cls(key, dtypes.from_name(dtype), tuple(shape))
                 raise FormatError(f"the tensor {key!r} has an impossible shape")
         raise FormatError("a row of the tensor table is malformed")
@@ -174,13 +175,12 @@ def tensor_starts(layout: Layout, infos: Sequence[TensorInfo]) -> list[int]:
         raise FormatError("the header and the tensor table list other tensors")
     starts = []
     for info in infos:
-        match layout.entries[info.key]:
-            case {"data_offsets": [int(start), _]} as entry if entry == info.entry(start):
-                starts.append(start)
-            case _:
-                raise FormatError(f"the header's entry for the tensor {info.key!r} does not match its dtype and shape")
+        entry = layout.entries[info.key]
+        starts.append(start := entry["data_offsets"][0])
+        if type(start) is not int or entry != info.entry(start):
+            raise FormatError(f"the header's entry for the tensor {info.key!r} does not match its dtype and shape")
     end = 0
-    for start, nbytes, info in sorted((start, info.nbytes, info) for start, info in zip(starts, infos, strict=True)):
+    for start, nbytes, info in sorted(zip(starts, [info.nbytes for info in infos], infos, strict=True)):
         if start != end or (layout.start + start) % min(info.dtype.itemsize, 8):
             raise FormatError(f"the tensor {info.key!r} overlaps another, follows a gap, or is not aligned")
         end += nbytes
@@ -189,8 +189,11 @@ def tensor_starts(layout: Layout, infos: Sequence[TensorInfo]) -> list[int]:
     return starts
 
 
-def check_digests(layout: Layout, data: memoryview, infos: Sequence[TensorInfo], starts: Sequence[int]) -> None:
-    """Compare every chunk of the tensor data with its digest, on several threads if there are many."""
+@contextmanager
+def checking_digests(
+    layout: Layout, data: memoryview, infos: Sequence[TensorInfo], starts: Sequence[int]
+) -> Iterator[None]:
+    """Compare every chunk of the tensor data with its digest. Other cores start on that while the block runs."""
     count = len(layout.digests) // _DIGEST
     found: list[bytes] = [b""] * count
     pending = iter(range(count))
@@ -199,12 +202,15 @@ def check_digests(layout: Layout, data: memoryview, infos: Sequence[TensorInfo],
         for index in pending:
             found[index] = _digest(data[index * CHUNK : (index + 1) * CHUNK])
 
-    threads = [threading.Thread(target=work) for _ in range(min(count // 2, os.cpu_count() or 1, 8) - 1)]
+    threads = [threading.Thread(target=work) for _ in range(min(count, os.cpu_count() or 1, 8) - 1)]
     for thread in threads:
         thread.start()
-    work()
-    for thread in threads:
-        thread.join()
+    try:
+        yield
+    finally:
+        work()
+        for thread in threads:
+            thread.join()
     for index, digest in enumerate(found):
         if digest != layout.digests[index * _DIGEST : (index + 1) * _DIGEST]:
             spans = zip(infos, starts, strict=True)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import io
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +14,6 @@ from tracedmodule.backends.registry import get_backend
 from tracedmodule.compat import migrations
 from tracedmodule.errors import CorruptFileError, FormatError, VersionError
 from tracedmodule.graph.owner import all_modules
-from tracedmodule.ops.dtypes import Array
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.serialization import container, needs, rebuilding, record, sniffing, sources
 from tracedmodule.serialization.container import VERSION_KEY, WRITER_KEY, Layout, TensorInfo
@@ -41,14 +42,16 @@ def _format_version(layout: Layout) -> int:
     return version
 
 
-def _tensors(source: Source, layout: Layout, infos: list[TensorInfo], verify: bool, mmap: bool | None) -> list[Array]:
-    starts = container.tensor_starts(layout, infos)
-    if mmap is None:
-        return [np.broadcast_to(np.zeros((), info.dtype), info.shape) for info in infos]
-    data = source.data(layout.start, layout.size, mmap)
-    if verify:
-        container.check_digests(layout, data, infos, starts)
-    return [info.view(data, start) for info, start in zip(infos, starts, strict=True)]
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Loading makes many objects and no garbage. Looking for some would take a tenth of the time, or more."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def read(source: Source, *, verify: bool, mmap: bool | None, strict: bool, formats: Collection[str]) -> Loaded:
@@ -71,9 +74,17 @@ def read(source: Source, *, verify: bool, mmap: bool | None, strict: bool, forma
         version = _format_version(layout)
         state = record.unpack(layout.tables, version)
         infos = [TensorInfo.checked(row) for row in state.tensors]
-    tensors = _tensors(source, layout, infos, verify, mmap)
-    with rebuilding.checking(writer):
-        return Loaded(rebuilding.rebuild(state, tensors, metadata, strict), found, version, writer)
+        starts = container.tensor_starts(layout, infos)
+    with ExitStack() as checks:
+        if mmap is None:
+            tensors = [np.broadcast_to(np.zeros((), info.dtype), info.shape) for info in infos]
+        else:
+            data = source.data(layout.start, layout.size, mmap)
+            tensors = [info.view(data, start) for info, start in zip(infos, starts, strict=True)]
+            if verify:
+                checks.enter_context(container.checking_digests(layout, data, infos, starts))
+        with rebuilding.checking(writer):
+            return Loaded(rebuilding.rebuild(state, tensors, metadata, strict), found, version, writer)
 
 
 def load(
@@ -95,7 +106,7 @@ def load(
     if unknown := set(formats) - set(FORMATS):
         raise ValueError(f"formats may name {FORMATS}, not {sorted(unknown)}")
     get_backend(backend)
-    with sources.opened(f) as source:
+    with sources.opened(f) as source, _collector_paused():
         model = read(source, verify=verify, mmap=bool(mmap), strict=strict, formats=formats).model
     model._backend = backend
     return model

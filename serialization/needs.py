@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tracedmodule.graph import trees
-from tracedmodule.graph.calls import Call, CallMethod
+from tracedmodule.graph.calls import CallFunction, CallMethod
 from tracedmodule.graph.owner import Owner
 from tracedmodule.nn.missing import MissingModule
 from tracedmodule.ops import user_code
@@ -24,15 +24,15 @@ def needs_of(modules: Sequence[Owner]) -> list[Need]:
     """What these modules, as `all_modules` orders them, need. A type that only passes between graphs is not."""
     needs: list[Need] = []
     templates: list[Any] = [(graph._signature.arguments, graph._signature.result) for graph in modules[-1]._graphs]
-    for module in modules:
-        if module._category() == "user":
-            name, version = module._definition()  # type: ignore[attr-defined]
-            needs.append(Need("module", name, version, not isinstance(module, MissingModule)))
-        for expr in (expr for graph in module._graphs for expr in graph._exprs.snapshot()):
-            if isinstance(expr, Call) and isinstance(function := expr._target, UserFunction):
-                needs.append(Need("function", function.name, function.version, function.function is not None))
-            elif not (isinstance(expr, CallMethod) and expr.op is None and expr._called._category() == "user"):
-                continue
+    users = [module for module in modules if module._category() == "user"]
+    for module in users:
+        name, version = module._definition()  # type: ignore[attr-defined]
+        needs.append(Need("module", name, version, not isinstance(module, MissingModule)))
+    for expr in [expr for module in modules for graph in module._graphs for expr in graph._exprs.snapshot()]:
+        if type(expr) is CallFunction and isinstance(function := expr._target, UserFunction):
+            needs.append(Need("function", function.name, function.version, function.function is not None))
+            templates.append((expr._args, expr._kwargs, expr._result))
+        elif users and type(expr) is CallMethod and expr.op is None and expr._called._category() == "user":
             templates.append((expr._args, expr._kwargs, expr._result))
     for part in trees.parts(templates):
         if type(part) is trees.Packed and part.kind == "registered":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 from tracedmodule.compat import upgrades
@@ -40,6 +41,13 @@ def checking(writer: str) -> Iterator[None]:
         raise FormatError(f"its graph record is malformed: {type(error).__name__}: {printable(str(error))}") from error
 
 
+@lru_cache(maxsize=256)
+def _check_attributes(cls: type, /, *names: str) -> None:
+    for name in names:
+        if name.startswith("__") or callable(getattr(cls, name, None)):
+            raise FormatError(f"an attribute of a {cls.__name__} would replace its method {name!r}")
+
+
 class _Rebuilder:
     def __init__(self, state: RecordState, tensors: Sequence[Array], strict: bool) -> None:
         self.tensors, self.strict = tensors, strict
@@ -49,20 +57,17 @@ class _Rebuilder:
     def _resolved(self, state: Any, graphs: bool = False) -> Any:
         """The state with the objects that its `refs` name."""
         refs: list[Any] = []
-        for reference in state["refs"]:
-            match reference:
-                case ["tensor", int(index)] if 0 <= index < len(self.tensors):
-                    refs.append(self.tensors[index])
-                case ["module", int(index)] if 0 <= index < len(self.modules):
-                    refs.append(self.modules[index])
-                case ["module", int(index)]:
-                    raise FormatError(
-                        f"module {len(self.modules)} refers to module {index}: a cycle, or no such module"
-                    )
-                case ["graph", int(index)] if graphs and index in self.graphs:
-                    refs.append(self._graph(self.graphs.pop(index)))
-                case _:
-                    raise FormatError("a state refers to a tensor or graph that is not there")
+        for table, index in state["refs"]:
+            if table == "graph" and graphs and index in self.graphs:
+                refs.append(self._graph(self.graphs.pop(index)))
+            elif table == "tensor" and type(index) is int and 0 <= index < len(self.tensors):
+                refs.append(self.tensors[index])
+            elif table == "module" and type(index) is int and 0 <= index < len(self.modules):
+                refs.append(self.modules[index])
+            elif table == "module":
+                raise FormatError(f"module {len(self.modules)} refers to a later one or to none: a cycle, perhaps")
+            else:
+                raise FormatError("a state refers to a tensor or graph that is not there")
         return {**state, "refs": refs}
 
     def _graph(self, state: Any) -> InternalGraph:
@@ -76,9 +81,8 @@ class _Rebuilder:
         if state["graphs"] != graphs:
             raise FormatError("a module does not list its graphs, each once")
         cls, state = upgrades.resolve_module(state, self.strict)
-        for name in state["members"] if not traced else ():
-            if name.startswith("__") or callable(getattr(cls, name, None)):
-                raise FormatError(f"an attribute of a {cls.__name__} would replace its method {name!r}")
+        if not traced:
+            _check_attributes(cls, *state["members"])
         self.modules.append(from_state(cls, state))
 
 

@@ -14,7 +14,7 @@ from tracedmodule.graph.expr import Expr
 from tracedmodule.graph.nodes import ModuleNode, Node
 from tracedmodule.graph.owner import Owner
 from tracedmodule.graph.trees import Slot
-from tracedmodule.ops import dispatch, types
+from tracedmodule.ops import dispatch, host, types
 from tracedmodule.ops.methods import METHODS
 from tracedmodule.ops.table import OPS, Op, OpDef, remembered, static_key
 from tracedmodule.ops.types import ScalarType, Symbolic, Type
@@ -22,6 +22,9 @@ from tracedmodule.ops.user_code import DEFINITIONS, UserFunction
 
 if TYPE_CHECKING:
     from tracedmodule.graph.internal_graph import InternalGraph
+
+
+_MODULE_FIRST = (Slot(0),)
 
 
 class OtherVersion(NamedTuple):
@@ -120,7 +123,9 @@ class Call(Expr):
     def _infer(self) -> Sequence[Type]:
         if isinstance(self._target, Op):
             args = self._bound(self._inputs)
-            if self._target.name == "cond":
+            if self._target is host.cond:
+                for branch in called_graphs(self):
+                    branch._callers.add(self)
                 return _checked_types((self._target, args))
             return remembered(_CHECKED, (self._target, static_key(args)), _checked_types, (self._target, args))
         if isinstance(self._target, OtherVersion):
@@ -130,7 +135,7 @@ class Call(Expr):
 
     @staticmethod
     def _values_only(nodes: Sequence[Node]) -> None:
-        if any(isinstance(node, ModuleNode) for node in nodes):
+        if ModuleNode in map(type, nodes):
             raise GraphError("a module cannot be passed as an argument")
 
     def _fields(self) -> dict[str, Any]:
@@ -258,16 +263,19 @@ class CallMethod(Call):
         """The module that is called, or None for a tensor's method."""
         if self._target is not None:
             return None
-        if not self._inputs or not isinstance(self._inputs[0], ModuleNode) or self._args[:1] != (Slot(0),):
+        if not self._inputs or type(self._inputs[0]) is not ModuleNode or self._args[:1] != _MODULE_FIRST:
             raise GraphError("a call of a module must have the module as its first argument")
-        return self._inputs[0].owner
+        return self._inputs[0].expr._module()
 
     @property
     def graph(self) -> InternalGraph | None:
         """The graph that the call runs, or None unless it calls a traced module."""
-        module, callee = self._called, self._callee
-        if module is None or module._category() != "traced":
+        return self._graph_of(self._called)
+
+    def _graph_of(self, module: Any) -> InternalGraph | None:
+        if module is None or (not module._graphs and module._category() != "traced"):
             return None
+        callee = self._callee
         if isinstance(callee, int):
             if not 0 <= callee < len(module._graphs):
                 raise GraphError(f"{module._type_name()} has no graph number {callee}")
@@ -290,6 +298,8 @@ class CallMethod(Call):
 
     def _results(self, result: Any, hidden: Sequence[Any] = ()) -> list[Any]:
         """A value for each output, from what the module returned and its graph's hidden outputs."""
+        if type(self._result) is Slot:
+            return [result, *hidden]
         found: dict[int, Any] = {}
         trees.match(self._result, result, "the module's result", found)
         return [*(found[number] for number in range(len(found))), *hidden]
@@ -329,7 +339,8 @@ class CallMethod(Call):
         return [types.type_of(result) for result in results]
 
     def _module_results(self, module: Any) -> Sequence[Any]:
-        if graph := self.graph:
+        if graph := self._graph_of(module):
+            graph._callers.add(self)
             for port, node in zip(self._ports(graph, self._inputs), graph._inputs[1:], strict=True):
                 if not isinstance(port, Node) or not types.compatible(node.type, port.type):
                     raise GuardError(f"{node.name} is {getattr(port, 'type', port)}, but the trace assumed {node.type}")
@@ -348,10 +359,8 @@ class CallMethod(Call):
 
 def called_graphs(expr: Expr) -> list[InternalGraph]:
     """The graph that a module call runs, or the two between which a `cond` chooses."""
-    if not isinstance(expr, Call):
-        return []
-    if expr.op is None:
-        return [graph] if isinstance(expr, CallMethod) and (graph := expr.graph) else []
-    if expr.op.name != "cond":
+    if type(expr) is CallMethod and expr._target is None:
+        return [graph] if (graph := expr.graph) else []
+    if not isinstance(expr, Call) or expr._target is not host.cond:
         return []
     return [graph for node in expr._inputs if isinstance(node, ModuleNode) for graph in node.owner._graphs[:1]]

@@ -13,7 +13,7 @@ from tracedmodule.graph.trees import Packed, Slot, Token
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.types import MAX_INT_BITS
 
-_PLAIN = (type(None), bool, float, str, bytes)
+PLAIN = frozenset({type(None), bool, int, float, str, bytes})
 _SLOTS = tuple(map(Slot, range(16)))  # shared, since nearly every value in a graph is one of these
 
 
@@ -30,7 +30,7 @@ def encode(value: Any, refs: list[Any] | None = None) -> Any:
         return ["slot", value.number]
     if cls is int:
         return value if -(2**63) <= value < 2**63 else ["int", hex(_checked_int(value))]
-    if cls in _PLAIN:
+    if cls in PLAIN:
         return value
     if cls is tuple or cls is list:
         return [cls.__name__, *[encode(item, refs) for item in value]]
@@ -59,18 +59,18 @@ def encode(value: Any, refs: list[Any] | None = None) -> Any:
 def decode(data: Any, refs: Sequence[Any] = (), depth: int = 0) -> Any:
     """The inverse of `encode`. Data that `encode` could not have made is a `FormatError`."""
     if type(data) is not list:
-        if type(data) is int or type(data) in _PLAIN:
+        if type(data) in PLAIN:
             return data
     elif depth > MAX_NESTING:
         raise FormatError(f"a value is nested deeper than the limit of {MAX_NESTING}")
     elif len(data) == 2 and data[0] == "slot" and type(data[1]) is int and data[1] >= 0:
         return _SLOTS[data[1]] if data[1] < len(_SLOTS) else Slot(data[1])
+    elif len(data) == 2 and data[0] == "ref" and type(data[1]) is int and 0 <= data[1] < len(refs):
+        return refs[data[1]]
+    elif data and data[0] == "tuple":
+        return tuple([item if type(item) in PLAIN else decode(item, refs, depth + 1) for item in data[1:]])
     else:
         match data:
-            case ["tuple", *items]:
-                return tuple([decode(item, refs, depth + 1) for item in items])
-            case ["ref", int(index)] if 0 <= index < len(refs):
-                return refs[index]
             case ["dtype", str(name)] if name in dtypes.NAMES:
                 return dtypes.from_name(name)
             case [str(tag), *items]:

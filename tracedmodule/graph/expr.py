@@ -246,7 +246,7 @@ class GetAttr(Expr):
 
     def _member(self, module: Any) -> Any:
         value = vars(module).get(self._name)
-        if not isinstance(value, np.ndarray | Owner):
+        if not isinstance(value, (Owner, np.ndarray)):
             raise GraphError(f"{module._type_name()} has no weight or child called {self._name!r}")
         return value
 
@@ -258,9 +258,10 @@ class GetAttr(Expr):
         return [type_of_member(self._module())]
 
     def _module(self) -> Any:
-        if len(self._inputs) != 1 or not isinstance(self._inputs[0], ModuleNode):
+        inputs = self._inputs
+        if len(inputs) != 1 or type(inputs[0]) is not ModuleNode:
             raise GraphError("an attribute can be read only from a module")
-        return self._member(self._inputs[0].owner)
+        return self._member(inputs[0].expr._module())
 
     def _path_of(self, node: Node) -> str:
         return join(self._inputs[0].expr._path_of(self._inputs[0]), self._name)

@@ -45,7 +45,7 @@ INFERENCE = _Inference()
 
 def layer_result(layer: Any, call: Any, inputs: list[Type]) -> Any:
     """What a built-in layer returns, as stand-ins, for the template of `(args, kwargs)` and its leaves' types."""
-    args, kwargs = trees.fill(call, [stand_in(type_) for type_ in inputs], registered=False)
+    args, kwargs = trees.fill(call, list(map(stand_in, inputs)), registered=False)
     try:
         with dispatch.interpreting(INFERENCE):
             return layer.forward(*args, **kwargs)

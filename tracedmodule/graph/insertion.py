@@ -12,6 +12,7 @@ from tracedmodule.errors import GraphError
 from tracedmodule.graph import search, verifier
 from tracedmodule.graph.builder import Builder
 from tracedmodule.graph.expr import Expr, Input
+from tracedmodule.graph.interception import member_reads
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.nodes import ModuleNode, Node
 from tracedmodule.graph.owner import Owner, add_child, all_modules, join, members, place_of
@@ -181,7 +182,7 @@ class Inserter(Builder):
         inner = Inserter(graph, self._changes, self)
         inputs = [inner.input(name, type_of(leaf)) for name, leaf in zip(signature.input_names(), leaves, strict=True)]
         given, named = signature.call(inputs, len(args))
-        with dispatch.interpreting(inner):
+        with dispatch.interpreting(inner), member_reads():
             inner.finish(signature, plain.forward(*given, **named))
         verifier.verify_graph(graph)
         self._number(graph._owner)

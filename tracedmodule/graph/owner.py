@@ -57,27 +57,30 @@ class Owner:
 
 
 _MEMBERS, _CONTAINERS = (np.ndarray, Owner), (list, tuple, dict)
+_NEVER_MEMBERS = frozenset({int, float, bool, str, type(None)})
 
 
 def join(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 
 
-def members(module: Owner) -> Iterator[tuple[str, Array | Owner]]:
-    """The module's own arrays and children. Those in lists, tuples and dicts have names such as `layers.0`."""
-
-    def within(name: str, value: Any, holders: tuple[int, ...]) -> Iterator[tuple[str, Array | Owner]]:
+def _collect(items: Any, prefix: str, holders: tuple[int, ...], found: list[tuple[str, Array | Owner]]) -> None:
+    for key, value in items:
+        if type(value) in _NEVER_MEMBERS:
+            continue
         if isinstance(value, _MEMBERS):
-            yield name, value
+            found.append((f"{prefix}{key}", value))
         elif isinstance(value, _CONTAINERS) and id(value) not in holders:
-            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-                yield from within(f"{name}.{key}", item, (*holders, id(value)))
+            inner = value.items() if isinstance(value, dict) else enumerate(value)
+            if isinstance(value, dict) or not _NEVER_MEMBERS.issuperset(map(type, value)):
+                _collect(inner, f"{prefix}{key}.", (*holders, id(value)), found)
 
-    for name, value in list(vars(module).items()):
-        if isinstance(value, _MEMBERS):
-            yield name, value
-        elif isinstance(value, _CONTAINERS):
-            yield from within(name, value, ())
+
+def members(module: Owner) -> list[tuple[str, Array | Owner]]:
+    """The module's own arrays and children. Those in lists, tuples and dicts have names such as `layers.0`."""
+    found: list[tuple[str, Array | Owner]] = []
+    _collect(list(vars(module).items()), "", (), found)
+    return found
 
 
 def named_modules(root: Owner, *, repeats: bool = False) -> Iterator[tuple[str, Owner]]:
@@ -101,7 +104,11 @@ def named_arrays(root: Owner) -> Iterator[tuple[str, Array]]:
 
 def holdings(module: Owner) -> list[Any]:
     """The module's members, and the arrays and modules in its graphs' Constants."""
-    return [value for _, value in members(module)] + [e.value for graph in module._graphs for e in graph._constants()]
+    held = [value for _, value in members(module)]
+    for graph in module._graphs:
+        if graph._constant_exprs:
+            held += [expr._value for expr in graph._constants()]
+    return held
 
 
 def all_modules(root: Owner) -> list[Owner]:

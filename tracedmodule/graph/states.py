@@ -113,18 +113,22 @@ def as_plain(state: State) -> dict[str, Any]:
     return {name: getattr(state, name) for name in _FIELDS[type(state)]}
 
 
-def from_plain(cls: type[S], plain: Any) -> S:
-    """Check plain data against a state's fields."""
+def _check_fields(cls: type, plain: Any) -> None:
     fields = _FIELDS[cls]
     if type(plain) is not dict or plain.keys() != fields.keys():
         odd = sorted(map(str, plain.keys() ^ fields.keys()))[:5] if type(plain) is dict else "all"
         raise FormatError(f"a {cls.__name__} has missing or unknown fields: {odd}")
-    form = (cls, *plain, *map(type, plain.values()))
+    for name, (allowed, _) in fields.items():
+        if allowed and type(plain[name]) not in allowed:
+            raise FormatError(f"the field {name!r} of a {cls.__name__} has the wrong type")
+
+
+def from_plain(cls: type[S], plain: Any) -> S:
+    """Check plain data against a state's fields."""
+    form = (cls, *plain, *map(type, plain.values())) if type(plain) is dict else None
     if form not in _SEEN_FORMS:
-        for name, (allowed, _) in fields.items():
-            if allowed and type(plain[name]) not in allowed:
-                raise FormatError(f"the field {name!r} of a {cls.__name__} has the wrong type")
-        if len(_SEEN_FORMS) < 1024:
+        _check_fields(cls, plain)
+        if form and len(_SEEN_FORMS) < 1024:
             _SEEN_FORMS.add(form)
     for name, item_type in _ITEMS[cls]:
         for item in plain[name]:

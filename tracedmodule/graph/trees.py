@@ -185,6 +185,8 @@ def slot_paths(template: Any, path: str = "") -> dict[int, str]:
 
 
 def slot_numbers(template: Any) -> list[int]:
+    if type(template) is Slot:
+        return [template.number]
     return [part.number for part in parts(template) if type(part) is Slot]
 
 

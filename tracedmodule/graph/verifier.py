@@ -11,7 +11,7 @@ from tracedmodule.graph.calls import Call, OtherVersion, called_graphs
 from tracedmodule.graph.expr import Expr, GetAttr, Input
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.nodes import ModuleNode, Node
-from tracedmodule.graph.owner import MAX_NESTING, Owner, all_modules, holdings, members
+from tracedmodule.graph.owner import MAX_NESTING, Owner, all_modules, holdings
 from tracedmodule.graph.printer import printable
 from tracedmodule.ops import types
 from tracedmodule.ops.table import Op
@@ -54,8 +54,9 @@ def _check_tree(modules: list[Owner]) -> None:
     paths: dict[int, int] = {}
     levels: dict[int, int] = {}
     for module in modules:
-        paths[id(module)] = 1 + sum(paths.get(id(member), 1) for _, member in members(module))
-        levels[id(module)] = max((levels.get(id(held), -1) + 1 for held in holdings(module)), default=0)
+        held = list(map(id, holdings(module)))
+        paths[id(module)] = 1 + sum([paths.get(key, 1) for key in held])
+        levels[id(module)] = 1 + max([-1, *[levels.get(key, -1) for key in held]])
         if paths[id(module)] > MAX_EXPRS:
             raise GraphError(f"the module tree has more than the limit of {MAX_EXPRS:,} paths")
         if levels[id(module)] > MAX_NESTING:
@@ -69,12 +70,12 @@ def _check_slots(template: Any, count: int, what: str, *, hidden: bool) -> None:
         raise GraphError(f"the slots of {what} do not match its {count} values")
 
 
-def _check_edges(graph: InternalGraph, exprs: list[Expr]) -> None:
-    """Order, ownership, names and uses."""
+def _check_edges(graph: InternalGraph) -> None:
+    """Order, ownership, names and uses. `__setstate__` derives or checks all these, so only an edit can break them."""
     uses: dict[Node, int] = dict.fromkeys(graph._inputs, 0)
     order = 0
-    for expr in (*exprs, graph._return):
-        if expr._graph is not graph or expr._order <= order or type(expr) is Input:
+    for expr in (*graph._exprs.snapshot(), graph._return):
+        if expr._graph is not graph or expr._order <= order:
             raise GraphError(f"`{expr}` is out of place")
         order = expr._order
         for slot, node in enumerate(expr._inputs):
@@ -93,7 +94,6 @@ def _check_edges(graph: InternalGraph, exprs: list[Expr]) -> None:
 def _check_form(graph: InternalGraph) -> None:
     """All that can be checked without looking at types or at other graphs."""
     exprs, signature, inputs, outputs = graph._exprs.snapshot(), graph._signature, graph._inputs, graph.outputs
-    _check_edges(graph, exprs)
     if [isinstance(node, ModuleNode) for node in (*inputs, *outputs)] != [True] + [False] * (len(inputs + outputs) - 1):
         raise GraphError("the first input, and no other input or output, must be a module")
     _check_slots(signature.arguments, len(inputs) - 1, "the signature", hidden=True)
@@ -101,18 +101,19 @@ def _check_form(graph: InternalGraph) -> None:
     _check_slots(signature.defaults, 0, "the defaults", hidden=False)
     if len(set(signature.positional)) != len(signature.positional):
         raise GraphError("two parameters have one name")
-    depths: dict[Node, int] = {}
+    depths: dict[Expr, int] = {}
     for expr in exprs:
         if isinstance(expr, Call):
             traced = expr._target is None and expr._callee is not None
             _check_slots((expr._args, expr._kwargs), len(expr._inputs), "a call", hidden=traced)
             if not isinstance(expr._target, Op | OtherVersion):
                 _check_slots(expr._result, len(expr._outputs), "a call's result", hidden=traced)
-            if any(isinstance(node, ModuleNode) for node in expr._outputs):
+            if ModuleNode in map(type, expr._outputs):
                 raise GraphError("a call cannot give a module")
+        elif type(expr) is Input:
+            raise GraphError(f"`{expr}` is out of place")
         elif isinstance(expr, GetAttr):
-            depth = 1 + max((depths.get(node, 0) for node in expr._inputs), default=0)
-            depths |= dict.fromkeys(expr._outputs, depth)
+            depths[expr] = depth = 1 + (depths.get(expr._inputs[0].expr, 0) if expr._inputs else 0)
             if depth > MAX_NESTING + 1:
                 raise GraphError(f"attributes are nested deeper than the limit of {MAX_NESTING}")
 
@@ -124,8 +125,6 @@ def update_types(expr: Expr, *, repair: bool) -> bool:
     """
     try:
         inferred = expr._infer()
-        for called in called_graphs(expr):
-            called._callers.add(expr)
         if len(inferred) != len(expr._outputs):
             raise GraphError(f"it gives {len(inferred)} results, not {len(expr._outputs)}")
         changed = False
@@ -148,13 +147,14 @@ def _typed_exprs(graph: InternalGraph) -> Iterator[Expr]:
 
 def verify_graph(graph: InternalGraph) -> None:
     """Raise `GraphError` unless this one graph is well formed and well typed."""
+    _check_edges(graph)
     _check_form(graph)
     for expr in _typed_exprs(graph):
         update_types(expr, repair=False)
 
 
 def verify_form(modules: list[Owner]) -> None:
-    """The first half of `verify`, for modules as `all_modules` orders them. Old ops may still be among the calls."""
+    """What a loader checks first, of modules as `all_modules` orders them. Old ops may still be among the calls."""
     _check_tree(modules)
     for module in modules:
         for graph in module._graphs:
@@ -162,7 +162,7 @@ def verify_form(modules: list[Owner]) -> None:
 
 
 def verify_types(modules: list[Owner], *, repair: bool = False) -> None:
-    """The second half of `verify`."""
+    """What a loader checks once all calls are of today's versions."""
     for graph in graphs_in_order(modules):
         for expr in _typed_exprs(graph):
             update_types(expr, repair=repair)
@@ -174,6 +174,8 @@ def verify(root: Owner, *, repair: bool = False) -> list[Owner]:
     With `repair`, types follow any weight or child that was replaced. Returns all the model's modules.
     """
     modules = all_modules(root)
+    for graph in (graph for module in modules for graph in module._graphs):
+        _check_edges(graph)
     verify_form(modules)
     verify_types(modules, repair=repair)
     return modules

@@ -23,7 +23,6 @@ ROLES = ("parameter", "buffer", "non_persistent")
 LAYERS: dict[str, type[Layer]] = {}  # the built-in layers, by the names that files use
 
 _BOOKKEEPING = frozenset({"_graphs", "_places", "_revision", "_roles", "__dict__"})
-_INTERCEPTED = (np.ndarray, list, tuple, dict)
 
 
 class Role(NamedTuple):
@@ -31,6 +30,9 @@ class Role(NamedTuple):
 
     name: str
     requires_grad: bool
+
+
+_ALL_ROLES: dict[Any, Role] = {(name, grad): Role(name, grad) for name in ROLES for grad in (False, True)}
 
 
 class Module(Owner):
@@ -55,7 +57,8 @@ class Module(Owner):
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         module = super().__new__(cls)
-        module._graphs, module._places, module._revision, module._roles = [], None, Revision(), {}
+        for name, value in (("_graphs", []), ("_places", None), ("_revision", Revision()), ("_roles", {})):
+            object.__setattr__(module, name, value)
         return module
 
     def __init__(self) -> None:
@@ -69,14 +72,6 @@ class Module(Owner):
         if interpreter is dispatch.EAGER and not self._graphs:  # a leaf of a loaded model, perhaps
             weights.check_files(value for value in vars(self).values() if type(value) is np.ndarray)
         return interpreter.call_module(self, args, kwargs)
-
-    def __getattribute__(self, name: str) -> Any:
-        value = object.__getattribute__(self, name)
-        if isinstance(value, _INTERCEPTED) and name not in _BOOKKEEPING:
-            interpreter = dispatch.current()
-            if interpreter is not dispatch.EAGER and name in object.__getattribute__(self, "__dict__"):
-                return interpreter.read_member(self, name, value)
-        return value
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in _BOOKKEEPING:
@@ -178,13 +173,13 @@ class Module(Owner):
         self._restore(states.from_plain(states.ModuleState, plain))
 
     def _restore(self, state: states.ModuleState) -> None:
-        vars(self).update({key: encoding.decode(data, state.refs) for key, data in state.members.items()})
+        members, refs = vars(self), state.refs
+        for key, data in state.members.items():
+            members[key] = data if type(data) in encoding.PLAIN else encoding.decode(data, refs)
         for key, role in state.roles.items():
-            match role:
-                case [str(name), bool(requires_grad)] if name in ROLES:
-                    self._roles[key] = Role(name, requires_grad)
-                case _:
-                    raise FormatError(f"the role of the weight {key!r} is malformed")
+            if type(role) is not list or tuple(role) not in _ALL_ROLES:
+                raise FormatError(f"the role of the weight {key!r} is malformed")
+            self._roles[key] = _ALL_ROLES[tuple(role)]
         self._revision.advance_members()
 
 

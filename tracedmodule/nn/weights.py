@@ -47,9 +47,11 @@ def mapped_files(values: Iterable[Any]) -> list[MappedFile]:
     """The files that any of these arrays lie in."""
     files = {}
     for value in values:
-        while isinstance(value, np.ndarray | memoryview):
-            value = value.base if isinstance(value, np.ndarray) else value.obj
-        if isinstance(value, MappedFile):
+        while isinstance(value, np.ndarray):
+            value = value.base
+        if type(value) is memoryview:
+            value = value.obj
+        if type(value) is MappedFile:
             files[id(value)] = value
     return list(files.values())
 

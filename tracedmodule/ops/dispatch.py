@@ -34,7 +34,7 @@ class Interpreter:
         return module.forward(*args, **kwargs)
 
     def read_member(self, module: Any, name: str, value: Any) -> Any:
-        """What `module.name` gives, when it holds an array, list, tuple or dict."""
+        """What `module.name` gives, when it holds an array, list, tuple or dict. See `graph.interception`."""
         return value
 
     def write_member(self, module: Any, name: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
@@ -12,7 +13,7 @@ from tracedmodule.errors import FormatError, GraphError, GuardError
 from tracedmodule.graph import states, trees, verifier
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.nodes import Node
-from tracedmodule.graph.owner import Category, Owner, Stamp, all_modules, holdings
+from tracedmodule.graph.owner import Category, Owner, Stamp, holdings
 from tracedmodule.graph.pickled import Pickled
 from tracedmodule.nn import weights
 from tracedmodule.nn.module import Module
@@ -24,7 +25,6 @@ from tracedmodule.runtime.runner import Runner
 from tracedmodule.runtime.watching import Watch
 
 _planning = threading.RLock()
-_get_bookkeeping = object.__getattribute__
 
 
 class _Prepared(NamedTuple):
@@ -52,8 +52,9 @@ class TracedModule(Pickled, Module):
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         module = super().__new__(cls)
-        module._attachments, module._backend, module._prepared = Attachments({}, {}), "numpy", None
-        module._name, module._watch = cls.__name__, Watch()
+        start = Attachments({}, {}), "numpy", cls.__name__, None, Watch()
+        for name, value in zip(TracedModule.__slots__, start, strict=True):
+            object.__setattr__(module, name, value)
         return module
 
     def __init__(self, name: str = "TracedModule") -> None:
@@ -65,11 +66,6 @@ class TracedModule(Pickled, Module):
 
     def _type_name(self) -> str:
         return self._name
-
-    def __getattribute__(self, name: str) -> Any:
-        if name in _OWN_METHODS:
-            return _OWN_METHODS[name].__get__(self)
-        return _get_bookkeeping(self, name) if name in _BOOKKEEPING else Module.__getattribute__(self, name)
 
     def __getattr__(self, name: str) -> Any:
         if any(graph._method == name for graph in self._graphs):
@@ -166,9 +162,8 @@ class TracedModule(Pickled, Module):
             file.check()
         return prepared
 
-    def _mark_verified(self, modules: list[Owner] | None = None) -> _Prepared:
-        modules = modules or all_modules(self)
-        files = weights.mapped_files(held for module in modules for held in holdings(module))
+    def _mark_verified(self, modules: list[Owner]) -> _Prepared:
+        files = weights.mapped_files([held for module in modules for held in holdings(module)])
         self._prepared = _Prepared(Stamp(modules), files, {graph: Entry(graph) for graph in self._graphs}, {})
         return self._prepared
 
@@ -235,10 +230,23 @@ class TracedModule(Pickled, Module):
 
 _BOOKKEEPING = frozenset({*Owner.__slots__, *Module.__slots__, *TracedModule.__slots__})
 
-# A member of one of these names stays in `__dict__`, and must not hide the method.
-_OWN_METHODS: dict[str, Any] = {
-    name: method
-    for cls in reversed(TracedModule.__mro__[:-1])
-    for name, method in vars(cls).items()
-    if type(method) is type(TracedModule.forward)
-}
+
+class _Unhidable:
+    """A method that a member of the same name does not hide, since Python prefers a descriptor with `__set__`."""
+
+    def __init__(self, method: Any) -> None:
+        self._method = method
+
+    def __get__(self, module: Any, cls: type | None = None) -> Any:
+        return self._method.__get__(module, cls)
+
+    def __set__(self, module: Any, value: Any) -> None:
+        vars(module)[self._method.__name__] = value
+
+    def __delete__(self, module: Any) -> None:
+        del vars(module)[self._method.__name__]
+
+
+for _name, _method in inspect.getmembers(TracedModule, inspect.isfunction):
+    if not _name.startswith("__") or _name in ("__getstate__", "__setstate__", "__reduce_ex__"):
+        setattr(TracedModule, _name, _Unhidable(_method))

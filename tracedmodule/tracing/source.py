@@ -14,6 +14,7 @@ import numpy as np
 
 from tracedmodule.errors import OpError, TraceError
 from tracedmodule.graph import finishing, owner, trees
+from tracedmodule.graph.interception import member_reads
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.signature import Signature
 from tracedmodule.nn.module import Module
@@ -164,7 +165,7 @@ class _Trace:
                     args, kwargs = self._inputs(dynamic_shapes)
                 mutable = [held for held in self._containers if isinstance(held, CONTAINERS)]
                 tracer.copied_state += [SavedContainer(Found(held, "an argument", True)) for held in mutable]
-                with patched(tracer):
+                with patched(tracer), member_reads():
                     result = self.source.function(*args, **kwargs)
                 with tracer.recording():
                     template, leaves = trees.flatten(result)
