@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import gc
 import io
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection
+from contextlib import ExitStack
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 from tracedmodule.backends.registry import get_backend
 from tracedmodule.compat import migrations
 from tracedmodule.errors import CorruptFileError, FormatError, VersionError
+from tracedmodule.graph.collector import collector_paused
 from tracedmodule.graph.owner import all_modules
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.serialization import container, needs, rebuilding, record, sniffing, sources
@@ -40,18 +40,6 @@ def _format_version(layout: Layout) -> int:
     if not version:
         raise FormatError("its format version is missing or malformed")
     return version
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Loading makes many objects and no garbage. Looking for some would take a tenth of the time, or more."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def read(source: Source, *, verify: bool, mmap: bool | None, strict: bool, formats: Collection[str]) -> Loaded:
@@ -106,7 +94,7 @@ def load(
     if unknown := set(formats) - set(FORMATS):
         raise ValueError(f"formats may name {FORMATS}, not {sorted(unknown)}")
     get_backend(backend)
-    with sources.opened(f) as source, _collector_paused():
+    with sources.opened(f) as source, collector_paused():
         model = read(source, verify=verify, mmap=bool(mmap), strict=strict, formats=formats).model
     model._backend = backend
     return model

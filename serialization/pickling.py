@@ -10,6 +10,7 @@ import numpy as np
 import tracedmodule
 from tracedmodule.compat import migrations, upgrades
 from tracedmodule.errors import FormatError, VersionError
+from tracedmodule.graph.collector import collector_paused
 from tracedmodule.graph.expr import Expr
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.nodes import Node
@@ -62,6 +63,7 @@ def _tensor(info: TensorInfo, buffer: Any) -> Array:
     return array.copy() if isinstance(buffer, bytes) or not array.flags.aligned else array
 
 
+@collector_paused()
 def _rebuild_module(version: int, tables: bytes, buffers: list[Any], options: dict[str, Any]) -> TracedModule:
     with rebuilding.checking(options["writer"]):
         state = record.unpack(tables, version)

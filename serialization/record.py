@@ -12,6 +12,7 @@ from tracedmodule import __version__
 from tracedmodule.compat import migrations
 from tracedmodule.errors import FormatError, VersionError
 from tracedmodule.graph import encoding, states, trees
+from tracedmodule.graph.collector import collector_paused
 from tracedmodule.graph.finishing import content_key
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.owner import Owner, members, named_arrays
@@ -75,6 +76,7 @@ class _Tables:
         return {**state, "refs": [self._reference(value, name) for value in state["refs"]]}
 
 
+@collector_paused()
 def pack(
     modules: Sequence[Owner], examples: Sequence[Example], extra: dict[Any, Any]
 ) -> tuple[bytes, list[tuple[TensorInfo, Array]]]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from tracedmodule.graph import finishing, inference, verifier
 from tracedmodule.graph.builder import Builder
 from tracedmodule.graph.calls import Call, CallMethod, called_graphs
+from tracedmodule.graph.collector import collector_paused
 from tracedmodule.graph.expr import Constant, Expr, GetAttr
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.nodes import ModuleNode, Node
@@ -121,6 +122,7 @@ def run_by_user_code(modules: Sequence[Owner]) -> list[Owner]:
     return [held for module in modules if module._category() == "user" for held in all_modules(module)]
 
 
+@collector_paused()
 def flatten(module: TracedModule) -> TracedModule:
     """A copy whose graphs call only leaves. The traced children remain as holders of weights, without graphs."""
     flat = copy_model(module)
