@@ -45,6 +45,17 @@ class Subject:
         safetensors.numpy.save_file(tm.load(self.path("tm")).state_dict(), self.path("safetensors"))
         torch.onnx.export(program, f=self.path("onnx"), verbose=False)
 
+    def dynamic_program(self) -> Path:
+        """A torch.export file that takes other sizes too, as ours does."""
+        path = self.path("dynamic.pt2")
+        if not path.exists():
+            # Export fixes a batch of 1.
+            tensors = tuple(torch.cat([tensor, tensor]) for tensor in self.tensors)
+            shapes = tuple([torch.export.Dim.AUTO] * tensor.dim() for tensor in tensors)
+            with torch.no_grad():
+                torch.export.save(torch.export.export(self.model, tensors, dynamic_shapes=(shapes,)), path)
+        return path
+
     def path(self, suffix: str) -> Path:
         return FOLDER / f"{self.name}.{suffix}"
 

@@ -8,8 +8,8 @@ from tracedmodule.errors import GraphError, GuardError
 from tracedmodule.graph import trees
 from tracedmodule.ops import dispatch, sizes, types
 from tracedmodule.ops.operators import ScalarLike, TensorLike
-from tracedmodule.ops.table import Op
-from tracedmodule.ops.types import Symbolic, TensorType, Type, type_of
+from tracedmodule.ops.table import Op, remembered, static_key
+from tracedmodule.ops.types import ModuleType, Symbolic, TensorType, Type, type_of
 
 
 class _Typed(Symbolic):
@@ -41,10 +41,27 @@ class _Inference(dispatch.Interpreter):
 
 
 INFERENCE = _Inference()
+_LAYER_RESULTS: dict[Any, Any] = {}
 
 
 def layer_result(layer: Any, call: Any, inputs: list[Type]) -> Any:
     """What a built-in layer returns, as stand-ins, for the template of `(args, kwargs)` and its leaves' types."""
+    key = (
+        type(layer),
+        *vars(layer),
+        static_key(tuple(vars(layer).values())),
+        repr(call),
+        *[t for t in inputs if type(t) is not ModuleType],
+    )
+    try:
+        hash(key)
+    except TypeError:  # a list among its attributes
+        return _run_layer((layer, call, inputs))
+    return remembered(_LAYER_RESULTS, key, _run_layer, (layer, call, inputs))
+
+
+def _run_layer(job: tuple[Any, Any, list[Type]]) -> Any:
+    layer, call, inputs = job
     args, kwargs = trees.fill(call, list(map(stand_in, inputs)), registered=False)
     try:
         with dispatch.interpreting(INFERENCE):

@@ -230,14 +230,14 @@ def static_key(value: Any) -> Any:
     """Hashable, and equal for arguments that no rule can tell apart."""
     cls = type(value)
     if cls is tuple:
-        return tuple([static_key(item) for item in value])
+        return tuple([(int, item) if type(item) is int else static_key(item) for item in value])
     if isinstance(value, Symbolic):
         return value.type
     return (value.dtype, value.shape) if isinstance(value, np.ndarray) else (cls, value)
 
 
 def remembered(memory: dict[Any, T], key: Any, compute: Callable[[Any], T], argument: Any) -> T:
-    """`compute(argument)`, from a small memory. Models repeat a few calls many times, so this halves a load."""
+    """`compute(argument)`, from a small memory. Models repeat a few calls many times."""
     found = memory.get(key)
     if found is None:
         if len(memory) >= _MEMORY:
