@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 from tracedmodule.compat import upgrades
 from tracedmodule.errors import FormatError, GraphError, GuardError, VersionError
@@ -82,7 +82,7 @@ class _Rebuilder:
             raise FormatError("a module does not list its graphs, each once")
         cls, state = upgrades.resolve_module(state, self.strict)
         if not traced:
-            _check_attributes(cls, *state["members"])
+            _check_attributes(cast(Any, cls), *state["members"])
         self.modules.append(from_state(cls, state))
 
 
