@@ -30,7 +30,7 @@ def skip_without_extras(code):
         pytest.importorskip(extra)
 
 
-@pytest.mark.parametrize("page", filter(code_of, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
 def test_a_pages_examples_run(page, tmp_path):
     skip_without_extras(code_of(page))
     (tmp_path / "page.py").write_text(code_of(page))

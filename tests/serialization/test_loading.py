@@ -68,6 +68,7 @@ def zipped(name):
         (gzip.compress(b"model"), "gzip"),
         (b"just some text\n", "neither a .tm file nor a MegEngine pickle"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "data",  # archives hold the time at which they were made
 )
 def test_a_foreign_file_is_named_for_what_it_is(data, naming):
     with pytest.raises(tm.FormatError, match=naming):
