@@ -73,6 +73,27 @@ def test_other_guards_and_traces_are_warned_of(path):
     assert "only the first trace" in str(caught[1].message)
 
 
+def test_a_guard_that_repeats_what_is_known_is_not_warned_of(path):
+    table = weights(9, 6)
+
+    def model(x, y):
+        F.guard(x.shape[0] <= 9, "at most nine rows")
+        F.guard(y.shape[0] == x.shape[0], "one batch size")
+        hidden = np.tanh((x + F.slice(table, 0, None, x.shape[0])) @ table.T).T
+        F.guard(hidden.shape[1] <= 9, "at most nine rows, again")
+        F.guard(hidden.shape[1] == y.shape[0], "one batch size, again")
+        F.guard(hidden[:, 1:].shape[1] != y.shape[0], "a shorter slice")
+        F.guard(x[:8].shape[0] == x.shape[0], "a slice that may be shorter")
+        F.guard(np.concatenate([y, y]).shape[0] <= 99, "twice the rows")
+        return hidden
+
+    traced = tm.trace(model, (X, X.copy()), dynamic_shapes=({0: "rows"}, {0: "others"}))
+    with pytest.warns(UserWarning, match="cannot check") as caught:
+        tm.to_onnx(traced, path)
+    listed = [line.strip() for line in str(caught[0].message).splitlines()[1:]]
+    assert listed == ["at most nine rows", "a shorter slice", "a slice that may be shorter", "twice the rows"]
+
+
 def test_complex_tensors_have_a_last_axis_of_two(path):
     z = (X + 1j * X[::-1]).astype("c8")
     session = exported(tm.trace_module(lambda z: np.fft.fft(z) * z, z), path)

@@ -5,19 +5,18 @@ from __future__ import annotations
 import os
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from tracedmodule.backends.program import Program, Step, Var
+from tracedmodule.backends.program import Step
 from tracedmodule.errors import BackendError
 from tracedmodule.graph import trees
 from tracedmodule.graph.printer import printable
-from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import Array
-from tracedmodule.ops.types import TensorType
+from tracedmodule.runtime.declared_sizes import DeclaredSizes
 from tracedmodule.runtime.files import atomic_write
 from tracedmodule.runtime.inputs import Entry
 from tracedmodule.runtime.lowering import lower
@@ -54,9 +53,9 @@ def to_onnx(traced: TracedModule, f: str | os.PathLike[str] | BinaryIO) -> None:
     model = Model(program, [_dotted(name) for name in entry.names], outputs)
     if model.lacking:
         raise BackendError("ONNX cannot express:" + "".join(f"\n  {line}" for line in dict.fromkeys(model.lacking)))
-    shapes = _Shapes(program, model.inputs)
-    _warn_of_losses(traced, [step for step in program.all_steps() if step.op is F.guard and not shapes.express(step)])
-    proto, arrays = model.proto(dict(shapes.declared()))
+    sizes = DeclaredSizes(program, model.inputs)
+    _warn_of_losses(traced, sizes.unchecked)
+    proto, arrays = model.proto(sizes.shapes())
     whole = proto.ByteSize() + sum(array.nbytes + 8 for array in arrays.values()) <= _EMBEDDED_LIMIT
     with ExitStack() as files:  # on leaving, the data is renamed into place first, and then the model
         stream = files.enter_context(atomic_write(f)) if isinstance(f, str | os.PathLike) else f
@@ -90,53 +89,6 @@ def _warn_of_losses(traced: TracedModule, guards: list[Step]) -> None:
         )
     if others := len(traced._graphs_of(traced.graph._method)) - 1:
         warnings.warn(f"only the first trace of the model is exported, and not its {others} more", stacklevel=3)
-
-
-class _Shapes:
-    """The inputs' declared sizes. Each dynamic one has a name, and equal sizes share the first one's."""
-
-    def __init__(self, program: Program, names: list[str]) -> None:
-        self._inputs = {id(var): (name, var.type) for name, var in zip(names, program.inputs, strict=True)}
-        self._makers = {id(var): step for step in program.steps for var in step.outputs}
-        self._replaced: dict[str, str | int] = {}
-        self._order = [size for _, sizes in self.declared() for size in sizes if isinstance(size, str)]
-
-    def _size(self, name: str, found: TensorType, axis: int) -> str | int:
-        size = found.shape[axis]
-        current: str | int = f"{name}_{axis % found.rank}" if size is None else size
-        while current in self._replaced:
-            current = self._replaced[str(current)]
-        return current
-
-    def _declared_as(self, value: Any) -> str | int | None:
-        """The declared size that a step's argument is, or None if it is anything else."""
-        if not isinstance(value, Var):
-            return value if type(value) is int and value >= 0 else None
-        maker = self._makers.get(id(value))
-        if maker is None or maker.op is not F.size or id(maker.args[0]) not in self._inputs:
-            return None
-        name, found = self._inputs[id(maker.args[0])]
-        assert isinstance(found, TensorType)
-        return self._size(name, found, maker.args[1])
-
-    def express(self, guard: Step) -> bool:
-        """Whether the guard only says that a size of an input equals another, or a number. If so, declare that."""
-        test = self._makers.get(id(guard.args[0]))
-        if test is None or test.op is not F.size_math or test.args[0] != "eq":
-            return False
-        sizes = set(map(self._declared_as, test.args[1]))
-        numbers, names = [size for size in sizes if type(size) is int], [name for name in self._order if name in sizes]
-        if None in sizes or len(numbers) > 1:
-            return False
-        equal: list[str | int] = [*numbers, *names]
-        self._replaced |= {str(name): equal[0] for name in equal[1:]}
-        return True
-
-    def declared(self) -> Iterator[tuple[str, list[str | int]]]:
-        for name, found in self._inputs.values():
-            if isinstance(found, TensorType):
-                parts = [2] if found.dtype.kind == "c" else []
-                yield name, [*(self._size(name, found, axis) for axis in range(found.rank)), *parts]
 
 
 def _write_external(proto: Any, arrays: Mapping[str, Array], stream: BinaryIO, location: str) -> dict[str, Array]:

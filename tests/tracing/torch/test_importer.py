@@ -1,4 +1,5 @@
 import gc
+import warnings
 import weakref
 
 import pytest
@@ -108,8 +109,12 @@ def test_traces_leave_no_shape_environments_behind():
     assert count() <= before
 
 
-def test_another_version_of_torch_gets_a_warning(monkeypatch):
-    monkeypatch.setattr("tracedmodule.tracing.torch.importer.TESTED_TORCH", "2.1")
-    with pytest.warns(UserWarning, match="tested with torch 2.1,") as caught:
+@pytest.mark.parametrize(
+    ("version", "warns"), [("2.13.0", 0), ("2.14.1+cpu", 0), ("2.12.1", 1), ("2.15.0", 1), ("2.140.0", 1)]
+)
+def test_an_untested_version_of_torch_gets_a_warning(monkeypatch, version, warns):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)(version))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
         tm.trace_module(nn.Identity().eval(), rand(2))
-    assert caught[0].filename == __file__
+    assert [each.filename for each in caught if "is untested" in str(each.message)] == [__file__] * warns

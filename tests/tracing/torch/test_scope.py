@@ -4,7 +4,7 @@ torch = pytest.importorskip("torch")
 
 
 import tracedmodule as tm  # noqa: E402
-from tests.tracing.torch.models import Net, assert_same, rand, trace  # noqa: E402
+from tests.tracing.torch.models import Net, assert_same, ops, rand, trace  # noqa: E402
 
 
 def test_a_child_reads_sizes_from_its_own_inputs():
@@ -35,6 +35,42 @@ def test_a_child_called_on_its_own_repeats_the_guards_on_its_sizes():
     for rows in [(5, 5), (3, 2)]:
         with pytest.raises(tm.GuardError):
             traced.inner(*(rand(count, 2) for count in rows))
+
+
+def test_a_child_does_not_guard_a_mask_or_an_argument_that_it_ignores():
+    def attend(self, x, mask, ignored):
+        heads = x.view(x.shape[0], x.shape[1], 2, 2).transpose(1, 2)
+        return torch.nn.functional.scaled_dot_product_attention(heads, heads, heads, attn_mask=mask)
+
+    inner = Net(attend)
+    traced = trace(Net(lambda self, x: self.inner(x, (x @ x.mT)[:, None], x), inner=inner), rand(2, 3, 4))
+    assert "guard" not in ops(traced.inner)
+    assert_same(traced.inner, inner, rand(3, 5, 4), rand(1, 1, 1, 5), rand(7, 2, 4))
+    with pytest.raises(tm.GuardError):
+        traced.inner(rand(1, 5, 4), rand(3, 1, 5, 5), rand(7, 2, 4))
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        lambda self, x, y: x + 1 if y[1:].shape[0] < x.shape[0] else x,
+        lambda self, x, y: x.view_as(y),
+        lambda self, x, y: x + 1 if x.is_same_size(y) else x * x.shape[0],
+    ],
+)
+def test_a_child_guards_an_argument_that_gives_only_its_sizes(inner):
+    traced = trace(Net(lambda self, x: self.inner(x, x * 2), inner=Net(inner)), rand(3, 2))
+    with pytest.raises(tm.GuardError):
+        traced.inner(rand(2, 3), rand(3, 2))
+
+
+def test_a_limit_is_guarded_once():
+    traced = trace(
+        Net(lambda self, x: x + self.far[: len(x)] + self.near[: len(x)], far=rand(9), near=rand(6)), rand(3)
+    )
+    assert ops(traced).count("guard") == 1
+    with pytest.raises(tm.GuardError, match="<= 6"):
+        traced(rand(7))
 
 
 def test_a_child_whose_guard_needs_the_models_inputs_refuses_to_run_alone():

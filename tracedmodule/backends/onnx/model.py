@@ -74,7 +74,10 @@ class Model:
 
     def proto(self, sizes: Mapping[str, Sizes] | None = None) -> tuple[onnx.ModelProto, dict[str, Array]]:
         """The model, whose initializers have no data yet, and their arrays. `sizes` replaces the inputs' shapes."""
-        ports = [describe(name, found, (sizes or {}).get(name)) for name, found in self._ports.items()]
+        ports = []
+        for name, found in self._ports.items():
+            given = (sizes or {}).get(name, ())
+            ports.append(describe(name, found, [*given, *found.shape[len(given) :]]))  # a complex one has an axis more
         graph = self._graph.finish("main", ports, self._results)
         used = set(names_read(graph.node))
         arrays = {name: array for name, array in self._graph.initializers.items() if name in used}

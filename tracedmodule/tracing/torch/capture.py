@@ -39,6 +39,7 @@ Axis = tuple[int, int]  # the number of an input, and one of its axes
 
 # Sympy's time grows much faster than the arithmetic in guards does. Past this many operations it takes minutes.
 _ARITHMETIC_BUDGET = 4000
+_SIZE_TESTS = (torch.is_same_size, torch.Tensor.is_same_size)  # they answer with a plain bool
 _EXPORTING = threading.RLock()  # export keeps its state in globals
 _environments: ContextVar[list[ShapeEnv]] = ContextVar("environments")
 
@@ -147,12 +148,14 @@ class _Recording(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             raise TooIntricate({axis for axis, symbol in self._symbols.items() if symbol in symbols})
         if line := current_line():  # an ExportedProgram has none, and brings its own
             fx_traceback.set_stack_trace([as_stack_trace(line)])
+        self.markers.touch(function, args, kwargs or {})
         self._within_op = True
         try:
             result = recurrent.swapped(function, args)(*args, **(kwargs or {}))
         finally:
             self._within_op = False
-        if any(isinstance(size, SYMBOLIC) for size in (result if isinstance(result, tuple) else [result])):
+        results = result if isinstance(result, tuple) else [result]
+        if function in _SIZE_TESTS or any(isinstance(size, SYMBOLIC) for size in results):
             self.markers.size_use.reads = True
         return result
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
@@ -34,11 +34,16 @@ class Frame:
     def lineage(self) -> list[Frame]:
         return [self, *(self.parent.lineage() if self.parent else ())]
 
-    def descendants(self) -> Iterator[Frame]:
-        for step in self.steps:
-            if isinstance(step, Frame):
-                yield step
-                yield from step.descendants()
+    def unmeasured(self) -> set[Node]:
+        """The inputs whose sizes decide nothing in this call: it ignores them, or uses them only to mask attention."""
+        untouched = (self.inputs[number] for number in self.call.untouched.values()) if self.call else ()
+        return {node for node in untouched if all(_leaves_unmeasured(user, node) for user in node.users)}
+
+
+def _leaves_unmeasured(user: Node, node: Node) -> bool:
+    return user.target is MARK or (
+        user.target is aten.scaled_dot_product_attention.default and node not in user.args[:3]
+    )
 
 
 def plain_sizes(graph: torch.fx.Graph) -> set[Node]:

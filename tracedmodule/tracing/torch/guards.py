@@ -32,8 +32,9 @@ def reduce(recorded: Iterable[Assumption], ranges: Mapping[Any, Any]) -> tuple[l
         for part in _parts(condition):
             lines.setdefault(part, line)
     lows = {symbol: int(max(bounds.lower, 1)) for symbol, bounds in ranges.items()}
-    from_one = {symbol: ValueRanges(1 if low == 2 else low, ranges[symbol].upper) for symbol, low in lows.items()}
-    from_two = {symbol: ValueRanges(max(low, 2), max(ranges[symbol].upper, 2)) for symbol, low in lows.items()}
+    highs = {symbol: min([bounds.upper, *_limits(symbol, lines)]) for symbol, bounds in ranges.items()}
+    from_one = {symbol: ValueRanges(1 if low == 2 else low, highs[symbol]) for symbol, low in lows.items()}
+    from_two = {symbol: ValueRanges(max(low, 2), max(highs[symbol], 2)) for symbol, low in lows.items()}
 
     def bound(condition: Any, symbol: Any, outside: int) -> Assumption:
         causes = (line for part, line in lines.items() if fails(part, {symbol: sympy.Integer(outside)}))
@@ -44,12 +45,19 @@ def reduce(recorded: Iterable[Assumption], ranges: Mapping[Any, Any]) -> tuple[l
     for symbol, low in lows.items():
         if low > 1:
             (size_one if low == 2 else kept).append(bound(sympy.Ge(symbol, low), symbol, low - 1))
-        if (high := ranges[symbol].upper) != int_oo:
+        if (high := highs[symbol]) != int_oo:
             kept.append(bound(sympy.Le(symbol, high), symbol, high + 1))
     for condition, line in lines.items():
         if not _proved(condition, from_one):
             (size_one if _proved(condition, from_two) else kept).append(Assumption(condition, line))
     return kept, size_one
+
+
+def _limits(symbol: Any, conditions: Iterable[Any]) -> Iterator[Any]:
+    """The numbers that these conditions say outright that a symbol does not exceed."""
+    for condition in conditions:
+        if isinstance(condition, sympy.Le | sympy.Ge) and condition.lts == symbol and condition.gts.is_Integer:
+            yield condition.gts
 
 
 def _parts(condition: Any) -> Iterator[Any]:
@@ -60,6 +68,8 @@ def _parts(condition: Any) -> Iterator[Any]:
 
 def _plainer(condition: Any) -> Any:
     """`a <= b` for `a == min(a, b)`, which is how a slice's limit arrives."""
+    if isinstance(condition, sympy.Or):
+        return sympy.Or(*map(_plainer, condition.args))
     if isinstance(condition, sympy.Eq):
         for size, extreme in (condition.args, condition.args[::-1]):
             if isinstance(extreme, Min | Max) and len(extreme.args) == 2 and size in extreme.args:

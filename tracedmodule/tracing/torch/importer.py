@@ -30,7 +30,7 @@ from tracedmodule.tracing.torch.source import Source
 from tracedmodule.tracing.torch.translation import Translation
 from tracedmodule.tracing.torch.tree import Mirror, Weights
 
-TESTED_TORCH = "2.13"
+TESTED_TORCH = ("2.13", "2.14")
 
 
 def trace_torch(
@@ -48,8 +48,9 @@ def trace_torch(
 
     With `into`, the graphs are added to that earlier trace of the same model, which an error leaves as it was.
     """
-    if not torch.__version__.startswith(f"{TESTED_TORCH}."):
-        warnings.warn(f"tracing is tested with torch {TESTED_TORCH}, and this is {torch.__version__}", stacklevel=5)
+    if ".".join(torch.__version__.split(".")[:2]) not in TESTED_TORCH:
+        tested = " and ".join(TESTED_TORCH)
+        warnings.warn(f"torch {torch.__version__} is untested; tracing is tested with {tested}", stacklevel=5)
     source = _source(model, args, kwargs)
     job = _Import(source, dynamic_shapes, check=check, expr_check=expr_check, tolerance=tolerance)
     if into is not None:

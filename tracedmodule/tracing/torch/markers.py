@@ -10,6 +10,7 @@ from typing import Any
 import attrs
 import torch
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+from torch.utils._pytree import tree_leaves
 
 from tracedmodule.graph.signature import Signature
 from tracedmodule.tracing.reach import Line
@@ -45,6 +46,7 @@ class Call:
     result: Any = None
     results: list[Any] = attrs.Factory(list)
     size_use: SizeUse = attrs.Factory(SizeUse)
+    untouched: dict[torch.Tensor, int] = attrs.Factory(dict)  # arguments unseen by `touch`, and their places
     shares_memory: bool = False  # a write in place crosses its boundary, round the marks
     merges_arguments: bool = False  # one tensor fills several slots, and the graph reads only the first
 
@@ -82,6 +84,14 @@ class Markers:
         """That of the module whose code is running."""
         return self.calls[self._open[-1][0]].size_use if self._open else self.root_size_use
 
+    def touch(self, function: Any, args: Any, kwargs: Any) -> None:
+        """Note a torch call, through which the model may learn its arguments' sizes. A mask gives away none."""
+        if function is torch.nn.functional.scaled_dot_product_attention:
+            args, kwargs = args[:3], {name: value for name, value in kwargs.items() if name != "attn_mask"}
+        for tensor in filter(is_tensor, tree_leaves((args, kwargs))):
+            for number, _ in self._open:
+                self.calls[number].untouched.pop(tensor, None)
+
     def _inlined(self, module: torch.nn.Module) -> bool:
         """A module cannot be a callee of itself, or of anything that it holds."""
         callers = [self._root, *(self.calls[number].module for number, _ in self._open)]
@@ -113,6 +123,7 @@ class Markers:
         call = Call(module, current_line(), signature, len(args), _mark(leaves, number), dict(vars(module)))
         call.size_use.reads = not all(map(is_tensor, leaves))
         call.merges_arguments = len({id(leaf) for leaf in leaves if is_tensor(leaf)}) < sum(map(is_tensor, leaves))
+        call.untouched = {leaf: place for place, leaf in enumerate(leaves) if is_tensor(leaf)}
         self.calls.append(call)
         self._open.append((number, replacer))
         self._marked[-1] = True

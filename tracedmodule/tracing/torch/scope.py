@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,7 @@ class Scope:
         self._constants, self._plain = constants, plain
         self._values: dict[torch.fx.Node, Any] = {}
         self._names: dict[Any, str] = {}
+        self._unmeasured: Collection[Any] = ()
 
     def locate(self, line: Line | None) -> None:
         """Say where the next Exprs come from."""
@@ -77,7 +78,10 @@ class Scope:
 
     def prefer(self, ports: Iterable[Any]) -> None:
         """Read the next sizes from the tensors among these, where they have them."""
-        self.sizes.prefer((self.value(port), fake_of(port)) for port in ports if is_tensor(fake_of(port)))
+        self.sizes.prefer((self.value(port), fake_of(port)) for port in ports if self._is_measured(port))
+
+    def _is_measured(self, port: Any) -> bool:
+        return is_tensor(fake_of(port)) and port not in self._unmeasured
 
     def arguments(self, node: torch.fx.Node) -> tuple[Any, Any]:
         """The `args` and `kwargs` of an exported node, as values."""
@@ -89,7 +93,8 @@ class Scope:
         fake = fake_of(port)
         if isinstance(value, TensorNode):
             value.type, value._example = types.narrowed(type_of_fake(fake), value.type), hint(fake)
-            self.sizes.add_tensor(value, fake)
+            if self._is_measured(port):
+                self.sizes.add_tensor(value, fake)
         if isinstance(port, torch.fx.Node):
             self._values.setdefault(port, value)
         else:
@@ -100,8 +105,14 @@ class Scope:
         fake = fake_of(port)
         return self.builder.input("hidden", type_of_fake(fake), hint(fake))
 
-    def open(self, names: Sequence[str], ports: Sequence[Any], *, guarded: bool) -> None:
-        """Add the inputs. If `guarded`, check that their sizes are related as export found them to be."""
+    def open(
+        self, names: Sequence[str], ports: Sequence[Any], *, guarded: bool, unmeasured: Collection[Any] = ()
+    ) -> None:
+        """Add the inputs. If `guarded`, check that their sizes are related as export found them to be.
+
+        No size is read from the `unmeasured` ports, so those need no check.
+        """
+        self._unmeasured = unmeasured
         inputs = [
             self.builder.input(name, type_of_fake(fake_of(port)), hint(fake_of(port)))
             for name, port in zip(names, ports, strict=True)
@@ -109,7 +120,7 @@ class Scope:
         found: list[tuple[Any, str, Node, int | None]] = []
         for name, port, node in zip(names, ports, inputs, strict=True):
             fake = fake_of(port)
-            if isinstance(fake, torch.Tensor):
+            if self._is_measured(port):
                 found += [(expression(size), f"{name}.shape[{i}]", node, i) for i, size in enumerate(fake.shape)]
             elif isinstance(fake, torch.SymInt | sympy.Expr):
                 found.append((expression(fake), name, node, None))

@@ -21,7 +21,7 @@ from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dispatch, sizes, types
 from tracedmodule.ops.dtypes import FLOAT32
 from tracedmodule.runtime.traced_module import TracedModule
-from tracedmodule.tracing.torch import aten, frames, recurrent
+from tracedmodule.tracing.torch import aten, frames, recurrent, shortcuts
 from tracedmodule.tracing.torch.capture import Capture
 from tracedmodule.tracing.torch.frames import Frame
 from tracedmodule.tracing.torch.guards import Assumption
@@ -103,7 +103,7 @@ class Translation:
         with dispatch.interpreting(inner.builder):
             inner.locate(call.line)
             # Ops alone are right at any size, so only a module that looks at sizes repeats the guards on them.
-            inner.open(signature.input_names(), ports, guarded=frame.uses_sizes)
+            inner.open(signature.input_names(), ports, guarded=frame.uses_sizes, unmeasured=frame.unmeasured())
             if call.size_use.assumes_nonempty:
                 inner.require_nonempty()
             unsettled = inner.guard(self._assumptions) if frame.uses_sizes else []
@@ -149,13 +149,18 @@ class Translation:
     # Ops
 
     def _op(self, scope: Scope, node: Node) -> Any:
+        if shortcuts.changes_nothing(node):
+            return scope.value(node.args[0])
+        if any(map(shortcuts.batched_product, node.users)):  # made when the view of it is
+            return None
+        if found := shortcuts.batched_product(node):
+            product, operands = found
+            return aten.call(product.target, [*map(scope.value, operands)], scope.arguments(product)[1], fake_of(node))
         target, (args, kwargs) = node.target, scope.arguments(node)
         if target is operator.getitem:
             if isinstance(item := args[0][args[1]], aten.Unsupported):
                 raise item
             return item
-        if target in (torch.ops.aten.alias.default, torch.ops.aten.clone.default):
-            return args[0]
         if target in PYTHON_FUNCTIONS:
             return PYTHON_FUNCTIONS[target](*args)
         if target in frames.ASSERTS:
