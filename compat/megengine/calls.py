@@ -7,7 +7,7 @@ arguments that it gets. A child may also write to its arguments; its graph then 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -24,7 +24,6 @@ from tracedmodule.graph.calls import Call
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.nodes import Node
 from tracedmodule.graph.signature import Signature
-from tracedmodule.ops import dispatch
 from tracedmodule.ops.table import Op, OpDef
 from tracedmodule.ops.types import Symbolic, TensorType
 
@@ -111,11 +110,6 @@ def tensors_in(value: Any) -> list[Tensor]:
     return [leaf for leaf in leaves_of(value) if isinstance(leaf, Tensor)]
 
 
-def _replacing_tensors(value: Any, replacements: Any) -> Any:
-    remaining = iter(replacements)
-    return mapped(value, lambda leaf: next(remaining) if isinstance(leaf, Tensor) else leaf)
-
-
 def template_of(value: Any) -> Any:
     """A template with a slot for each tensor. Constants that a signature cannot check leave a token."""
     slots = map(trees.Slot, itertools.count())
@@ -141,22 +135,24 @@ def _signature(parameters: Parameters, args: tuple[Any, ...], kwargs: dict[str, 
     return Signature(tuple(names), arguments, defaults)
 
 
-def convert(recorder: Recorder, parameters: Parameters, arguments: Arguments, body: Callable[..., Any]) -> Converted:
-    """Fill an empty graph with what `body` does to tensors like those given."""
+def add_inputs(recorder: Recorder, parameters: Parameters, arguments: Arguments) -> tuple[Signature, Arguments]:
+    """Give an empty graph inputs like the tensors among `arguments`. Returns the arguments with those in place."""
     signature, inputs = _signature(parameters, *arguments), []
     for name, given in zip(signature.input_names(), tensors_in(arguments), strict=True):
         port = Port.of(given)
         inputs.append(port.tensor(recorder.input(name, port.type, given.example)))
         inputs[-1].example = given.example
-    with dispatch.interpreting(recorder):
-        args, kwargs = _replacing_tensors(arguments, inputs)
-        result = body(*args, **kwargs)
-        outputs = tensors_in(result)
-        returned = {tensor.identity for tensor in outputs}
-        outputs += [tensor for tensor in inputs if tensor.identity.written and tensor.identity not in returned]
-        stored = [tensor.stored for tensor in outputs]
-        template = template_of(result)
-        recorder.finish(signature, trees.fill(template, stored, registered=False), stored[trees.slot_count(template) :])
+    remaining = iter(inputs)
+    return signature, mapped(arguments, lambda leaf: next(remaining) if isinstance(leaf, Tensor) else leaf)
+
+
+def finish(recorder: Recorder, signature: Signature, inputs: list[Tensor], result: Any) -> Converted:
+    """Close a graph that made `result` from `inputs`."""
+    outputs = tensors_in(result)
+    returned = {tensor.identity for tensor in outputs}
+    outputs += [tensor for tensor in inputs if tensor.identity.written and tensor.identity not in returned]
+    stored, template = [tensor.stored for tensor in outputs], template_of(result)
+    recorder.finish(signature, trees.fill(template, stored, registered=False), stored[trees.slot_count(template) :])
     recorder.drop_unused()
     first: dict[Any, int] = {}
     places = [first.setdefault(tensor.identity, place) for place, tensor in enumerate(inputs + outputs)]

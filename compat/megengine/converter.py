@@ -27,7 +27,6 @@ from tracedmodule.compat.megengine.stand_ins import (
     Release,
     StandIn,
     StoredExpr,
-    StoredGraph,
     StoredModule,
     StoredNode,
     StoredTensor,
@@ -69,36 +68,41 @@ class Converter:
             arguments = self.traces.example_arguments(trace)
             if any(isinstance(leaf, np.ndarray) for leaf in leaves_of(arguments)):
                 self.problems["an argument that was traced as a NumPy array, and not as a Tensor"] = None
-            self._convert_trace(self.tree.value_of(root), trace, arguments)
+            self._graph(self.tree.value_of(root), trace, arguments)
         return module
 
     # Graphs
 
-    def _graph(
-        self, module: Members, trace: Trace | None, parameters: Parameters, arguments: Arguments, body: Adapter
-    ) -> Converted:
-        """The module's graph for arguments like these, which `body` fills if there is none yet."""
+    def _graph(self, module: Members, trace: Trace | None, arguments: Arguments) -> Converted:
+        """The module's graph for arguments like these, from its trace or else from the adapter of its `forward`.
+
+        This recurses once for each level of calls, so the way back here is kept to four frames.
+        """
         ports = map(Port.of, calls.tensors_in(arguments))
         key = (module._stored, trace, repr(calls.template_of(arguments)), *ports)
-        if key not in self._converted:
-            self.allowance.spend(len(key), len(self._recorders))
-            graph = InternalGraph(module._converted, qualname=self.tree.paths[module._stored])
-            self._recorders.append(Recorder(graph, self.allowance))
-            try:
-                self._converted[key] = calls.convert(self._recorders[-1], parameters, arguments, body)
-            finally:
-                self._recorders.pop()
+        if key in self._converted:
+            return self._converted[key]
+        self.allowance.spend(len(key), len(self._recorders))
+        if trace:
+            body: Adapter = functools.partial(self._replay, module, trace)
+            parameters = self.traces.parameters(module._stored, trace, arguments[0])
+        else:
+            body = _forward_of(module)
+            parameters = _parameters_of(body, len(arguments[0]))
+        graph = InternalGraph(module._converted, qualname=self.tree.paths[module._stored])
+        recorder = Recorder(graph, self.allowance)
+        self._recorders.append(recorder)
+        try:
+            with dispatch.interpreting(recorder):
+                signature, (args, kwargs) = calls.add_inputs(recorder, parameters, arguments)
+                inputs = calls.tensors_in((args, kwargs))
+                self._converted[key] = calls.finish(recorder, signature, inputs, body(*args, **kwargs))
+        finally:
+            self._recorders.pop()
         return self._converted[key]
 
-    def _convert_trace(self, module: Members, trace: Trace, arguments: Arguments) -> Converted:
-        def body(*args: Any, **kwargs: Any) -> Any:
-            outputs = self._replay(trace.graph, [module, *calls.tensors_in((args, kwargs))])
-            return self.structures.filled(trace.out_def, outputs)
-
-        self.allowance.spend(len(trace.graph.field("_inputs", list)))
-        return self._graph(module, trace, self.traces.parameters(module._stored, trace, arguments[0]), arguments, body)
-
-    def _replay(self, graph: StoredGraph, inputs: list[Any]) -> list[Any]:
+    def _replay(self, module: Members, trace: Trace, /, *args: Any, **kwargs: Any) -> Any:
+        graph, inputs = trace.graph, [module, *calls.tensors_in((args, kwargs))]
         nodes = graph.items("_inputs", StoredNode)
         if len(nodes) != len(inputs):
             raise malformed("a graph is given the wrong number of inputs")
@@ -121,7 +125,7 @@ class Converter:
         results = values_of(graph, "_outputs")
         if not all(isinstance(result, Tensor) for result in results):
             raise malformed("a graph returns a module")
-        return results
+        return self.structures.filled(trace.out_def, results)
 
     # Exprs
 
@@ -172,7 +176,7 @@ class Converter:
         method = expr.field("method", str)
         if method == "__call__" and args and isinstance(args[0], Members):
             subject = f"the module {quoted(args[0]._stored.name)}"
-            return subject, lambda: self._call_module(args[0], (args[1:], kwargs), expr)
+            return subject, functools.partial(self._call_module, args[0], (args[1:], kwargs), expr)
         return f"the tensor method {quoted(method)}", lambda: _call_method(method, args, kwargs)
 
     def _apply(self, name: str, fields: Fields, inputs: list[Any]) -> Any:
@@ -200,27 +204,29 @@ class Converter:
         trace = self.traces.called_by(expr, stored)
         if trace is None:
             raise Unsupported("it was not traced with these arguments")
-        return calls.call(self._recorders[-1], self._convert_trace(module, trace, arguments), arguments)
+        return calls.call(self._recorders[-1], self._graph(module, trace, arguments), arguments)
 
     def _call_builtin(self, module: Members, arguments: Arguments) -> Any:
         supported(not module._stored.is_users, "one of its own parts is a user's module")
-        forward = functools.partial(_adapter(FORWARDS, module._stored.builtin), module)
         (args, kwargs), leaf = arguments, self.tree.leaves.get(module._stored)
         match [*args, *kwargs.values()]:
             case [Tensor() as x] if leaf and leaf.takes(x):
                 result = self._recorders[-1].call_module(module._converted, (x.stored,), {})
                 return x.renamed(result) if leaf.returns_its_input else x.like(result)
         if leaf or module._converted is None:  # the layer would give another result, or the tree has no such module
-            return forward(*args, **kwargs)
+            return _forward_of(module)(*args, **kwargs)
         arguments = mapped(arguments, lambda x: Tensor.constant(x) if isinstance(x, np.ndarray) else x)
-        callee = self._graph(module, None, _parameters_of(forward, len(args)), arguments, forward)
-        return calls.call(self._recorders[-1], callee, arguments)
+        return calls.call(self._recorders[-1], self._graph(module, None, arguments), arguments)
 
 
 def _adapter(table: dict[str, Adapter], name: str) -> Adapter:
     if name not in table:
         raise Unsupported
     return table[name]
+
+
+def _forward_of(module: Members) -> Adapter:
+    return functools.partial(_adapter(FORWARDS, module._stored.builtin), module)
 
 
 def _call_function(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], release: Release) -> Any:

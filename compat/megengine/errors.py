@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from tracedmodule.errors import FormatError, GraphError, GuardError, TraceError
+from tracedmodule.graph.owner import MAX_NESTING
 
-MAX_NESTING = 50  # of containers, of modules, and of calls
 BYTES_PER_STEP = 1024  # how much data counts as one step of an allowance
 
 

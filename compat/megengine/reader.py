@@ -41,4 +41,6 @@ def read(data: bytes, *, strict: bool) -> TracedModule:
         finishing.finish_model(model)
     except REFUSALS as error:
         raise malformed(quoted(str(error))) from error
+    except RecursionError:  # each kind of nesting is within the limit, but they are nested in one another
+        raise malformed("its calls, modules and containers together nest too deeply") from None
     return model

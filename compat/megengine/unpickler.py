@@ -59,7 +59,7 @@ def unpickle(data: bytes) -> Unpickled:
         return _Machine(data).run()
     except (IndexError, KeyError):
         raise malformed("it refers to a value that it has not made") from None
-    except (ValueError, TypeError, OverflowError) as error:
+    except (ValueError, TypeError, OverflowError, DeprecationWarning) as error:  # pickletools warns of a bad escape
         raise malformed(f"it is damaged or cut short ({quoted(str(error))})") from None
 
 

@@ -48,6 +48,12 @@ def stored(name):
     return unpickle(path_of(name).read_bytes()).value
 
 
+def clone(stand_in, **changes):
+    other = type(stand_in)(stand_in.name)
+    other.state = stand_in.state | changes
+    return other
+
+
 def graph_of(module):
     return next(iter(module.state["argdef_graph_map"].values()))
 
@@ -93,20 +99,24 @@ def _parts(value, remember):
         case tuple():
             return [_raw(pickle.MARK), *value, _raw(pickle.TUPLE), remember]
         case Global():
-            return [_raw(named(value.name))]
-        case PickledDType():
-            return [_raw(named("numpy.dtype")), (value.plain.str[1:],), _raw(pickle.REDUCE)]
+            return [_raw(named(value.name)), remember]
+        case PickledDType(quantised=quantised):
+            state = (4, "|", None, None, None, -1, -1, 0, {"mgb_dtype": quantised and quantised._asdict()})
+            made = [_raw(named("numpy.dtype")), (value.plain.str[1:],), _raw(pickle.REDUCE), remember]
+            return [*made, state, _raw(pickle.BUILD)] if quantised else made
+        case StandIn(name="builtins.set" | "builtins.slice" | "builtins.range") | StandIn(kind="QuantMode"):
+            return [_raw(named(value.name)), value.args, _raw(pickle.REDUCE), remember]
         case PickledArray(array=array):
             parts = (array.tobytes(), PickledDType(array.dtype.str[1:]), array.shape, "C")
             return [_raw(named("numpy.core.numeric._frombuffer")), parts, _raw(pickle.REDUCE), remember]
         case StandIn():
-            args = (_holding(value.array), None) if isinstance(value, StoredTensor) else value.args
+            args = _tensor_args(value) if isinstance(value, StoredTensor) else value.args
             return [_raw(named(value.name)), args, _raw(pickle.NEWOBJ), remember, value.state, _raw(pickle.BUILD)]
     atom = pickle.dumps(value, 3)[2:-1]
     return [_raw(atom.removesuffix(pickle.BINPUT + b"\0") if isinstance(value, str | bytes) else atom)]
 
 
-def _holding(array):
-    holder = PickledArray()
-    holder.array = array
-    return holder
+def _tensor_args(tensor):
+    data, dtype = PickledArray(), PickledDType(tensor.array.dtype.str[1:])
+    data.array, dtype.quantised = tensor.array, tensor.quantised
+    return data, dtype

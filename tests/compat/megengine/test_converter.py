@@ -1,15 +1,20 @@
+import io
+
 import numpy as np
 import pytest
 
 import tracedmodule as tm
-from tests.compat.megengine.files import assert_as_recorded, exprs_of, graph_of, path_of, pickled, recorded, stored
+from tests.compat.megengine.files import (
+    assert_as_recorded,
+    clone,
+    exprs_of,
+    graph_of,
+    path_of,
+    pickled,
+    recorded,
+    stored,
+)
 from tracedmodule.compat.megengine.stand_ins import Global, StandIn
-
-
-def clone(stand_in, **changes):
-    other = type(stand_in)(stand_in.name)
-    other.state = stand_in.state | changes
-    return other
 
 
 def children(module):
@@ -115,9 +120,35 @@ def nested_calls(levels, calls):
 
 
 def test_calls_may_nest_up_to_the_limit():
-    assert tm.loads(pickled(nested_calls(48, 1)))(np.ones((1, 6), "float32")).shape == (1, 6)
-    with pytest.raises(tm.FormatError, match="more than 50 levels"):
-        tm.loads(pickled(nested_calls(5000, 1)))
+    x, expected = np.ones((1, 6), "float32"), tm.loads(pickled(nested_calls(0, 1)))
+    deepest = tm.loads(pickled(nested_calls(99, 1)))
+    assert max(path.count("fc") for path, _ in deepest.named_modules()) == 100
+    np.testing.assert_array_equal(tm.loads(tm.dumps(deepest))(x), expected(x))
+
+
+@pytest.mark.parametrize("levels", [100, 5000])
+def test_deeper_calls_are_refused(levels):
+    with pytest.raises(tm.FormatError, match="more than 100 levels"):
+        tm.loads(pickled(nested_calls(levels, 1)))
+
+
+def test_a_layer_that_is_its_own_weight_is_refused():
+    root = stored("mlp")
+    root.state["0"].state["weight"] = root.state["0"]
+    with pytest.raises(tm.FormatError, match="nest too deeply"):
+        tm.loads(pickled(root))
+
+
+def nested(value, levels):
+    for _ in range(levels):
+        value = [value]
+    return value
+
+
+def test_containers_may_nest_up_to_the_limit():
+    assert tm.compat.megengine.load_weights(io.BytesIO(pickled(nested(1, 100)))) == nested(1, 100)
+    with pytest.raises(tm.FormatError, match="more than 100 levels"):
+        tm.compat.megengine.load_weights(io.BytesIO(pickled(nested(1, 101))))
 
 
 def test_calls_that_multiply_are_refused():

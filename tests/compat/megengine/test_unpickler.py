@@ -111,3 +111,9 @@ def test_one_buffer_cannot_be_copied_without_end():
 )
 def test_other_opcodes_and_misuses_are_refused(opcodes):
     refused(opcodes, "not a well-formed")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_bad_escape_in_a_name_is_our_error_also_when_warnings_are_errors():
+    with pytest.raises(tm.FormatError, match="damaged"):
+        tm.loads(b"\x80\x02cos\\)\nsystem\n.")
