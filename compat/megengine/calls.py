@@ -22,7 +22,6 @@ from tracedmodule.graph import trees
 from tracedmodule.graph.builder import Builder
 from tracedmodule.graph.calls import Call
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.nodes import Node
 from tracedmodule.graph.signature import Signature
 from tracedmodule.ops.table import Op, OpDef
 from tracedmodule.ops.types import Symbolic, TensorType
@@ -44,13 +43,6 @@ class Recorder(Builder):
             yield
         finally:
             self._raw = False
-
-    def outputs_of(self, graph: InternalGraph, args: Any, kwargs: Any) -> list[Node]:
-        """`call_graph`, without putting the result together, which may take a user's container class."""
-        types = [node.type for node in graph.outputs]
-        expr = self._call_module(graph._owner, "__call__", args, kwargs, (), graph._signature.result, types)
-        expr._callee = graph
-        return expr.outputs
 
     def drop_unused(self) -> None:
         """Remove what no result needs, which is mostly sizes that `x.shape` gave."""
@@ -167,9 +159,8 @@ def call(recorder: Recorder, callee: Converted, arguments: Arguments) -> Any:
     if callee.written:
         supported(len({tensor.identity for tensor in tensors}) == count, "it writes to a tensor that it is given twice")
     values = trees.fill(template_of(arguments), [tensor.stored for tensor in tensors], registered=False)
-    for node, port, place in zip(
-        recorder.outputs_of(callee.graph, *values), callee.outputs, callee.same_as, strict=True
-    ):
+    nodes = recorder.add_graph_call(callee.graph._owner, callee.graph, *values)
+    for node, port, place in zip(nodes, callee.outputs, callee.same_as, strict=True):
         if place in callee.written:
             tensors.append(tensors[place].reset(port.tensor(node)))
         else:

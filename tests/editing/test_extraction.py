@@ -98,6 +98,40 @@ def test_the_second_half_checks_a_guard_from_before_the_cut(first, taken):
                 rest(first(x))
 
 
+def branching_late(first, condition):
+    """A model that decides on its input's width only after `first`, so that the first half has no such guard."""
+    model = module(
+        lambda self, x: self.first(x) * (2 if condition(x.shape[1]) else 3), first=module(lambda _, x: first(x))
+    )
+    return model, tm.trace_module(model, weights(2, 16))
+
+
+@pytest.mark.parametrize(
+    ("first", "condition"),
+    [
+        (lambda x: x[:, ::4], lambda width: width > 10),
+        (lambda x: x[:, ::4], lambda width: width == 16),
+        (lambda x: x[:, :8], lambda width: width % 2 == 0),
+        (lambda x: x.sum(1), lambda width: width > 10),
+        (lambda x: np.pad(x, ((0, 0), (0, max(8 - x.shape[1], 0)))), lambda width: width > 5),
+    ],
+)
+def test_a_later_guard_on_a_size_that_the_cut_loses_crosses_it(first, condition):
+    model, traced = branching_late(first, condition)
+    with refused(traced, "crosses the cut"):
+        tm.extract(traced, [""], inputs=["first"])
+    x = weights(3, 16)
+    assert_gives(tm.extract(traced, [""], inputs=["first", "x"]), {"": model(x)}, first(x), x)
+
+
+def test_a_later_guard_on_a_size_that_the_cut_keeps_is_checked():
+    model, traced = branching_late(lambda x: x[:, 1:], lambda width: width > 10)
+    rest, x = tm.extract(traced, [""], inputs=["first"]), weights(3, 11)
+    assert_gives(rest, {"": model(x)}, x[:, 1:])
+    with pytest.raises(tm.GuardError):
+        rest(x[:, 2:])
+
+
 def test_a_guard_on_values_before_the_cut_crosses_it():
     model = module(lambda self, x: self.a(x) * (2 if x.sum() > 0 else 3), a=nn.ReLU())
     with pytest.raises(tm.GraphError, match="crosses the cut"):

@@ -55,6 +55,11 @@ w = np.ones(4, "f4"); h += w; w += 1; h *= w
 h[...] = 1 - abs(-h) ** 2 // 0.3 % 2 @ weights(4, 4)
 h[h.shape[0] - 1, :, np.argmax(h[0, 0])] = F.relu(weights(3))
 h.fill(2)
+total = h.sum(); before = total; total += 1; h += before
+one = h[0, 0, 0, ...]; one += 3
+best = h[0, 0].argmax(); column = h[..., best]; column += 1; h *= 2; h[..., 0] = column
+same = h.astype("f4", copy=False); same += 1
+own = h.T.copy(); own.reshape(-1)[1] = 9; h[...] = own.T
 """
 
 
@@ -65,6 +70,35 @@ def test_a_proxy_acts_as_an_array(program):
         return h
 
     check(passing(), lambda model: run(model["0"].output), run(CUBE.copy()), CUBE)
+
+
+@pytest.mark.parametrize(
+    "shared",
+    [
+        lambda h: np.einsum("ijk->kji", h),
+        lambda h: np.diag(h[0]),
+        lambda h: np.broadcast_arrays(h, CUBE)[0],
+        lambda h: np.flip(m=h),
+        lambda h: h.conj(),
+        lambda h: h.reshape(-1, order="F"),
+        lambda h: F.reshape(h, (-1,)),
+    ],
+)
+def test_a_write_to_either_side_of_what_may_be_a_view_is_refused(shared):
+    with pytest.raises(tm.GraphError, match="may be a view"), tm.edit(passing()) as edit:
+        shared(edit["0"].output).fill(0)
+    with pytest.raises(tm.GraphError, match="written since"), tm.edit(passing()) as edit:
+        view = shared(edit["0"].output)
+        edit["0"].output.fill(0)
+        view.sum()
+
+
+def test_a_site_owns_what_it_is_given_so_that_it_can_be_written():
+    def change(model):
+        model["0"].output = np.broadcast_to(model["0"].output[:1], CUBE.shape)
+        model["0"].output[1] = 0
+
+    check(passing(), change, np.stack([CUBE[0], CUBE[1] * 0]), CUBE)
 
 
 @pytest.mark.parametrize("name", ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow"])
@@ -205,7 +239,7 @@ def assign(site, attribute, value):
         (lambda m: assign(m[""], "output", (X, X, X)), "must stay"),
         (lambda m: bool(m["a"].output.sum() > 0), "needs the value"),
         (lambda m: np.add(X, m["a"].output, out=X.copy()), "real array"),
-        (lambda m: m["a"].output.T.reshape(-1).fill(0), "view for some sizes"),
+        (lambda m: m["a"].output.T.reshape(-1).fill(0), "may be a view"),
         (lambda m: m["a"].output.value, "save"),
     ],
 )

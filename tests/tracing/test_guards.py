@@ -3,6 +3,7 @@
 import copy
 import math
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -135,13 +136,42 @@ def test_an_unused_step_still_raises():
         traced(-np.eye(2))
 
 
-def test_raising_on_floating_point_errors_is_refused():
+@pytest.mark.filterwarnings("default")
+@pytest.mark.parametrize(
+    "raising", [lambda: np.errstate(divide="raise"), lambda: warnings.catch_warnings(action="error")]
+)
+def test_raising_on_floating_point_errors_is_refused(raising):
     def function(x):
-        with np.errstate(divide="raise"):
+        with raising():
             return 1 / x
 
     with pytest.raises(tm.TraceError, match="errstate"):
         tm.trace_module(function, X)
+
+
+@each(
+    lambda x: x[3],
+    lambda x: x.reshape(4, -1),
+    lambda x: 1 / (len(x) - 1),
+    lambda x: np.linalg.cholesky(np.eye(2) * (len(x) - 2)).diagonal(),
+)
+def test_a_step_that_is_only_tried_is_kept_like_a_guard(function):
+    def model(x):
+        try:
+            function(x)
+        except (IndexError, ValueError, ZeroDivisionError):
+            return x
+        return -x
+
+    optimised = tm.optimize(reloaded(tm.trace_module(model, X)))
+    assert_same(optimised(X), -X)
+    with pytest.raises((tm.TracedModuleError, ZeroDivisionError)):
+        optimised(X[:1])
+
+
+def test_other_unused_steps_are_dead_code():
+    optimised = tm.optimize(tm.trace_module(lambda x: (x[3], -x)[1], X))
+    assert_same(optimised(X[:1]), -X[:1])
 
 
 def test_the_models_own_error_passes_through():

@@ -120,6 +120,13 @@ def pad_by_nothing_in_the_example(x):
     return tm.functional.pad(x, (0, 0), (len(x) % 4, 0)) + tm.functional.tile(x[:1], (1, 1))
 
 
+def write_through_a_reshape_of_a_copy(x):
+    y = x.T.copy()
+    y.reshape(-1)[::2] = 7
+    np.fill_diagonal(y, x[0, :2])
+    return y
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -127,7 +134,7 @@ def pad_by_nothing_in_the_example(x):
         write_to_copies, write_to_aliases, add_to_a_scalar, fill_an_array_of_fixed_size,
         change_a_constant_between_uses, write_under_a_dynamic_view_of_a_constant,
         write_through_a_reshape_of_new_zeros, write_to_a_reshape_alone, accumulate_in_rows,
-        pad_by_nothing_in_the_example, write_under_a_squeezed_view,
+        pad_by_nothing_in_the_example, write_under_a_squeezed_view, write_through_a_reshape_of_a_copy,
     ],
 )  # fmt: skip
 def test_a_write_has_numpys_effect(function):

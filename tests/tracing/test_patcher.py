@@ -14,7 +14,7 @@ import pytest
 from numpy import zeros
 
 import tracedmodule as tm
-from tests.against_numpy import assert_same, check
+from tests.against_numpy import assert_same, check, each
 
 X = np.ones((4, 6), "f4")
 
@@ -50,6 +50,16 @@ def test_every_exit_restores_the_names(error):
         tm.trace_module(failing, X)
     assert all(a is b for a, b in zip(names(), before, strict=True))
     assert "len" not in globals()
+
+
+@each(
+    lambda x, y: np.maximum.reduce([x, -x, y]),
+    lambda x: np.logical_and.reduce((x > 0, x < 1), axis=0),
+    lambda x, y: np.add.accumulate([x, y]) + np.minimum([x, y], 0),
+    lambda x: x * max(x.shape) - min([len(x), 5]),
+)
+def test_traced_values_in_a_list_stay_dynamic(function):
+    check(function)
 
 
 def test_compiled_code_gets_real_arrays():

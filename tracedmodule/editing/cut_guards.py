@@ -1,9 +1,12 @@
 """The guards of a model's second half, where those that the trace made read sizes from before the cut.
 
-The half is right for any input that the first half could have given it. So each lost size is worked out from a size
-of the new inputs, and the guard is checked on that. A relation such as `height = 8 * features.shape[2]` is found by
-inferring types for several input shapes, with no data. Where none is found, the new inputs' sizes that vary with the
-lost one must be as in the trace.
+Each lost size is worked out from a size of the new inputs, and the guard is checked on that. A relation such as
+`height = 8 * features.shape[2]` is found by inferring types for several input shapes, with no data.
+
+An early guard, one that runs before the cut, is checked by the first half, and is restated only to catch inputs that
+this could not have given. So a rough relation will do, and where there is none, the new inputs' sizes that vary with
+the lost one must be as in the trace. Nothing else checks a late guard, so its sizes must follow exactly from the new
+inputs', and otherwise cross the cut.
 """
 
 from __future__ import annotations
@@ -28,7 +31,7 @@ from tracedmodule.ops.types import TensorType, type_of
 Axis = tuple[Node, int]
 # A strided layer's size is linear in its input's only over steps that the stride divides.
 _STRIDES = (1, 64, 6720)
-_STEPS = (-1, *(stride * count for stride in _STRIDES for count in (1, 2)))
+_STEPS = [stride * count for stride in _STRIDES for count in (1, 2)]
 
 
 class _Sample(NamedTuple):
@@ -69,8 +72,10 @@ def _samples(graph: InternalGraph, exprs: Sequence[Expr], replaced: Mapping[Node
         alike[node._example[axis]].append((node, axis))
     found = [run((), 0)]
     for size, group in alike.items():
+        smaller = {size - 1, *(size >> shift for shift in range(1, size.bit_length()))}
+        steps = [*_STEPS, *(other - size for other in sorted(smaller) if other > 0)]
         for axes in [group, *([axis] for axis in group if len(group) > 1)]:
-            for step in (step for step in _STEPS if size + step > 0):
+            for step in steps:
                 try:
                     found.append(run(axes, step))
                 except (GraphError, GuardError, ArithmeticError):
@@ -110,9 +115,12 @@ class _Restating:
             "be checked otherwise. Trace again with an input of this size, and cut that model",
         )
 
-    def _size(self, lost: Axis) -> Any:
+    def _size(self, lost: Axis, exact: bool) -> Any:
+        """A lost size in terms of the new inputs' sizes, or None if they do not tell it."""
         first = self._samples[0]
-        for stride in _STRIDES:
+        if any(sample.size(lost) is None for sample in self._samples):
+            return None
+        for stride in _STRIDES[:1] if exact else _STRIDES:
             samples = [sample for sample in self._samples if sample.step % stride == 0]
             fits = [(axis, slope) for axis in self._axes if (slope := _slope(samples, lost, axis))]
             if fits:
@@ -123,11 +131,13 @@ class _Restating:
                     sizes.assume(sizes.dim(node, index) == size, f"the model before the cut gives {claim}")
                 return sizes.compute("add", sizes.compute("mul", size, slope), first.size(lost) - seen * slope)
         moved = [sample for sample in self._samples if sample.size(lost) != first.size(lost)]
+        if exact and moved:
+            return None
         for axis in (axis for axis in self._axes if self._varies(axis, moved)):
             self._pin(axis)
         return first.size(lost)
 
-    def restate(self, guard: Expr) -> None:
+    def restate(self, guard: Expr, *, exact: bool) -> None:
         """Record the guard again, on values that the second half has."""
         steps, pending = set(), [guard]
         while pending:
@@ -142,8 +152,8 @@ class _Restating:
                 sizes.assume(args[0], f"before the cut, {args[1]}")
             elif op is host.size_math:
                 self._values[expr._outputs[0]] = sizes.compute(args[0], *args[1])
-            elif op is host.size and all(sample.size((args[0], args[1])) is not None for sample in self._samples):
-                self._values[expr._outputs[0]] = self._size((args[0], args[1]))
+            elif op is host.size and (size := self._size((args[0], args[1]), exact)) is not None:
+                self._values[expr._outputs[0]] = size
             else:
                 raise GraphError(
                     f"{expr._outputs[0].name} crosses the cut, because what follows was traced under the guard "
@@ -152,25 +162,27 @@ class _Restating:
 
 
 def restate_guards(
-    graph: InternalGraph, lost: Sequence[Expr], lacking: Collection[Expr], replaced: Mapping[Node, Node]
+    graph: InternalGraph, lost: Sequence[Expr], cut: int, lacking: Collection[Expr], replaced: Mapping[Node, Node]
 ) -> list[Expr]:
     """Add guards that do for the `lost` ones, without the Exprs in `lacking`. Returns what it added.
 
-    `replaced` has, for each of the new inputs, the value that it stands for.
+    `cut` is the order of the last Expr before the cut. `replaced` has the value that each new input stands for.
     """
-    needed = search.ancestors([*lost, *(node.expr for node in replaced.values())])
+    early, late = [guard for guard in lost if guard._order <= cut], [guard for guard in lost if guard._order > cut]
+    conditions = [node for guard in late for node in guard._inputs]  # so that a late guard turns no sample away
+    needed = search.ancestors([*early, *(node.expr for node in (*conditions, *replaced.values()))])
     samples = _samples(graph, [expr for expr in search.in_order(needed) if type(expr) is not Input], replaced)
     builder = Builder(graph)
     with dispatch.interpreting(builder):
         restating = _Restating(samples, replaced, lacking)
-        for guard in lost:
+        for guard in (*late, *early):  # a size that is known exactly serves both
             builder.source = guard.source
-            restating.restate(guard)
+            restating.restate(guard, exact=guard._order > cut)
     first = graph._return._next
-    early = {node.expr for node in graph._inputs}
+    ready = {node.expr for node in graph._inputs}
     with transaction() as changes:
         for expr in builder.added:  # those that need only the inputs go first, so that they speak before a kernel does
-            if all(node.expr in early for node in expr._inputs):
-                early.add(expr)
+            if all(node.expr in ready for node in expr._inputs):
+                ready.add(expr)
                 hoist(changes, expr, first)
     return builder.added

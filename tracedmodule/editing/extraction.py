@@ -70,6 +70,7 @@ class _Part(Inlining):
         self._outputs: dict[Chain, list[Node]] = {}
         self._replaced: dict[Node, Node] = {}  # for each new input, the value that it stands for
         self._horizon = 0  # the order of the last Expr that runs before a wanted site is complete
+        self._cut = 0  # the same for the given sites
         self.run()
         self._select()
 
@@ -86,8 +87,9 @@ class _Part(Inlining):
                 old = outputs[slot]
                 outputs[slot] = self._builder.input(self._starts[chain], old.type, old._example)
                 self._replaced[outputs[slot]] = old
-        if chain in self._ends and self.graph._exprs:
-            self._horizon = self.graph._return._previous._order
+        order = self.graph._return._previous._order if self.graph._exprs else 0
+        self._cut = order if chain in self._starts else self._cut
+        self._horizon = order if chain in self._ends else self._horizon
         self._outputs[chain] = outputs
         return outputs
 
@@ -162,7 +164,7 @@ class _Part(Inlining):
         template, results = trees.flatten(self._result)
         graph._return._set_inputs(results)
         graph._signature = attrs.evolve(graph._signature, result=template)
-        guards = restate_guards(graph, self._lost, self._lacking, self._replaced) if self._lost else []
+        guards = restate_guards(graph, self._lost, self._cut, self._lacking, self._replaced) if self._lost else []
         live = self._live | search.ancestors(guards)
         for expr in reversed(graph._exprs):
             if expr not in live:

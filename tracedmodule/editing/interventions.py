@@ -8,8 +8,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from tracedmodule.editing import bypass
+from tracedmodule.editing.containers import savable
 from tracedmodule.editing.grafting import Port, Script, graft
-from tracedmodule.editing.proxies import Proxy, Recording, TensorProxy, savable
+from tracedmodule.editing.proxies import Proxy, TensorProxy
+from tracedmodule.editing.recording import Recording
 from tracedmodule.editing.sites import Key, Side, Site, Sites, entry_graphs, ports, require_traced, result_template
 from tracedmodule.editing.sizing import run_sizes, sized_ports
 from tracedmodule.errors import GraphError, GuardError, OpError
@@ -42,12 +44,14 @@ class _Side:
         self._fill([recording.proxy(node) for node in self.ports])
 
     def _fill(self, proxies: Sequence[Proxy]) -> None:
-        """A value that another site holds is copied, so that a write to it changes one site only."""
+        """A value that another site holds, or may hold, is copied, so that a write to it changes one site only."""
         recording, own = self._recording, []
         for proxy, port in zip(proxies, self.ports.values(), strict=True):
-            if isinstance(proxy, TensorProxy) and recording.holders.setdefault(proxy._whole(), port) != port:
-                proxy = proxy.copy()
-                recording.holders[proxy] = port
+            if isinstance(proxy, TensorProxy):
+                whole = proxy._whole()
+                if whole._overlaps or recording.holders.setdefault(whole, port) != port:
+                    proxy = proxy.copy()
+                    recording.holders[proxy] = port
             own.append(proxy)
         self.value = savable(trees.fill(self._template, own))
 

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops import dtypes, sizes, spelling
+from tracedmodule.ops import sizes, spelling
+from tracedmodule.ops.spelling.values import steps
 
 BARE_ARRAY = (
     "the model writes a traced value into an array that the trace cannot follow. Compute a new value "
@@ -31,7 +32,12 @@ ALWAYS_VIEWS = frozenset(_ALWAYS_VIEWS.split())
 RESHAPES = frozenset({"reshape", "ravel"})
 VIEW_OP = "an op whose kernel is free to copy or not"
 _MAY_COPY = RESHAPES | {VIEW_OP, "ascontiguousarray", "asfortranarray", "broadcast_arrays"}
-_C_ORDER = frozenset({"zeros", "ones", "empty", "full", "arange", "flatten"})
+_C_ORDER = frozenset({"zeros", "ones", "empty", "full", "arange", "flatten", "ndarray.copy"})
+
+
+def method_label(name: str) -> str:
+    """What an array's method is called here. `x.copy()` gives C order, where `np.copy` keeps the layout."""
+    return "ndarray.copy" if name == "copy" else name
 
 
 def may_copy(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
@@ -81,16 +87,17 @@ class View(NamedTuple):
         if self.key is not None:
             return spelling.updated(base, self.key[0], new)
         shape = sizes.shape_of(base)
-        places = self.get(F.reshape(F.arange(0, sizes.product(shape), 1, dtypes.INT64), shape))
+        places = self.get(F.reshape(steps(sizes.product(shape)), shape))
         return F.reshape(F.index_put(F.reshape(base, -1), [places], new), shape)
 
 
-def _steps(view: View | None) -> list[View]:
-    steps = []
+def _lineage(view: View | None) -> list[View]:
+    """The views that lead from the whole array to this one."""
+    views = []
     while view is not None:
-        steps.append(view)
+        views.append(view)
         view = view.parent
-    return steps[::-1]
+    return views[::-1]
 
 
 class Memory:
@@ -120,13 +127,13 @@ class Memory:
         """What a view holds now. This records ops."""
         pending, self.pending = self.pending, []
         for written, new in pending:
-            steps, bases = _steps(written), [self._with_example()]
-            for step in steps[:-1]:
+            views, bases = _lineage(written), [self._with_example()]
+            for step in views[:-1]:
                 bases.append(step.get(bases[-1]))
-            for step, base in zip(reversed(steps), reversed(bases), strict=True):
+            for step, base in zip(reversed(views), reversed(bases), strict=True):
                 new = step.put(base, new)
             self.whole = new
         value = self._with_example()
-        for step in _steps(view):
+        for step in _lineage(view):
             value = step.get(value)
         return value

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from tracedmodule.tracing.tracer import Tracer
 
 
-class Call(NamedTuple):
+class NumpyCall(NamedTuple):
     """A call as the model made it. `arrays` are the stand-ins and arrays among its arguments."""
 
     name: str
@@ -30,7 +30,7 @@ class Call(NamedTuple):
     arrays: list[Any]
 
 
-def outcome(tracer: Tracer, call: Call, result: Any, spelled: Any, path: tuple[int, ...] = ()) -> Any:
+def outcome(tracer: Tracer, call: NumpyCall, result: Any, spelled: Any, path: tuple[int, ...] = ()) -> Any:
     """`result` with a proxy for each part that `spelled` has a stand-in for, and a constant for each other array."""
     if isinstance(result, tuple | list):
         parts = [outcome(tracer, call, part, spelled and spelled[i], (*path, i)) for i, part in enumerate(result)]
@@ -49,7 +49,7 @@ def outcome(tracer: Tracer, call: Call, result: Any, spelled: Any, path: tuple[i
     return _housed(tracer, call, proxy, path, may_copy) if isinstance(result, np.ndarray) else proxy
 
 
-def _traced(tracer: Tracer, call: Call, result: Any, spelled: Any) -> Proxy:
+def _traced(tracer: Tracer, call: NumpyCall, result: Any, spelled: Any) -> Proxy:
     spelled = tracer.current(values.tensor(spelled) if types.is_value(result) else values.number(spelled))
     plain = type(result) is np.ndarray or not isinstance(result, np.ndarray)
     if not (plain and types.compatible(spelled.type, type_of(result))):
@@ -63,7 +63,7 @@ def _traced(tracer: Tracer, call: Call, result: Any, spelled: Any) -> Proxy:
     return proxy
 
 
-def _housed(tracer: Tracer, call: Call, proxy: Proxy, path: tuple[int, ...], may_copy: bool) -> Proxy:
+def _housed(tracer: Tracer, call: NumpyCall, proxy: Proxy, path: tuple[int, ...], may_copy: bool) -> Proxy:
     """Tie a new array to the argument whose memory it shares, or might share for other inputs."""
     constant, owner = proxy._ref is None, memory.owner(proxy._value)
     candidates = [array for array in call.arrays if isinstance(real(array), np.ndarray)]
@@ -82,7 +82,7 @@ def _housed(tracer: Tracer, call: Call, proxy: Proxy, path: tuple[int, ...], may
     return tracer.housed(proxy, family, c_order=c_order)
 
 
-def _is_always_a_view(call: Call, base: Proxy, arrays: list[Any]) -> bool:
+def _is_always_a_view(call: NumpyCall, base: Proxy, arrays: list[Any]) -> bool:
     if len(arrays) > 1 or not call.args or call.args[0] is not base:
         return False
     if call.name in memory.RESHAPES:
@@ -91,7 +91,7 @@ def _is_always_a_view(call: Call, base: Proxy, arrays: list[Any]) -> bool:
     return call.name in memory.ALWAYS_VIEWS
 
 
-def _view(call: Call, base: Proxy, path: tuple[int, ...]) -> View:
+def _view(call: NumpyCall, base: Proxy, path: tuple[int, ...]) -> View:
     spell, rest, kwargs = call.spell, call.args[1:], call.kwargs
 
     def get(array: Any) -> Any:

@@ -23,7 +23,7 @@ import numpy as np
 
 from tracedmodule.ops import dispatch, sizes, spelling
 from tracedmodule.ops.host import SIZE_FUNCTIONS
-from tracedmodule.ops.spelling import creation, joining, values
+from tracedmodule.ops.spelling import creation, joining, reductions, values
 from tracedmodule.tracing.proxy import Proxy, TensorProxy, arrays_in, call_numpy, mapped, real
 from tracedmodule.tracing.reach import Name, package_of
 from tracedmodule.tracing.state import randomness_refusal
@@ -62,9 +62,17 @@ def _indexed(spell: Callable[[Any], Any], tracer: Tracer, indexer: Any, key: Any
 
 def _extreme(tracer: Tracer, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`min` and `max` of sizes stay dynamic. Of anything else they return one argument, by a guarded comparison."""
-    if kwargs or len(args) < 2 or any(type(real(arg)) is not int for arg in args):
+    numbers = args[0] if len(args) == 1 and type(args[0]) in (tuple, list) else args
+    if kwargs or len(numbers) < 2 or any(type(real(number)) is not int for number in numbers):
         return function(*args, **kwargs)
-    return reduce(partial(sizes.compute, function.__name__), args)
+    return reduce(partial(sizes.compute, function.__name__), numbers)
+
+
+def _stacking(tracer: Tracer, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A ufunc or its `reduce`, which would not look for proxies inside a list, as in `np.maximum.reduce([a, b])`."""
+    if args and type(args[0]) in (list, tuple) and _has_proxies(args[0]):
+        args = _numpy(tracer, np.asarray, args[0]), *args[1:]
+    return function(*args, **kwargs)
 
 
 def _apply_along_axis(
@@ -124,6 +132,7 @@ _HANDLERS: dict[int, Callable[..., Any]] = {
     **dict.fromkeys(map(id, spelling.FUNCTIONS), _numpy),
     **dict.fromkeys(map(id, [*_MATH, *(vars(math)[name] for name in SIZE_FUNCTIONS if name in vars(math))]), _math),
     **dict.fromkeys((id(name.get()) for name in _DRAWS), _draw),
+    **dict.fromkeys(map(id, reductions.UFUNCS), _stacking),
     id(np.random.default_rng): _default_rng,
     id(np.apply_along_axis): _apply_along_axis,
     id(np.r_): partial(_indexed, partial(joining.joined, columns=False)),
@@ -160,7 +169,10 @@ class _Function:
         return self._handler(tracer, self.__wrapped__, key) if tracer and self._handler else self.__wrapped__[key]
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.__wrapped__, name)
+        member = getattr(self.__wrapped__, name)
+        return (
+            _Function(member, _stacking) if self._handler is _stacking and name in ("reduce", "accumulate") else member
+        )
 
     def __eq__(self, other: object) -> bool:
         return bool(self.__wrapped__ == (other.__wrapped__ if isinstance(other, _Function) else other))

@@ -10,17 +10,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tracedmodule.ops import spelling
-from tracedmodule.ops.methods import METHODS
 from tracedmodule.ops.operators import Operable, ScalarLike, TensorLike
 from tracedmodule.ops.spelling import attributes
-from tracedmodule.ops.spelling.ufuncs import is_operand
-from tracedmodule.tracing.memory import Memory, View
+from tracedmodule.ops.spelling.ufuncs import IN_PLACE, is_operand
+from tracedmodule.tracing.memory import Memory, View, method_label
 
 if TYPE_CHECKING:
     from tracedmodule.tracing.tracer import Tracer
 
 FROM_VALUES = 1  # the bit of `_origin` for the elements of any input; the higher bits are one for each input
-_IN_PLACE = [method for method in METHODS if method.startswith("__i") and f"__{method[3:]}" in METHODS]
 
 
 def _python_operator(method: str) -> Callable[..., Any]:
@@ -181,10 +179,10 @@ class TensorProxy(Proxy, TensorLike):
         return self._attribute(name, lambda x: spelling.attribute(x, name))
 
     def _method(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        def real(x: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def compute(x: Any, /, *args: Any, **kwargs: Any) -> Any:
             return getattr(x, name)(*args, **kwargs)
 
-        return self._tracer.call(name, real, partial(attributes.method, name), (self, *args), kwargs)
+        return self._tracer.call(method_label(name), compute, partial(attributes.method, name), (self, *args), kwargs)
 
     def __getitem__(self, key: Any) -> Any:
         return self._tracer.call("__getitem__", operator.getitem, spelling.getitem, (self, key))
@@ -238,7 +236,7 @@ def _in_place(method: str) -> Callable[[Proxy, Any], Any]:
     return lambda self, other: NotImplemented if self._memory is None else self._operate(method, other)
 
 
-for _method in _IN_PLACE:
+for _method in IN_PLACE:
     setattr(TensorProxy, _method, _in_place(_method))
 
 

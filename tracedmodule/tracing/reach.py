@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import os
 import random
@@ -78,6 +79,12 @@ def _is_library(path: str) -> bool:
     return any(part in path for part in _LIBRARIES)
 
 
+@functools.lru_cache(maxsize=1024)
+def _handled_ranges(code: CodeType) -> list[range]:
+    """The offsets of the instructions whose exceptions the code may catch."""
+    return [range(entry.start, entry.end) for entry in dis.Bytecode(code).exception_entries]  # type: ignore[attr-defined]
+
+
 def _names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
@@ -121,6 +128,16 @@ class Reach:
             if self.is_users(frame.f_globals):
                 return Line(frame.f_code.co_filename, number)
         return Line("<unknown>", 0)
+
+    def may_catch(self, outermost: FrameType | None) -> bool:
+        """Whether code of the user's, called from the frame `outermost`, might catch an exception raised here."""
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and frame is not outermost:
+            handled = frame.f_code.co_exceptiontable and self.is_users(frame.f_globals)
+            if handled and any(frame.f_lasti in offsets for offsets in _handled_ranges(frame.f_code)):
+                return True
+            frame = frame.f_back
+        return False
 
     def _defines(self, cls: type) -> bool:
         home = sys.modules.get(cls.__module__)

@@ -10,7 +10,7 @@ from tracedmodule.graph.calls import Call
 from tracedmodule.graph.expr import Expr
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.nodes import Node
-from tracedmodule.ops.host import size, size_math
+from tracedmodule.ops.host import guard, size, size_math
 
 
 class Scope:
@@ -22,6 +22,7 @@ class Scope:
         self.hidden: list[Node] = []  # the parent's Nodes for the hidden inputs
         self.outside: dict[Node, Any] = {}  # for an input or an output, the same value in the parent
         self.inside: dict[Node, Node] = {}  # for a Node of the parent's, the input that takes it
+        self.tried: set[Expr] = set()  # those whose failure the model might have caught
         scopes[graph] = self
 
     def node_for(self, value: Any) -> Node:
@@ -76,8 +77,19 @@ class Scope:
         return self.outside[node]
 
     def drop_unused(self) -> None:
-        """Remove the sizes, weights and constants that were only looked at. Other ops stay, since they may raise."""
+        """Remove the sizes, weights and constants that were only looked at. Other ops stay, since they may raise.
+
+        One that was tried only to see if it raises is as good as a guard, so no later pass may remove it either.
+        """
+        idle: set[Expr] = set()
         for expr in reversed(self.builder.added):
-            harmless = not isinstance(expr, Call) or expr.op in (size, size_math)
-            if harmless and not any(node._uses for node in expr.outputs):
+            users = [user for node in expr.outputs for user, _ in node._uses]
+            op = expr.op if isinstance(expr, Call) else None
+            if op is guard or not idle.issuperset(users):
+                continue
+            if op not in (None, size) and expr in self.tried:
+                expr.disable_remove()
+            elif not users and (op in (size, size_math) or not isinstance(expr, Call)):
                 self.graph._remove(expr)
+            else:
+                idle.add(expr)

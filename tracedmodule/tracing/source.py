@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import operator
+import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -165,6 +166,7 @@ class _Trace:
                     args, kwargs = self._inputs(dynamic_shapes)
                 mutable = [held for held in self._containers if isinstance(held, CONTAINERS)]
                 tracer.copied_state += [SavedContainer(Found(held, "an argument", True)) for held in mutable]
+                tracer.caller = sys._getframe()
                 with patched(tracer), member_reads():
                     result = self.source.function(*args, **kwargs)
                 with tracer.recording():
@@ -172,7 +174,7 @@ class _Trace:
                     result = trees.fill(template, [tracer.node_for(leaf) for leaf in leaves], registered=False)
                     tracer.scope.builder.finish(attrs.evolve(self.signature, ordered=self._order_matters()), result)
         finally:
-            tracer.running = False
+            tracer.running, tracer.caller = False, None
             self.leftovers.release()
 
     def record(self, traced: TracedModule, dynamic_shapes: Any) -> InternalGraph:
@@ -198,7 +200,7 @@ class _Trace:
         """Whether the model could see the order of a dict's keys, or of its keyword arguments."""
         if any(getattr(held, "order_was_seen", False) for held in self._containers):
             return True
-        return len(self.signature._unnamed(self.signature.arguments)) > 1 and _takes_any_keyword(self.source.function)
+        return len(self.signature._unnamed) > 1 and _takes_any_keyword(self.source.function)
 
     def _explain(self, error: Exception) -> NoReturn:
         """Raise the reason that the run on proxies failed: a refusal, the model's own error, or a proxy's limits."""

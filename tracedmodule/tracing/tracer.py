@@ -7,9 +7,11 @@ NumPy's own results, and an adapter that gets a dtype or a shape wrong is caught
 from __future__ import annotations
 
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from types import FrameType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -25,7 +27,7 @@ from tracedmodule.ops.user_code import DEFINITIONS, UserFunction
 from tracedmodule.tracing import guards, memory
 from tracedmodule.tracing.memory import BARE_ARRAY, Family, Memory
 from tracedmodule.tracing.mirror import Mirror
-from tracedmodule.tracing.outcomes import Call, outcome
+from tracedmodule.tracing.outcomes import NumpyCall, outcome
 from tracedmodule.tracing.proxy import FROM_VALUES, Proxy, ScalarProxy, TensorProxy, arrays_in, mapped, real
 from tracedmodule.tracing.reach import Reach, package_of
 from tracedmodule.tracing.scope import Scope
@@ -43,8 +45,9 @@ class Tracer(dispatch.Interpreter):
         self.refusal: TraceError | None = None  # the first one, kept because the model may catch it
         self.swallowed: TraceError | None = None  # counts only if the model returns all the same
         self.running = True
+        self.caller: FrameType | None = None  # the frame of ours that calls the model
         self.expr_check, self.tolerance = expr_check, tolerance
-        self._thread, self._error_handling = threading.get_ident(), np.geterr()
+        self._thread, self._raising = threading.get_ident(), _what_raises()
         self._recording = False  # our own code is running, and its steps need no real values
         self._uncomputed: list[tuple[Op, tuple[Any, ...], list[Proxy]]] = []
         self._constants: list[Proxy] = []  # those whose real arrays the running adapter was given
@@ -241,8 +244,9 @@ class Tracer(dispatch.Interpreter):
             self.refuse(
                 f"{use} needs the elements of {guards.describe(proxy, self.input_names)}, which a graph cannot follow "
                 "from there. On a bare array, write np.take(table, ids, axis=0) for `table[ids]` and np.dot(w, x) for "
-                "`w.dot(x)`, or make it an attribute of a tm.nn.Module. To cast, use astype. Move any other such code "
-                "into a tm.wrap function"
+                "`w.dot(x)`, or make it an attribute of a tm.nn.Module. Write x.astype(np.float32) for "
+                "`np.float32(x)`, and np.stack a list before a ufunc gets it. Move any other such code into a "
+                "tm.wrap function"
             )
         if proxy._memory is not None:  # the real array is about to be out of our sight
             proxy._memory.family.frozen = proxy._memory.family.frozen or BARE_ARRAY
@@ -273,7 +277,7 @@ class Tracer(dispatch.Interpreter):
         kwargs = kwargs or {}
         if self._recording and self._is_current():
             return spell(*args, **kwargs)
-        call = Call(name, spell, args, kwargs, arrays_in((args, kwargs)))
+        call = NumpyCall(name, spell, args, kwargs, arrays_in((args, kwargs)))
         proxies = [array for array in call.arrays if isinstance(array, Proxy)]
         if not self._is_current() or any(proxy._tracer is not self for proxy in proxies):
             return _call_across_traces(call, function)
@@ -281,16 +285,28 @@ class Tracer(dispatch.Interpreter):
         if len(self._constants) == len(proxies):
             with dispatch.interpreting(dispatch.EAGER):
                 return outcome(self, call, function(*mapped(args, real), **mapped(kwargs, real)), None)
+        start = len(self.scope.builder.added)
         with self.recording():
-            if (handling := np.geterr()) != self._error_handling and "raise" in handling.values():
-                self.refuse('np.errstate(...="raise") has no meaning in a graph. Test with np.isfinite instead')
+            if not _what_raises() <= self._raising:
+                self.refuse(
+                    'np.errstate(...="raise") and warnings that are errors have no meaning in a graph. '
+                    "Test with np.isfinite instead"
+                )
             given = mapped((args, kwargs), _real_if_constant) if self._constants else (args, kwargs)
             spelled = spell(*given[0], **given[1])
             if self.expr_check:
                 self.compute_steps()
+            if self.reach.may_catch(self.caller):
+                self.scope.tried.update(self.scope.builder.added[start:])
         result = self.run_for_real(function, mapped(args, real), mapped(kwargs, real))
         with self.recording():
             return outcome(self, call, result, spelled)
+
+
+def _what_raises() -> set[Any]:
+    """The settings that turn a floating-point error into an exception."""
+    filters = (entry for entry in warnings.filters if entry[0] == "error" and issubclass(RuntimeWarning, entry[2]))
+    return {kind for kind, handling in np.geterr().items() if handling == "raise"}.union(filters)
 
 
 def _real_if_constant(value: Any) -> Any:
@@ -303,7 +319,7 @@ def watching() -> Any:
     return tracer if isinstance(tracer, Tracer) and tracer.is_watching() else None
 
 
-def _call_across_traces(call: Call, function: Callable[..., Any]) -> Any:
+def _call_across_traces(call: NumpyCall, function: Callable[..., Any]) -> Any:
     """A call on proxies from outside the running trace, if there is one. Each becomes its value, or is refused."""
     tracer = watching()
 

@@ -1,8 +1,10 @@
 """The adapters of `spelling/sorting.py`, against NumPy."""
 
 import numpy as np
+import pytest
 
-from tests.against_numpy import after, check, each
+import tracedmodule as tm
+from tests.against_numpy import after, assert_same, check, each
 
 
 @each(
@@ -27,3 +29,27 @@ from tests.against_numpy import after, check, each
 )
 def test_gives_numpys_answer_at_other_sizes(function):
     check(function)
+
+
+@each(
+    lambda v: np.quantile(v, [0, 0.1, 0.2, 0.5, 0.8, 0.9, 1]),
+    lambda v: np.quantile(v, [0.1, 0.25, 0.75, 0.9], method="midpoint"),
+    lambda v: np.interp(np.arange(-1, 5, 0.5), np.arange(len(v)), v),
+    lambda v: np.interp(np.arange(-1, 5, 0.5), np.sort(v), np.arange(len(v))),
+)
+def test_gives_numpys_answer_among_infinities(function):
+    traced, v = tm.trace_module(function, np.arange(4.0)), np.array([-np.inf, 1, 2, np.inf, 3])
+    with np.errstate(invalid="ignore"):
+        assert_same(traced(v), function(v))
+
+
+@each(
+    lambda v: np.digitize([1.0], v),
+    lambda v: np.histogram(v, 3),
+    lambda v: np.histogram(np.arange(len(v)), [0, 1, 9], weights=v),
+    lambda v: np.convolve([1.0], v),
+)
+def test_a_nan_that_would_give_another_answer_is_refused(function):
+    traced = tm.trace_module(function, np.arange(4.0))
+    with pytest.raises(tm.GuardError):
+        traced(np.array([0, np.nan, 2]))

@@ -16,7 +16,7 @@ from tracedmodule.ops.spelling import values
 from tracedmodule.ops.spelling.indexing import positions
 from tracedmodule.ops.spelling.registry import only, spells
 from tracedmodule.ops.spelling.shapes import at_least
-from tracedmodule.ops.spelling.values import tensor
+from tracedmodule.ops.spelling.values import steps, tensor
 from tracedmodule.ops.table import is_scalar
 
 
@@ -61,11 +61,6 @@ spells(np.zeros, np.empty)(partial(_filled, False))
 spells(np.ones)(partial(_filled, True))
 spells(np.zeros_like, np.empty_like)(partial(_filled_like, False))
 spells(np.ones_like)(partial(_filled_like, True))
-
-
-def steps(count: Any, dtype: Any = dtypes.INT64) -> Any:
-    """0, 1, ... up to `count`."""
-    return F.arange(0, values.size(count), 1, dtype)
 
 
 @spells(np.arange)

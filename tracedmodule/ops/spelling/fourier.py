@@ -10,9 +10,8 @@ import numpy as np
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dtypes, sizes
 from tracedmodule.ops.spelling import values
-from tracedmodule.ops.spelling.creation import steps
 from tracedmodule.ops.spelling.registry import only, spells
-from tracedmodule.ops.spelling.values import inexact, tensor
+from tracedmodule.ops.spelling.values import inexact, steps, tensor
 
 
 def _transform(name: str, /, a: Any, n: Any = None, axis: int = -1, norm: Any = None) -> Any:

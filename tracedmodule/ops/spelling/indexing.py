@@ -213,7 +213,7 @@ def _put_along_axis(arr: Any, indices: Any, values: Any, axis: int) -> None:
 @spells(np.put)
 def _put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
     places, new = values.flat(_bounded(ind, values.count(a), mode)), values.flat(tensor(v, a.dtype))
-    cycled = F.take(new, F.remainder(F.arange(0, sizes.dim(places, 0), 1, dtypes.INT64), sizes.dim(new, 0)))
+    cycled = F.take(new, F.remainder(values.steps(sizes.dim(places, 0)), sizes.dim(new, 0)))
     dispatch.current().assign(a, F.reshape(F.index_put(values.flat(a), [places], cycled), sizes.shape_of(a)))
 
 
@@ -232,8 +232,8 @@ def _copyto(dst: Any, src: Any, *, where: Any = True) -> None:
 @spells(np.fill_diagonal)
 def _fill_diagonal(a: Any, val: Any) -> None:
     only("a tensor of rank", a.ndim, 2)
-    steps = F.arange(0, sizes.compute("min", *sizes.shape_of(a)), 1, dtypes.INT64)
-    setitem(a, (steps, steps), val)
+    places = values.steps(sizes.compute("min", *sizes.shape_of(a)))
+    setitem(a, (places, places), take(val, places, mode="wrap") if values.rank(values.operand(val)) else val)
 
 
 @spells(np.nonzero)
@@ -283,8 +283,8 @@ def _ravel_multi_index(multi_index: Any, dims: Any) -> Any:
 
 
 def _require_below(indices: Any, limit: Any) -> None:
-    inside = F.all(F.bitwise_and(F.greater_equal(indices, 0), F.less(indices, limit)))
-    sizes.assume(F.item(inside), "the indices must lie inside the shape")
+    inside = F.bitwise_and(F.greater_equal(indices, 0), F.less(indices, limit))
+    values.assume_all(inside, "the indices must lie inside the shape")
 
 
 @spells(np.unravel_index)

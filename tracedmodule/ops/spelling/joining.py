@@ -56,7 +56,7 @@ def _block(arrays: Any) -> Any:
 
 @spells(np.insert)
 def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
-    return _inserted(arr, obj, values, axis)
+    return _inserted(arr, obj, values, axis)  # NumPy's name for the argument hides our module
 
 
 def _inserted(arr: Any, place: Any, new: Any, axis: Any) -> Any:

@@ -18,7 +18,7 @@ from tracedmodule.ops.spelling.indexing import positions, take_along_axis
 from tracedmodule.ops.spelling.reductions import sum_
 from tracedmodule.ops.spelling.registry import only, spells
 from tracedmodule.ops.spelling.ufuncs import isinf, isnan
-from tracedmodule.ops.spelling.values import inexact, operand, tensor, truth
+from tracedmodule.ops.spelling.values import inexact, neighbours, operand, tensor, truth
 from tracedmodule.ops.types import Symbolic
 
 
@@ -63,7 +63,7 @@ def _choose(a: Any, choices: Any) -> Any:
     choices = [operand(choice) for choice in choices]
     dtype = np.result_type(*map(values.sample, choices))
     index, *options = values.broadcast_together(tensor(a, dtypes.INT64), *(tensor(x, dtype) for x in choices))
-    sizes.assume(F.item(F.all(F.greater_equal(index, 0))), "the indices of np.choose must not be negative")
+    values.assume_all(F.greater_equal(index, 0), "the indices of np.choose must not be negative")
     return F.squeeze(take_along_axis(F.stack(options), F.expand_dims(index, 0), 0), 0)
 
 
@@ -147,10 +147,6 @@ spells(np.isposinf)(lambda x: isinf(tensor(x)) & (tensor(x) > 0))
 spells(np.isneginf)(lambda x: isinf(tensor(x)) & (tensor(x) < 0))
 
 
-def _neighbours(x: Any, axis: int) -> tuple[Any, Any]:
-    return F.slice(x, axis, 1), F.slice(x, axis, None, -1)
-
-
 @spells(np.diff)
 def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
     x, axis = values.along(a, axis)
@@ -160,7 +156,7 @@ def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any =
         parts = [tensor(part) for part in (prepend, x, append) if part is not None]
         x = F.concatenate([part if part.ndim else F.broadcast_to(part, edge) for part in parts], axis)
     for _ in range(n):
-        x = (F.not_equal if x.dtype == dtypes.BOOL else F.subtract)(*_neighbours(x, axis))
+        x = (F.not_equal if x.dtype == dtypes.BOOL else F.subtract)(*neighbours(x, axis))
     return x
 
 
@@ -175,7 +171,7 @@ def _gradient(f: Any, *varargs: Any, axis: Any = None) -> Any:
     results = []
     for each, step in zip(axes, varargs if len(varargs) > 1 else (varargs or (1.0,)) * len(axes), strict=True):
         sizes.assume(sizes.dim(x, each) > 1, f"axis {each} must have two elements for np.gradient")
-        slopes = F.subtract(*_neighbours(x, each)) / step
+        slopes = F.subtract(*neighbours(x, each)) / step
         inner = (F.slice(x, each, 2) - F.slice(x, each, None, -2)) / (2.0 * step)
         results.append(
             tensor(F.concatenate([F.slice(slopes, each, 0, 1), inner, F.slice(slopes, each, -1)], each), x.dtype)
@@ -189,19 +185,23 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     if x is not None:
         x = tensor(x)
         dx = values.expanded(_diff(x), range(1, y.ndim - axis)) if x.ndim == 1 else _diff(x, axis=axis - y.ndim)
-    return sum_(dx * F.add(*_neighbours(y, axis)) / 2.0, axis - y.ndim)
+    return sum_(dx * F.add(*neighbours(y, axis)) / 2.0, axis - y.ndim)
 
 
 @spells(np.interp)
 def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
     x, xp, fp = tensor(x, FLOAT64), tensor(xp, FLOAT64), tensor(fp)
     fp, last = tensor(fp, dtypes.promote([fp.dtype, FLOAT64])), sizes.dim(xp, 0) - 1
-    sizes.assume(F.item(F.all(F.greater_equal(*_neighbours(xp, 0)))), "the points of np.interp must be in order")
+    values.assume_all(F.greater_equal(*neighbours(xp, 0)), "the points of np.interp must be in order")
     low = F.maximum(F.searchsorted(xp, x, "right") - 1, 0)
     high = F.minimum(low + 1, last)
-    x0, y0, exact = F.take(xp, low), F.take(fp, low), F.equal(low, high) | F.less_equal(x, F.take(xp, low))
-    slope = (F.take(fp, high) - y0) / F.where(exact, 1, F.take(xp, high) - x0)
-    result = F.where(F.isnan(x), x, F.where(exact, y0, slope * (x - x0) + y0))
+    x0, x1, y0, y1 = F.take(xp, low), F.take(xp, high), F.take(fp, low), F.take(fp, high)
+    exact = F.equal(low, high) | F.less_equal(x, x0)
+    slope = (y1 - y0) / F.where(exact, 1, x1 - x0)
+    between = slope * (x - x0) + y0
+    for instead in (slope * (x - x1) + y1, F.where(F.equal(y0, y1), y0, math.nan)):  # NumPy's way round infinities
+        between = F.where(F.isnan(between), instead, between)
+    result = F.where(F.isnan(x) & (last > 0), x, F.where(exact, y0, between))
     if left is not None:
         result = F.where(x < F.select(xp, 0, 0), left, result)
     return result if right is None else F.where(x > F.select(xp, 0, -1), right, result)

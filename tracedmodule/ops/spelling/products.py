@@ -16,8 +16,9 @@ from tracedmodule.ops.spelling import values
 from tracedmodule.ops.spelling.reductions import mean, sum_
 from tracedmodule.ops.spelling.registry import only, spells
 from tracedmodule.ops.spelling.shapes import at_least, diagonal, windows
-from tracedmodule.ops.spelling.ufuncs import conj, matmul
+from tracedmodule.ops.spelling.ufuncs import conj, isfinite, matmul
 from tracedmodule.ops.spelling.values import tensor
+from tracedmodule.ops.types import Symbolic
 
 
 def _explicit(subscripts: str, ranks: list[int]) -> str:
@@ -107,6 +108,9 @@ def _sliding_product(flipped: bool, /, a: Any, v: Any, mode: str) -> Any:
     only("mode", mode, "full", "same", "valid")
     x, y = at_least(1, a), at_least(1, v)
     n, m = sizes.dim(x, 0), sizes.dim(y, 0)
+    sizes.assume(sizes.compute("min", n, m) > 0, "a convolution or correlation needs vectors that are not empty")
+    if isinstance(y, Symbolic) or not np.isfinite(y).all():  # it meets the padding, where NumPy leaves the terms out
+        values.assume_all(isfinite(y), "the second vector of a convolution or correlation must be finite")
     whole = matmul(windows(F.pad(x, m - 1, m - 1), m), F.flip(y) if flipped else conj(y))
     if mode == "full":
         return whole

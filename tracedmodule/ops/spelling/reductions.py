@@ -30,6 +30,7 @@ _REDUCTIONS: dict[str, tuple[Any, Any, Any]] = {
 _SCANS = {"add": F.cumsum, "multiply": F.cumprod, "maximum": F.cummax, "minimum": F.cummin}
 _SCANS |= {"logical_or": F.cummax, "logical_and": F.cummin}
 _ON_BOOLS = {np.bitwise_or: np.logical_or, np.bitwise_and: np.logical_and}
+UFUNCS = [*(getattr(np, name) for name in _REDUCTIONS), *_ON_BOOLS]  # all that can reduce
 
 
 def _working_dtype(ufunc: Any, x: Any, dtype: Any) -> DType:
@@ -181,7 +182,7 @@ def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = 
         require(axis is not None, "weights of another rank need an axis")
         w = values.moved(values.with_rank(w, x.ndim), range(x.ndim - w.ndim, x.ndim), axis)
     total = sum_(F.broadcast_to(w, sizes.shape_of(x)), axis, keepdims=keepdims)
-    sizes.assume(F.item(F.all(F.not_equal(total, 0))), "the weights of np.average must not sum to zero")
+    values.assume_all(F.not_equal(total, 0), "the weights of np.average must not sum to zero")
     return F.divide(sum_(F.multiply(x, w), axis, keepdims=keepdims), total)
 
 
@@ -206,7 +207,7 @@ def _nan_extreme(op: Any, filler: float, /, a: Any, axis: Any = None, *, keepdim
     empty = F.all(F.isnan(x), _axis(axis, x), keepdims)
     if op in (F.max, F.min):
         return F.where(empty, math.nan, found)
-    sizes.assume(F.item(F.invert(F.any(empty))), f"np.nan{op.name} needs an element that is not NaN in every slice")
+    values.assume_all(F.invert(empty), f"np.nan{op.name} needs an element that is not NaN in every slice")
     return found
 
 

@@ -125,15 +125,15 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     if not values.rank(counts):
         return F.repeat(x, values.size(counts), axis)
     counts = F.broadcast_to(tensor(counts, dtypes.INT64), (sizes.dim(x, axis),))
-    sizes.assume(F.item(F.all(F.greater_equal(counts, 0))), "the counts of np.repeat must not be negative")
-    places = F.arange(0, F.item(F.sum(counts)), 1, dtypes.INT64)
+    values.assume_all(F.greater_equal(counts, 0), "the counts of np.repeat must not be negative")
+    places = values.steps(F.item(F.sum(counts)))
     return F.take(x, F.searchsorted(F.cumsum(counts), places, "right"), axis)
 
 
 @spells(np.resize)
 def _resize(a: Any, new_shape: Any) -> Any:
     shape = values.shape(new_shape)
-    return F.reshape(take(a, F.arange(0, sizes.product(shape), 1, dtypes.INT64), mode="wrap"), shape)
+    return F.reshape(take(a, values.steps(sizes.product(shape)), mode="wrap"), shape)
 
 
 def _pairs(value: Any, rank: int) -> list[list[Any]]:
@@ -173,7 +173,7 @@ def windows(x: Any, window_shape: Any, axis: Any = None) -> Any:
     for each, width in zip(axes, widths, strict=True):
         count = sizes.dim(x, each) - width + 1
         sizes.assume(count > 0, f"axis {each} must be at least as long as the sliding window")
-        starts, offsets = F.arange(0, count, 1, dtypes.INT64), F.arange(0, width, 1, dtypes.INT64)
+        starts, offsets = values.steps(count), values.steps(width)
         x = values.moved(F.take(x, F.add(F.expand_dims(starts, 1), offsets), each), each + 1, -1)
     return x
 
@@ -189,13 +189,13 @@ def _as_strided(x: Any, shape: Any, strides: Any, *, writeable: bool = True) -> 
     for length, stride in zip(lengths, values.shape(strides), strict=True):
         whole = (stride >= 0) & (stride % x.dtype.itemsize == 0)
         sizes.assume(whole, "a stride must be a whole number of elements, and not negative")
-        offsets = F.multiply(F.arange(0, length, 1, dtypes.INT64), stride // x.dtype.itemsize)
+        offsets = F.multiply(values.steps(length), stride // x.dtype.itemsize)
         places = F.add(F.expand_dims(places, -1), offsets)
     return F.take(values.flat(x), places)
 
 
 def _diagonal_places(length: Any, offset: Any) -> tuple[Any, Any]:
-    steps = F.arange(0, length, 1, dtypes.INT64)
+    steps = values.steps(length)
     if not isinstance(offset, Symbolic) and offset == 0:
         return steps, steps
     return F.add(steps, sizes.compute("max", -offset, 0)), F.add(steps, sizes.compute("max", offset, 0))

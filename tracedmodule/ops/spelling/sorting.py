@@ -15,12 +15,11 @@ from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dtypes, sizes
 from tracedmodule.ops.dtypes import FLOAT64, INT64
 from tracedmodule.ops.spelling import values
-from tracedmodule.ops.spelling.creation import steps
 from tracedmodule.ops.spelling.indexing import flatnonzero, take_along_axis
 from tracedmodule.ops.spelling.reductions import sum_
 from tracedmodule.ops.spelling.registry import only, spells
-from tracedmodule.ops.spelling.ufuncs import isnan
-from tracedmodule.ops.spelling.values import tensor
+from tracedmodule.ops.spelling.ufuncs import isfinite, isnan
+from tracedmodule.ops.spelling.values import neighbours, steps, tensor
 
 
 @spells(np.argsort)
@@ -64,6 +63,8 @@ def _searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any
 def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
     bins, side = tensor(bins), "left" if right else "right"
     rising = F.less_equal(F.select(bins, 0, 0), F.select(bins, 0, -1))
+    in_order = F.where(rising, F.greater_equal(*neighbours(bins)), F.less_equal(*neighbours(bins)))
+    values.assume_all(in_order, "the bins of np.digitize must be in order")
     from_the_end = F.subtract(sizes.dim(bins, 0), _searchsorted(F.flip(bins), x, side))
     return F.where(rising, _searchsorted(bins, x, side), from_the_end)
 
@@ -85,7 +86,7 @@ def _counted(places: Any, length: Any, weights: Any = None) -> Any:
 @spells(np.bincount)
 def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
     places = tensor(x, INT64)
-    sizes.assume(F.item(F.all(F.greater_equal(places, 0))), "the input of np.bincount must not be negative")
+    values.assume_all(F.greater_equal(places, 0), "the input of np.bincount must not be negative")
     needed = F.item(F.max(F.pad(places, 0, 1, value=-1))) + 1
     length = sizes.compute("max", needed, values.size(minlength))
     return _counted(places, length, None if weights is None else tensor(weights, FLOAT64))
@@ -97,17 +98,20 @@ def _histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, w
     only("bins of type", type(bins).__name__ if isinstance(bins, str) else None, None)
     if values.rank(values.operand(bins)):
         edges = tensor(bins)
+        if weights is not None:  # NumPy subtracts running totals here, so one infinity spoils the later bins
+            values.assume_all(isfinite(tensor(weights)), "the weights of np.histogram must be finite")
     else:
         first, last = (F.min(x), F.max(x)) if range is None else map(values.operand, range)
         if range is None:
             first, last = (F.where(first == last, end + shift, end) for end, shift in ((first, -0.5), (last, 0.5)))
         edges = np.linspace(first, last, bins + 1)
         edges = tensor(edges, values.inexact(F.add(F.add(x, first), last)).dtype)
+    values.assume_all(F.greater_equal(*neighbours(edges)), "the edges of np.histogram must be in order, and not NaN")
     count = sizes.dim(edges, 0) - 1
     places = F.where(x == F.select(edges, 0, -1), count, _searchsorted(edges, x, "right"))
     totals = F.slice(_counted(places, count + 2, None if weights is None else values.flat(tensor(weights))), 0, 1, -1)
     if density:
-        totals = totals / tensor(F.slice(edges, 0, 1) - F.slice(edges, 0, None, -1), FLOAT64) / F.sum(totals)
+        totals = totals / tensor(F.subtract(*neighbours(edges)), FLOAT64) / F.sum(totals)
     return totals, edges
 
 
@@ -193,14 +197,16 @@ def _quantile(
     only("quantiles of rank", values.rank(q), 0, 1)
     dtype = function(np.ones(2, ranked.dtype), values.sample(q), method=method).dtype
     fractions = values.flat(tensor(q, FLOAT64)) / (100 if "percent" in function.__name__ else 1)
-    sizes.assume(F.item(F.all((fractions >= 0) & (fractions <= 1))), "quantiles must be in range")
+    values.assume_all((fractions >= 0) & (fractions <= 1), "quantiles must be in range")
     places = ranked.last * fractions
     if method in rounding:
         found = ranked.at(rounding[method](places))
     else:
-        low, high = (tensor(ranked.at(side(places)), dtype) for side in (F.floor, F.ceil))
-        weight = places - F.floor(places) if method == "linear" else 0.5
-        found = low + (high - low) * weight
+        below = F.floor(places)
+        low, high = (tensor(ranked.at(place), dtype) for place in (below, F.minimum(below + 1, ranked.last)))
+        weight = places - below if method == "linear" else F.ceil(places - below) / 2
+        # Starting from the nearer end, as NumPy does, decides what an infinity gives.
+        found = F.where(weight < 0.5, low + (high - low) * weight, high - (high - low) * (1 - weight))
     return ranked.finish(tensor(found, dtype), values.rank(q), keepdims)
 
 

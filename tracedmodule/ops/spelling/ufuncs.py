@@ -49,6 +49,11 @@ isnan = _for_kinds(dtypes.INEXACT, F.isnan, _never)
 isinf = _for_kinds(dtypes.INEXACT, F.isinf, _never)
 conj = _for_kinds("c", F.conj)
 
+
+def isfinite(x: Any) -> Any:
+    return F.invert(F.bitwise_or(isnan(x), isinf(x)))
+
+
 _COMPARISONS = "equal not_equal less less_equal greater greater_equal"
 _SAME_NAME = (
     "negative sign sqrt exp expm1 log log1p log2 log10 sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh "
@@ -66,7 +71,7 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "conjugate": conj,
     "isnan": isnan,
     "isinf": isinf,
-    "isfinite": lambda x: F.invert(F.bitwise_or(isnan(x), isinf(x))),
+    "isfinite": isfinite,
     "square": lambda x: F.multiply(x, x),
     "reciprocal": lambda x: F.divide(1, x),
     "cbrt": lambda x: F.copysign(F.power(F.abs(x), 1 / 3), x),
@@ -206,6 +211,9 @@ def ufunc(target: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: Mappin
     return call(name, _METHODS[method], (target, *inputs), options)
 
 
+IN_PLACE = [method for method in METHODS if method.startswith("__i") and f"__{method[3:]}" in METHODS]
+
+
 def _operators() -> dict[str, Callable[..., Any]]:
     table: dict[str, Callable[..., Any]] = {
         "__pos__": partial(_elementwise, np.positive),
@@ -216,12 +224,12 @@ def _operators() -> dict[str, Callable[..., Any]]:
         if not method.startswith("__"):
             continue
         compute = partial(_elementwise, getattr(np, name))
-        if method[2] not in "ri" or f"__{method[3:]}" not in METHODS:
-            table[method] = compute
-        elif method.startswith("__r"):
+        if method in IN_PLACE:
+            table[method] = lambda x, y, compute=compute: compute(x, y, into=(x,))
+        elif f"__i{method[3:]}" in IN_PLACE and method.startswith("__r"):
             table[method] = lambda x, y, compute=compute: compute(y, x)
         else:
-            table[method] = lambda x, y, compute=compute: compute(x, y, into=(x,))
+            table[method] = compute
     return table
 
 

@@ -174,6 +174,21 @@ def fitted(value: Any, target: Any) -> Any:
     return F.set_slice(target, with_rank(x, min(x.ndim, target.ndim)), (), (), (), ())
 
 
+def assume_all(mask: Any, message: str) -> None:
+    """Add a guard that every element of a tensor of bools is true."""
+    sizes.assume(F.item(F.all(mask)), message)
+
+
+def steps(count: Any, dtype: Any = dtypes.INT64) -> Any:
+    """0, 1, ... up to `count`."""
+    return F.arange(0, size(count), 1, dtype)
+
+
+def neighbours(x: Any, axis: int = 0) -> tuple[Any, Any]:
+    """All but the first element along an axis, and all but the last."""
+    return F.slice(x, axis, 1), F.slice(x, axis, None, -1)
+
+
 def sample(value: Any) -> Any:
     """A real value that promotes as this operand does, for asking NumPy which dtype a call gives."""
     if is_scalar(value):
