@@ -9,13 +9,11 @@ import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import attrs
-
 import tracedmodule.nn  # noqa: F401  (declares the layers)
 from tracedmodule.compat import migrations
 from tracedmodule.compat.loaders import LOADERS
 from tracedmodule.graph import states
-from tracedmodule.graph.internal_graph import EXPR_CLASSES
+from tracedmodule.graph.restoring import EXPR_CLASSES
 from tracedmodule.nn.module import LAYERS, ROLES, Layer
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.host import SIZE_FUNCTIONS
@@ -32,7 +30,11 @@ _HOW_TO_CHANGE = {
 
 
 def _format() -> dict[str, Any]:
-    fields = {f"{cls.__name__}.{field.name}": field.type for cls in states.STATES for field in attrs.fields(cls)}
+    fields = {
+        f"{cls.__name__}.{name}": inspect.formatannotation(declared).replace("typing.", "")
+        for cls in states.STATES
+        for name, declared in cls.__annotations__.items()
+    }
     return {
         "state version": states.STATE_VERSION,
         **fields,

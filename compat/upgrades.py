@@ -8,11 +8,12 @@ from typing import Any
 
 from tracedmodule.compat.loaders import LOADERS, Loader
 from tracedmodule.errors import FormatError, VersionError
-from tracedmodule.graph import encoding, states, trees
+from tracedmodule.graph import encoding, trees
 from tracedmodule.graph.builder import Builder
 from tracedmodule.graph.calls import Apply, Call, CallMethod, OtherVersion
 from tracedmodule.graph.nodes import ModuleNode
 from tracedmodule.graph.owner import Owner
+from tracedmodule.graph.states import ModuleState
 from tracedmodule.nn.missing import MissingModule
 from tracedmodule.nn.module import LAYERS, Module
 from tracedmodule.ops import dispatch, types
@@ -43,37 +44,37 @@ def _chain(what: str, keys: Sequence[tuple[str, str]], saved: int, today: int | 
     return chain
 
 
-def resolve_module(plain: dict[str, Any], strict: bool) -> tuple[type[Module], dict[str, Any]]:
+def resolve_module(state: ModuleState, strict: bool) -> tuple[type[Module], ModuleState]:
     """The class that a module's state names, and the state as today's version of that class has it."""
-    state = states.from_plain(states.ModuleState, plain)
+    category, name, saved = state["category"], state["name"], state["type_version"]
     cls: type[Module]
-    if state.category == "traced" and state.type_version == 1:
-        return TracedModule, plain
-    if state.category == "layer":
-        if state.name not in LAYERS:
-            raise VersionError(f"it uses the layer {state.name!r}, which this release does not have")
-        cls, today = LAYERS[state.name], LAYERS[state.name]._version
-    elif state.category != "user":
-        raise FormatError(f"a module is of no known category and version: {state.category!r}")
-    elif found := DEFINITIONS["module"].get(state.name):
+    if category == "traced" and saved == 1:
+        return TracedModule, state
+    if category == "layer":
+        if name not in LAYERS:
+            raise VersionError(f"it uses the layer {name!r}, which this release does not have")
+        cls, today = LAYERS[name], LAYERS[name]._version
+    elif category != "user":
+        raise FormatError(f"a module is of no known category and version: {category!r}")
+    elif found := DEFINITIONS["module"].get(name):
         cls, today = found.value, found.version
     else:
-        return MissingModule, plain
+        return MissingModule, state
+    if saved == today:
+        return cls, state
     try:
-        chain = _chain(f"the module {state.name!r}", [("module", state.name)], state.type_version, today)
+        chain = _chain(f"the module {name!r}", [("module", name)], saved, today)
     except VersionError:
-        if strict or state.category == "layer":
+        if strict or category == "layer":
             raise
-        return MissingModule, plain
-    if not chain:
-        return cls, plain
-    attributes = {name: encoding.decode(data, state.refs) for name, data in state.members.items()}
+        return MissingModule, state
+    attributes = encoding.decode_named(state["members"], state["refs"])
     for loader in chain:
         attributes = loader(attributes)
     refs: list[Any] = []
-    members = {name: encoding.encode(value, refs) for name, value in attributes.items()}
-    roles = {name: role for name, role in state.roles.items() if name in members}
-    return cls, {**plain, "type_version": today, "members": members, "roles": roles, "refs": refs}
+    members = encoding.encode_named(attributes, refs)
+    roles = {key: role for key, role in state["roles"].items() if key in members}
+    return cls, {**state, "type_version": today, "members": members, "roles": roles, "refs": refs}
 
 
 def _gone(*args: Any, **kwargs: Any) -> Any:

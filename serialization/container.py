@@ -8,6 +8,7 @@ import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,25 +30,34 @@ _CODES = {
 }  # fmt: skip
 
 
+@lru_cache(maxsize=1024, typed=True)
+def _size_in_bytes(dtype: str, /, *shape: int) -> int | None:
+    """None if no array has this dtype and shape. NumPy multiplies an empty array's other sizes too."""
+    if dtype not in dtypes.NAMES or len(shape) > MAX_RANK or any(type(n) is not int or n < 0 for n in shape):
+        return None
+    return math.prod(shape) * dtypes.from_name(dtype).itemsize if math.prod(filter(None, shape)) < 2**58 else None
+
+
 class TensorInfo(NamedTuple):
     key: str
     dtype: DType
     shape: tuple[int, ...]
+    nbytes: int
+
+    @classmethod
+    def of(cls, key: str, array: Array) -> TensorInfo:
+        return cls(key, dtypes.as_dtype(array.dtype), array.shape, array.nbytes)
 
     @classmethod
     def checked(cls, row: Any) -> TensorInfo:
         """From a row of the record's tensor table."""
-        match row:
-            case [str(key), str(dtype), list(shape)] if dtype in dtypes.NAMES and len(shape) <= MAX_RANK:
-                # NumPy multiplies the other sizes of an empty array too, so they must not overflow either.
-                if {*map(type, shape)} <= {int} and min([0, *shape]) == 0 and math.prod(filter(None, shape)) < 2**58:
-                    return cls(key, dtypes.from_name(dtype), tuple(shape))
-                raise FormatError(f"the tensor {key!r} has an impossible shape")
-        raise FormatError("a row of the tensor table is malformed")
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+        if type(row) is not list or [*map(type, row)] != [str, str, list]:
+            raise FormatError("a row of the tensor table is malformed")
+        key, dtype, shape = row
+        nbytes = _size_in_bytes(dtype, *shape)
+        if nbytes is None:
+            raise FormatError(f"the tensor {key!r} has an unknown dtype or an impossible shape")
+        return cls(key, dtypes.from_name(dtype), tuple(shape), nbytes)
 
     def entry(self, start: int) -> dict[str, Any]:
         """The header's entry. Complex numbers, which most safetensors readers lack, are stored as their bytes."""
@@ -88,7 +98,8 @@ def pieces(tensors: Sequence[tuple[TensorInfo, Array]], tables: bytes, metadata:
     for info, _ in ordered:
         entries[info.key] = info.entry(size)
         size += info.nbytes
-    entries[GRAPH_KEY] = TensorInfo("", np.dtype("uint8"), (len(tables) + _trailer_size(size),)).entry(size)
+    length = len(tables) + _trailer_size(size)
+    entries[GRAPH_KEY] = {"dtype": "U8", "shape": [length], "data_offsets": [size, size + length]}
     text = json.dumps(entries, ensure_ascii=False, separators=(",", ":")).encode()
     text += b" " * (-(len(text) + 8) % _ALIGNMENT)
     limits.check_header(len(text))

@@ -61,7 +61,7 @@ def read(source: Source, *, verify: bool, mmap: bool | None, strict: bool, forma
     with rebuilding.checking(writer):
         version = _format_version(layout)
         state = record.unpack(layout.tables, version)
-        infos = [TensorInfo.checked(row) for row in state.tensors]
+        infos = [TensorInfo.checked(row) for row in state["tensors"]]
         starts = container.tensor_starts(layout, infos)
     with ExitStack() as checks:
         if mmap is None:

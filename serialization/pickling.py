@@ -67,7 +67,7 @@ def _tensor(info: TensorInfo, buffer: Any) -> Array:
 def _rebuild_module(version: int, tables: bytes, buffers: list[Any], options: dict[str, Any]) -> TracedModule:
     with rebuilding.checking(options["writer"]):
         state = record.unpack(tables, version)
-        tensors = [_tensor(TensorInfo.checked(row), data) for row, data in zip(state.tensors, buffers, strict=True)]
+        tensors = [_tensor(TensorInfo.checked(row), data) for row, data in zip(state["tensors"], buffers, strict=True)]
         module = rebuilding.rebuild(state, tensors, dict(options["metadata"]), options["strict"])
     module._backend = options["backend"]
     return module

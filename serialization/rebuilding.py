@@ -10,16 +10,18 @@ from typing import Any, cast
 from tracedmodule.compat import upgrades
 from tracedmodule.errors import FormatError, GraphError, GuardError, VersionError
 from tracedmodule.graph import finishing, verifier
+from tracedmodule.graph.expr import Expr
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.owner import all_modules
 from tracedmodule.graph.printer import printable
+from tracedmodule.graph.restoring import expr_from_state
 from tracedmodule.graph.states import RecordState
 from tracedmodule.nn.module import Module
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.runtime.attachments import Attachments
 from tracedmodule.runtime.copying import from_state
 from tracedmodule.runtime.traced_module import TracedModule
-from tracedmodule.serialization import needs, record
+from tracedmodule.serialization import limits, needs, record
 from tracedmodule.serialization.record import WRITER
 
 
@@ -51,7 +53,9 @@ def _check_attributes(cls: type, /, *names: str) -> None:
 class _Rebuilder:
     def __init__(self, state: RecordState, tensors: Sequence[Array], strict: bool) -> None:
         self.tensors, self.strict = tensors, strict
-        self.graphs = dict(enumerate(state.graphs))  # each is taken once
+        self.graphs = dict(enumerate(state["graphs"]))  # each is taken once
+        self.exprs = dict(enumerate(state["exprs"]))  # likewise, and a small one then goes into `shared`
+        self.shared: dict[int, Expr] = {}
         self.modules: list[Module] = []
 
     def _resolved(self, state: Any, graphs: bool = False) -> Any:
@@ -70,9 +74,20 @@ class _Rebuilder:
                 raise FormatError("a state refers to a tensor or graph that is not there")
         return {**state, "refs": refs}
 
+    def _expr(self, index: Any) -> Expr:
+        """The Expr that all those with this state are copies of."""
+        if type(index) is int and index in self.shared:
+            return self.shared[index]
+        if type(index) is not int or index not in self.exprs:
+            raise FormatError("a graph refers to an Expr that is not there, or is too large to be shared")
+        state = self.exprs.pop(index)
+        expr = expr_from_state(self._resolved(state) if "refs" in state else state)
+        if len(record.packed(state)) <= limits.MAX_SHARED:
+            self.shared[index] = expr
+        return expr
+
     def _graph(self, state: Any) -> InternalGraph:
-        exprs = [self._resolved(expr) if "refs" in expr else expr for expr in state["exprs"]]
-        return from_state(InternalGraph, {**state, "exprs": exprs})
+        return from_state(InternalGraph, {**state, "exprs": list(map(self._expr, state["exprs"]))})
 
     def add_module(self, state: Any) -> None:
         traced = state["category"] == "traced"
@@ -89,7 +104,7 @@ class _Rebuilder:
 def rebuild(state: RecordState, tensors: Sequence[Array], metadata: dict[str, str], strict: bool) -> TracedModule:
     """The record's last module. Unless `strict`, user code may be missing. Call this under `checking`."""
     rebuilder = _Rebuilder(state, tensors, strict)
-    for module_state in state.modules:
+    for module_state in state["modules"]:
         rebuilder.add_module(module_state)
     root = rebuilder.modules[-1] if rebuilder.modules else None
     if not isinstance(root, TracedModule):
@@ -102,6 +117,6 @@ def rebuild(state: RecordState, tensors: Sequence[Array], metadata: dict[str, st
     verifier.verify_types(modules)
     if strict:
         needs.require_registered(modules)
-    examples = tuple(record.example_from(row, tensors) for row in state.examples)
-    root._attachments = Attachments(metadata, state.extra, examples, root._mark_verified(modules).stamp)
+    examples = tuple(record.example_from(row, tensors) for row in state["examples"])
+    root._attachments = Attachments(metadata, state["extra"], examples, root._mark_verified(modules, tensors).stamp)
     return root

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import msgpack
 import numpy as np
@@ -27,15 +27,24 @@ WRITER = f"tracedmodule {__version__}"
 FEATURES: frozenset[str] = frozenset()  # what a record may list in `requires`
 
 
+def packed(plain: Any) -> bytes:
+    try:
+        return cast(bytes, msgpack.packb(plain))
+    except (ValueError, OverflowError) as error:
+        raise FormatError(f"it holds a value that msgpack cannot: {error}") from None
+
+
 class _Tables:
-    """Gives each tensor, graph and module its index, in an order that depends on nothing but the model."""
+    """Gives each tensor, Expr state, graph and module its index, in an order that depends on nothing but the model."""
 
     def __init__(self, modules: Sequence[Owner]) -> None:
         self.tensors: list[tuple[TensorInfo, Array]] = []
-        self.graphs: list[dict[str, Any]] = []
+        self.exprs: list[dict[str, Any]] = []
+        self.graphs: list[states.GraphState] = []
         self._modules = {id(module): index for index, module in enumerate(modules)}
         self._weights = {id(member) for module in modules for _, member in members(module)}
         self._indices: dict[Any, int] = {}
+        self._expr_indices: dict[bytes, int] = {}
         keys = set()
         for path, array in named_arrays(modules[-1]):
             if not path.startswith("__") and path not in keys:
@@ -47,8 +56,7 @@ class _Tables:
         identity = id(array) if id(array) in self._weights else content_key(array)
         if identity not in self._indices:
             self._indices[identity] = index = len(self.tensors)
-            info = TensorInfo(key or f"__{label}.{index}", dtypes.as_dtype(array.dtype), array.shape)
-            self.tensors.append((info, array))
+            self.tensors.append((TensorInfo.of(key or f"__{label}.{index}", array), array))
         return self._indices[identity]
 
     def _reference(self, value: Any, holder: str) -> list[Any]:
@@ -62,11 +70,18 @@ class _Tables:
                 "modules, numbers, strings, and tuples, lists and dicts of these"
             )
         state = value.__getstate__()
-        for expr in state["exprs"]:
-            if "refs" in expr:
-                expr["refs"] = [self._reference(held, holder) for held in expr["refs"]]
+        state["exprs"] = [self._expr(expr, holder) for expr in state["exprs"]]
         self.graphs.append(state)
         return ["graph", len(self.graphs) - 1]
+
+    def _expr(self, state: dict[str, Any], holder: str) -> int:
+        if "refs" in state:
+            state["refs"] = [self._reference(held, holder) for held in state["refs"]]
+        key = packed(state)  # which tells 1 from 1.0 and True
+        if key not in self._expr_indices or len(key) > limits.MAX_SHARED:
+            self._expr_indices[key] = len(self.exprs)
+            self.exprs.append(state)
+        return self._expr_indices[key]
 
     def module(self, module: Owner) -> dict[str, Any]:
         name = module._type_name()
@@ -88,30 +103,29 @@ def pack(
         for template, tensors in examples
     ]
     record = RecordState(
+        version=states.STATE_VERSION,
         requires=[],
         extra=extra,
-        tensors=[[key, dtypes.name_of(dtype), list(shape)] for (key, dtype, shape), _ in tables.tensors],
+        tensors=[[info.key, dtypes.name_of(info.dtype), list(info.shape)] for info, _ in tables.tensors],
+        exprs=tables.exprs,
         graphs=tables.graphs,
         modules=module_states,
         examples=example_rows,
     )
-    try:
-        packed: bytes = msgpack.packb(states.as_plain(record))
-    except (ValueError, OverflowError) as error:
-        raise FormatError(f"it holds a value that msgpack cannot: {error}") from None
-    limits.check_record(len(packed))
-    return packed, tables.tensors
+    data = packed(record)
+    limits.check_record(len(data))
+    return data, tables.tensors
 
 
-def unpack(packed: bytes, version: int) -> RecordState:
+def unpack(data: bytes, version: int) -> RecordState:
     """The record of a file of this format version, migrated to today's."""
-    limits.check_record(len(packed))
+    limits.check_record(len(data))
     # Skipping through it first shows that every length it claims is real, before anything is allocated for one.
-    scanner = msgpack.Unpacker(max_buffer_size=max(1, len(packed)))
+    scanner = msgpack.Unpacker(max_buffer_size=max(1, len(data)))
     try:
-        scanner.feed(packed)
+        scanner.feed(data)
         scanner.skip()
-        plain = msgpack.unpackb(packed, strict_map_key=False)
+        plain = msgpack.unpackb(data, strict_map_key=False)
     except (ValueError, TypeError, msgpack.UnpackException) as error:
         raise FormatError(f"its graph record is not valid msgpack ({type(error).__name__})") from None
     required = plain.get("requires") if type(plain) is dict else None
@@ -119,7 +133,7 @@ def unpack(packed: bytes, version: int) -> RecordState:
         unknown := [name for name in required if type(name) is str and name not in FEATURES]
     ):
         raise VersionError(f"it requires the features {unknown}, which this release lacks")
-    return states.from_plain(RecordState, migrations.migrate(plain, version))
+    return states.checked(RecordState, migrations.migrate(plain, version))
 
 
 def example_from(row: Any, tensors: Sequence[Array]) -> Example:

@@ -64,9 +64,9 @@ def test_the_format_document_is_enough_to_read_and_run_a_module():
     block = member(member(modules[-1], "blocks"), "0")
     graph = graphs[block["refs"][block["graphs"][0]][1]]
     x = np.linspace(-1, 1, 12, dtype="f4").reshape(2, 6)
-    values = {expr["outputs"][0][0]: value for expr, value in zip(graph["inputs"], (block, x), strict=True)}
-    for expr in graph["exprs"]:
-        inputs = [values[node] for node in expr["inputs"]]
+    values, operands = [block, x], iter(graph["operands"])
+    for expr in [file.record["exprs"][index] for index in graph["exprs"][2:]]:
+        inputs = [values[next(operands)] for _ in range(expr["inputs"])]
         if expr["kind"] == "GetAttr":
             result = member(inputs[0], expr["name"])
         elif expr["target"] == "module":
@@ -75,6 +75,6 @@ def test_the_format_document_is_enough_to_read_and_run_a_module():
         else:
             args = [inputs[arg[1]] if isinstance(arg, list) else arg for arg in expr["kwargs"].values()]
             result = getattr(np, expr["name"])(*args)
-        values[expr["outputs"][0][0]] = result
+        values.append(result)
     np.testing.assert_allclose(values[graph["outputs"][graph["result"][1]]], Block(1)(x), atol=1e-6)
     assert block["roles"]["scale"] == ["buffer", False]

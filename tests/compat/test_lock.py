@@ -1,4 +1,5 @@
-import attrs
+from typing import TypedDict
+
 import pytest
 
 import tracedmodule as tm
@@ -40,9 +41,7 @@ def test_a_removed_op_is_caught(monkeypatch):
 
 
 def test_a_renamed_state_field_is_caught(monkeypatch):
-    renamed = attrs.make_class(
-        "GetAttrState", {"attribute": attrs.field(type="str", kw_only=True)}, (states.ExprState,)
-    )
+    renamed = TypedDict("GetAttrState", states.ExprState.__annotations__ | {"attribute": str})
     monkeypatch.setattr(states, "STATES", [renamed if c is states.GetAttrState else c for c in states.STATES])
     (problem,) = problems()
     assert "GetAttrState.name was 'str', now None" in problem and "MIGRATIONS[1]" in problem

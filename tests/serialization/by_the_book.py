@@ -29,8 +29,7 @@ class File:
         return np.frombuffer(self.data[start:end], np.dtype(dtype).newbyteorder("<")).reshape(shape)
 
     def exprs(self, **fields):
-        found = [expr for graph in self.record["graphs"] for expr in graph["exprs"]]
-        return [expr for expr in found if all(expr.get(name) == value for name, value in fields.items())]
+        return [expr for expr in self.record["exprs"] if all(expr.get(name) == value for name, value in fields.items())]
 
     def assemble(self, record):
         digests = b"".join(digest(self.data[i : i + CHUNK]) for i in range(0, len(self.data), CHUNK))

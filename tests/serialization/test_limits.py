@@ -68,13 +68,13 @@ def simple():
 def tower(*calls):
     """Wrappers round a Scale, from the inside out. Each calls the one below it this many times."""
     file = simple()
-    modules, graphs = file.record["modules"], file.record["graphs"]
+    modules, graphs, exprs = (file.record[table] for table in ("modules", "graphs", "exprs"))
     levels = {count: File(tm.dumps(tm.trace_module(Wrapper(Scale(), count), X))).record for count in set(calls)}
     for count in calls:
-        graphs.append(copy.deepcopy(levels[count]["graphs"][-1]))
-        modules.append(
-            {**levels[count]["modules"][-1], "refs": [["graph", len(modules)], ["module", len(modules) - 1]]}
-        )
+        level = copy.deepcopy(levels[count])
+        graphs.append({**level["graphs"][-1], "exprs": [len(exprs) + index for index in level["graphs"][-1]["exprs"]]})
+        exprs += level["exprs"]
+        modules.append({**level["modules"][-1], "refs": [["graph", len(modules)], ["module", len(modules) - 1]]})
     return file
 
 
@@ -144,8 +144,7 @@ def test_cycles_are_refused(outcome):
     file.record["modules"][1]["refs"][1] = ["module", 2]
     assert "a cycle" in outcome(file)
     file = tower(1)
-    graph = file.record["graphs"][-1]
-    graph["exprs"][-1]["inputs"][0] = graph["inputs"][0]["outputs"][0][0]
+    file.record["graphs"][-1]["operands"][-2] = 0
     assert "calls itself" in outcome(file)
 
 
@@ -160,7 +159,7 @@ def test_offsets_that_overlap_or_overflow_are_refused(outcome, offsets):
 def test_shapes_that_overflow_are_refused(outcome, shape):
     file = simple()
     file.record["tensors"][0][2] = file.header["first"]["shape"] = shape
-    assert outcome(file).endswith(("impossible shape", "tensor table is malformed"))
+    assert outcome(file).endswith("impossible shape")
 
 
 def test_lengths_that_a_record_only_claims_allocate_nothing(outcome):

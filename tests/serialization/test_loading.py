@@ -229,15 +229,20 @@ def layer(file):
 
 FORGERIES = {
     "used before any Expr makes it": lambda f: f.record["graphs"][0]["exprs"].reverse(),
+    "a name of their own": lambda f: f.record["graphs"][0]["node_names"].__setitem__(1, "self"),
+    "negative place": lambda f: f.record["graphs"][0]["operands"].__setitem__(-1, -1),
+    "more Nodes or operands": lambda f: f.record["graphs"][0]["operands"].append(0),
+    "Expr that is not there": lambda f: f.record["graphs"][0]["exprs"].__setitem__(-1, -1),
+    "impossible number of inputs": lambda f: f.exprs(name="tanh")[0].update(inputs=2**62),
     "unknown fields": lambda f: f.exprs()[0].update(surprise=1),
     "wrong type": lambda f: f.exprs()[0].update(line="7"),
-    "not float64": lambda f: f.exprs(name="tanh")[0]["outputs"][0].__setitem__(2, "float64"),
+    "not float64": lambda f: f.exprs(name="tanh")[0]["outputs"][0].__setitem__(0, "float64"),
     "does not have the arguments": lambda f: f.exprs(name="tanh")[0]["kwargs"].update(y=1),
     "slots of a call": lambda f: f.exprs(name="tanh")[0]["kwargs"].update(x=["slot", 3]),
     "does not run tanh": lambda f: f.exprs(name="tanh")[0].update(kind="CallMethod", method="__class__"),
     "no weight or child called '__class__'": lambda f: f.exprs(kind="GetAttr")[0].update(name="__class__"),
     "would replace its method": lambda f: layer(f)["members"].update(forward=1),
-    "lacks its attribute": lambda f: layer(f)["members"].pop("bias"),
+    "lacks .'bias'.": lambda f: layer(f)["members"].pop("bias"),
     "a cycle": lambda f: layer(f)["refs"].__setitem__(0, ["module", len(f.record["modules"]) - 1]),
     "no graph number 5": lambda f: f.exprs(graph=0)[0].update(graph=5),
     "does not match its dtype and shape": lambda f: f.record["tensors"][0].__setitem__(2, [6, 5]),
@@ -254,6 +259,27 @@ def test_a_file_with_right_digests_is_still_validated(good, naming):
     FORGERIES[naming](file)
     with pytest.raises(tm.FormatError, match=naming):
         tm.loads(bytes(file))
+
+
+def test_exprs_that_do_the_same_share_a_state_unless_it_is_large():
+    def scaled(x):
+        for factor in (1, 1.0, True, -0.0, 0.0, 1, 1.0):
+            x = x * factor
+        return x
+
+    file = File(tm.dumps(tm.trace_module(scaled, X)))
+    assert [repr(state["kwargs"]["y"]) for state in file.exprs(name="multiply")] == ["1", "1.0", "True", "-0.0", "0.0"]
+    model = tm.loads(bytes(file))
+    calls = model.graph.get_method_by_type("__mul__").as_list()
+    calls[0].set_arg("y", 7)
+    assert [call.named_args["y"] for call in calls] == [7, 1, 1, 0, 0, 1, 1]
+    file.exprs(name="multiply")[0]["file"] = "long" * 256
+    with pytest.raises(tm.FormatError, match="too large to be shared"):
+        tm.loads(bytes(file))
+    for call in calls:
+        call.source = ("long" * 256, 1)
+    assert len(File(data := tm.dumps(model)).exprs(name="multiply")) == 7
+    assert str(tm.loads(data).graph) == str(model.graph)
 
 
 def test_mutated_files_give_a_verified_module_or_one_of_our_errors():

@@ -155,11 +155,23 @@ class Builder(dispatch.Recorder):
 
         The arguments may be given as `graph._signature.call(leaves)` makes them.
         """
+        outputs, result = self.add_graph_call(module, graph, args, kwargs, hidden), graph._signature.result
+        return trees.fill(result, outputs), outputs[trees.slot_count(result) :]
+
+    def add_graph_call(
+        self,
+        module: Any,
+        graph: InternalGraph,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        hidden: Sequence[Any] = (),
+    ) -> list[Node]:
+        """`call_graph` that gives the flat outputs, and so runs no code of a registered type."""
         method = "__call__" if graph._method == "forward" else graph._method
-        result, results = graph._signature.result, [node.type for node in graph.outputs]
-        expr = self._call_module(module, method, args, kwargs, hidden, result, results)
+        results = [node.type for node in graph.outputs]
+        expr = self._call_module(module, method, args, kwargs, hidden, graph._signature.result, results)
         expr._callee = graph
-        return trees.fill(result, expr._outputs), expr._outputs[trees.slot_count(result) :]
+        return expr.outputs
 
     def _call_module(
         self,

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import inspect
+import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -23,8 +24,8 @@ from tracedmodule.ops.user_code import DEFINITIONS, UserFunction
 if TYPE_CHECKING:
     from tracedmodule.graph.internal_graph import InternalGraph
 
-
 _MODULE_FIRST = (Slot(0),)
+_TYPE = operator.attrgetter("type")
 
 
 class OtherVersion(NamedTuple):
@@ -38,7 +39,7 @@ class Call(Expr):
     """The slots of `_args` and `_kwargs` number the inputs, and those of `_result` the outputs.
 
     For an op, `_args` has every parameter in the schema's order, and there is no `_result`. For a module, the
-    target is None and the first argument is the module.
+    target is None and the first argument is the module. Exprs may share templates, so an edit replaces them whole.
     """
 
     __slots__ = ("_args", "_callee", "_kwargs", "_method", "_result", "_target")
@@ -66,12 +67,7 @@ class Call(Expr):
 
     def _bound(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
         """An op's arguments, with these values for the inputs."""
-        return tuple(
-            [
-                inputs[arg.number] if type(arg) is Slot else trees.fill(arg, inputs) if type(arg) is tuple else arg
-                for arg in self._args
-            ]
-        )
+        return trees.fill_tuples(self._args, inputs)
 
     @property
     def args(self) -> tuple[Any, ...]:
@@ -133,35 +129,58 @@ class Call(Expr):
         self._values_only(self._inputs)
         return [node.type for node in self._outputs]
 
+    def _typing(self) -> Any:
+        if type(self._target) is not Op or self._target is host.cond:
+            return None
+        return type(self), self._target, self._method, id(self._args), *map(_TYPE, self._inputs + self._outputs)
+
     @staticmethod
     def _values_only(nodes: Sequence[Node]) -> None:
         if ModuleNode in map(type, nodes):
             raise GraphError("a module cannot be passed as an argument")
 
-    def _fields(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, Any]:
         target, args, kwargs = self._target, self._args, self._kwargs
         if isinstance(target, Op):
             args, kwargs = (), dict(zip(target.names, args, strict=True))
-        return {
+        return Expr.__getstate__(self) | {
             "target": "module" if target is None else "function" if isinstance(target, UserFunction) else "op",
             "name": None if target is None else target.name,
             "target_version": None if target is None else target.version,
             "method": self._method,
             "graph": None,
-            "args": [encoding.encode(arg) for arg in args],
-            "kwargs": {name: encoding.encode(arg) for name, arg in kwargs.items()},
+            "args": encoding.encode_each(args),
+            "kwargs": encoding.encode_named(kwargs),
             "result": encoding.encode(self._result),
         }
 
-    def _restore(self, state: states.CallState) -> None:
-        self._args = tuple([encoding.decode(arg) for arg in state.args])
-        self._kwargs = {name: encoding.decode(arg) for name, arg in state.kwargs.items()}
-        self._result, self._method, self._callee = encoding.decode(state.result), state.method, state.graph
+    def __setstate__(self, state: states.CallState) -> None:
+        Expr.__setstate__(self, state)
         self._target = target = _target_from(state)
-        if isinstance(target, Op):
-            if self._args or tuple(self._kwargs) != target.names or self._result is not None:
-                raise FormatError(f"a call of {target.name} does not have the arguments of {target.schema}")
-            self._args, self._kwargs = tuple(self._kwargs.values()), {}
+        self._method, self._callee = state["method"], state["graph"]
+        args, kwargs, result = state["args"], state["kwargs"], state["result"]
+        if type(target) is not Op:
+            self._args, self._kwargs = encoding.decode_each(args), encoding.decode_named(kwargs)
+            self._result = encoding.decode(result)
+        elif args or tuple(kwargs) != target.names or result is not None:
+            raise FormatError(f"a call of {target.name} does not have the arguments of {target.schema}")
+        else:
+            self._args, self._kwargs, self._result = encoding.decode_each(kwargs.values()), {}, None
+        self._check_form()
+
+    def _copy(self) -> Self:
+        copy = Expr._copy(self)
+        copy._target, copy._method, copy._callee = self._target, self._method, self._callee
+        copy._args, copy._kwargs, copy._result = self._args, self._kwargs, self._result
+        return copy
+
+    def _check_form(self) -> None:
+        traced = self._target is None and self._callee is not None
+        trees.check_slots((self._args, self._kwargs), len(self._inputs), "a call", hidden=traced)
+        if not isinstance(self._target, Op | OtherVersion):
+            trees.check_slots(self._result, len(self._outputs), "a call's result", hidden=traced)
+        if ModuleNode in map(type, self._outputs):
+            raise GraphError("a call cannot give a module")
 
 
 _CHECKED: dict[Any, Sequence[Type]] = {}
@@ -185,17 +204,18 @@ def _positional_names(function: Any) -> list[str]:
 
 def _target_from(state: states.CallState) -> Op | UserFunction | OtherVersion | None:
     """Look a state's target up in the registries."""
-    name, version = state.name, state.target_version
-    if (state.method is not None) == (state.kind == "CallMethod"):
-        if state.target == "module" and state.method is not None and name is None and version is None:
+    kind, target, name, version = state["kind"], state["target"], state["name"], state["target_version"]
+    if (state["method"] is not None) == (kind == "CallMethod"):
+        if target == "module" and kind == "CallMethod" and name is None and version is None:
             return None
-        if name is not None and version is not None and state.graph is None:
-            if state.target == "op":
-                return OPS[name] if name in OPS and OPS[name].version == version else OtherVersion(name, version)
-            if state.target == "function" and state.kind == "CallFunction":
+        if name is not None and version is not None and state["graph"] is None:
+            if target == "op":
+                op = OPS.get(name)
+                return op if op and op.version == version else OtherVersion(name, version)
+            if target == "function" and kind == "CallFunction":
                 found = DEFINITIONS["function"].get(name)
                 return found.value if found and found.version == version else UserFunction(name, version)
-    raise FormatError(f"a {state.kind} has a target that it cannot call")
+    raise FormatError(f"a {kind} has a target that it cannot call")
 
 
 def callee_name(callee: Any) -> str:
@@ -306,6 +326,8 @@ class CallMethod(Call):
 
     def _graph_results(self, graph: InternalGraph, outputs: Sequence[Any]) -> list[Any]:
         template = graph._signature.result
+        if type(template) is Slot and template == self._result:
+            return list(outputs)
         return self._results(trees.fill(template, outputs, registered=False), outputs[trees.slot_count(template) :])
 
     def _parameter_names(self) -> Sequence[str]:
@@ -336,7 +358,7 @@ class CallMethod(Call):
             raise GraphError(f"the call does not fit {module._type_name()}: {error}") from None
         if not all(map(types.is_value, results)):
             raise GraphError(f"{module._type_name()} does not return what the call expects")
-        return [types.type_of(result) for result in results]
+        return list(map(types.type_of, results))
 
     def _module_results(self, module: Any) -> Sequence[Any]:
         if graph := self._graph_of(module):
@@ -349,12 +371,12 @@ class CallMethod(Call):
             raise GuardError("only a traced module has other methods, or hidden inputs")
         if module._category() != "layer":
             return self._outputs
-        inputs = [node.type for node in self._inputs]
+        inputs = list(map(_TYPE, self._inputs))
         return self._results(inference.layer_result(module, (self._args[1:], self._kwargs), inputs))
 
-    def _fields(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, Any]:
         graph = self.graph
-        return super()._fields() | {"graph": graph._owner._graphs.index(graph) if graph else None}
+        return Call.__getstate__(self) | {"graph": graph._owner._graphs.index(graph) if graph else None}
 
 
 def called_graphs(expr: Expr) -> list[InternalGraph]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,8 @@ from tracedmodule.graph.trees import Packed, Slot, Token
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.types import MAX_INT_BITS
 
-PLAIN = frozenset({type(None), bool, int, float, str, bytes})
+_PLAIN = frozenset({type(None), bool, int, float, str, bytes})
+_UNCHANGED = _PLAIN - {int}  # an int may be too large for msgpack
 _SLOTS = tuple(map(Slot, range(16)))  # shared, since nearly every value in a graph is one of these
 
 
@@ -23,6 +24,14 @@ def _checked_int(value: int) -> int:
     return value
 
 
+def encode_each(values: Iterable[Any], refs: list[Any] | None = None) -> list[Any]:
+    return [value if type(value) in _UNCHANGED else encode(value, refs) for value in values]
+
+
+def encode_named(values: Mapping[str, Any], refs: list[Any] | None = None) -> dict[str, Any]:
+    return {name: value if type(value) in _UNCHANGED else encode(value, refs) for name, value in values.items()}
+
+
 def encode(value: Any, refs: list[Any] | None = None) -> Any:
     """Plain data, in which every list starts with a tag. Any other object is added to `refs`, and named by index."""
     cls = type(value)
@@ -30,16 +39,16 @@ def encode(value: Any, refs: list[Any] | None = None) -> Any:
         return ["slot", value.number]
     if cls is int:
         return value if -(2**63) <= value < 2**63 else ["int", hex(_checked_int(value))]
-    if cls in PLAIN:
+    if cls in _UNCHANGED:
         return value
     if cls is tuple or cls is list:
-        return [cls.__name__, *[encode(item, refs) for item in value]]
+        return [cls.__name__, *encode_each(value, refs)]
     if cls is dict:
         return ["dict", *[encode(part, refs) for pair in value.items() for part in pair]]
     if cls is slice:
-        return ["slice", *[encode(bound, refs) for bound in (value.start, value.stop, value.step)]]
+        return ["slice", *encode_each((value.start, value.stop, value.step), refs)]
     if cls is Packed:
-        return [value.kind, value.name, encode(value.aux), *[encode(item, refs) for item in value.items]]
+        return [value.kind, value.name, encode(value.aux), *encode_each(value.items, refs)]
     if cls is Token:
         return ["token", value.text, value.exact]
     if cls is complex:
@@ -56,30 +65,44 @@ def encode(value: Any, refs: list[Any] | None = None) -> Any:
     return ["ref", len(refs) - 1]
 
 
+def decode_each(items: Iterable[Any], refs: Sequence[Any] = (), depth: int = 0) -> tuple[Any, ...]:
+    values = []
+    for item in items:
+        values.append(item if type(item) in _PLAIN else decode(item, refs, depth))
+    return tuple(values)
+
+
+def decode_named(items: dict[str, Any], refs: Sequence[Any] = ()) -> dict[str, Any]:
+    values = items.copy()
+    for name, item in items.items():
+        if type(item) not in _PLAIN:
+            values[name] = decode(item, refs)
+    return values
+
+
 def decode(data: Any, refs: Sequence[Any] = (), depth: int = 0) -> Any:
     """The inverse of `encode`. Data that `encode` could not have made is a `FormatError`."""
-    if type(data) is not list:
-        if type(data) in PLAIN:
-            return data
-    elif depth > MAX_NESTING:
-        raise FormatError(f"a value is nested deeper than the limit of {MAX_NESTING}")
-    elif len(data) == 2 and data[0] == "slot" and type(data[1]) is int and data[1] >= 0:
-        return _SLOTS[data[1]] if data[1] < len(_SLOTS) else Slot(data[1])
-    elif len(data) == 2 and data[0] == "ref" and type(data[1]) is int and 0 <= data[1] < len(refs):
-        return refs[data[1]]
-    elif data and data[0] == "tuple":
-        return tuple([item if type(item) in PLAIN else decode(item, refs, depth + 1) for item in data[1:]])
-    else:
-        match data:
-            case ["dtype", str(name)] if name in dtypes.NAMES:
-                return dtypes.from_name(name)
-            case [str(tag), *items]:
-                return _decode_tagged(tag, [decode(item, refs, depth + 1) for item in items])
+    if type(data) is list and data:
+        if depth > MAX_NESTING:
+            raise FormatError(f"a value is nested deeper than the limit of {MAX_NESTING}")
+        tag, last = data[0], data[-1]
+        if tag == "slot" and len(data) == 2 and type(last) is int and last >= 0:
+            return _SLOTS[last] if last < len(_SLOTS) else Slot(last)
+        if tag == "tuple":
+            return decode_each(data[1:], refs, depth + 1)
+        if tag == "ref" and len(data) == 2 and type(last) is int and 0 <= last < len(refs):
+            return refs[last]
+        if type(tag) is str:
+            return _decode_tagged(tag, list(decode_each(data[1:], refs, depth + 1)))
+    elif type(data) in _PLAIN:
+        return data
     raise FormatError("a value is not in the format's encoding")
 
 
 def _decode_tagged(tag: str, items: list[Any]) -> Any:
     match tag, items:
+        case "dtype", [str(name)] if name in dtypes.NAMES:
+            return dtypes.from_name(name)
         case "list", _:
             return items
         case "dict", _ if len(items) % 2 == 0:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -39,7 +39,7 @@ class Expr(Pickled):
         "id",
         "source",
     )
-    _STATE: ClassVar[type[states.ExprState]] = states.ExprState
+    _STATE: ClassVar[type] = states.ExprState
     _next: Expr
     _previous: Expr
 
@@ -140,6 +140,10 @@ class Expr(Pickled):
         """The types of the outputs, from those of the inputs. Raises `GraphError` if these do not fit."""
         raise NotImplementedError
 
+    def _typing(self) -> Any:
+        """A key that is equal for Exprs which are all well typed if one is, or None."""
+        return None
+
     def _module(self) -> Any:
         """The module that a `ModuleNode` among the outputs stands for."""
         raise GraphError(f"`{self}` cannot give a module")
@@ -150,34 +154,35 @@ class Expr(Pickled):
     def __repr__(self) -> str:
         return printer.format_expr(self)
 
-    def _fields(self) -> dict[str, Any]:
-        """The fields of the state that are this kind's own."""
-        return {}
-
-    def _restore(self, state: Any) -> None:
-        """The inverse of `_fields`."""
-
     def __getstate__(self) -> dict[str, Any]:
         file, line = self.source or (None, 0)
-        state = self._STATE(
-            kind=type(self).__name__,
-            id=self.id,
-            inputs=[node.id for node in self._inputs],
-            outputs=[node._state() for node in self._outputs],
-            file=file,
-            line=line,
-            kept=self._kept,
-            **self._fields(),
-        )
-        return states.as_plain(state)
+        return {
+            "version": states.STATE_VERSION,
+            "kind": type(self).__name__,
+            "inputs": len(self._inputs),
+            "outputs": [node._state() for node in self._outputs],
+            "file": file,
+            "line": line,
+            "kept": self._kept,
+        }
 
-    def __setstate__(self, plain: dict[str, Any]) -> None:
-        """Until its graph's `__setstate__` connects it, the inputs are the ids of Nodes."""
-        state = states.from_plain(self._STATE, plain)
-        Expr.__init__(self, state.inputs, None if state.file is None else (state.file, state.line))
-        self.id, self._kept = state.id, state.kept
-        self._outputs = [node_from_state(self, output) for output in state.outputs]
-        self._restore(state)
+    def __setstate__(self, state: Any) -> None:
+        """The Expr is in no graph: its outputs have no names, and its inputs are only counted."""
+        states.checked(self._STATE, state)
+        Expr.__init__(self, (), None if state["file"] is None else (state["file"], state["line"]))
+        if not 0 <= state["inputs"] < 2**32:
+            raise FormatError("an Expr has an impossible number of inputs")
+        self._inputs, self._kept = range(state["inputs"]), state["kept"]  # type: ignore[assignment]
+        self._outputs = [node_from_state(self, output) for output in state["outputs"]]
+
+    def _copy(self) -> Self:
+        """Another that does the same as this restored one. A graph's `__setstate__` gives it its place and Nodes."""
+        copy = object.__new__(type(self))
+        copy.source, copy._kept = self.source, self._kept
+        return copy
+
+    def _check_form(self) -> None:
+        """Raise `GraphError` for any fault that shows without looking at types or at other Exprs."""
 
 
 class Input(Expr):
@@ -221,13 +226,19 @@ class Constant(Expr):
     def _module(self) -> Any:
         return self._value
 
-    def _fields(self) -> dict[str, Any]:
-        return {"refs": [self._value]}
+    def __getstate__(self) -> dict[str, Any]:
+        return Expr.__getstate__(self) | {"refs": [self._value]}
 
-    def _restore(self, state: states.ConstantState) -> None:
-        if len(state.refs) != 1 or not isinstance(state.refs[0], np.ndarray | Owner) or state.inputs:
+    def __setstate__(self, state: states.ConstantState) -> None:
+        Expr.__setstate__(self, state)
+        if len(state["refs"]) != 1 or not isinstance(state["refs"][0], np.ndarray | Owner) or state["inputs"]:
             raise FormatError("a Constant must hold one tensor or module, and have no inputs")
-        self._value = state.refs[0]
+        self._value = state["refs"][0]
+
+    def _copy(self) -> Self:
+        copy = Expr._copy(self)
+        copy._value = self._value
+        return copy
 
 
 class GetAttr(Expr):
@@ -245,7 +256,7 @@ class GetAttr(Expr):
         return self._name
 
     def _member(self, module: Any) -> Any:
-        value = vars(module).get(self._name)
+        value = module.__dict__.get(self._name)
         if not isinstance(value, (Owner, np.ndarray)):
             raise GraphError(f"{module._type_name()} has no weight or child called {self._name!r}")
         return value
@@ -266,8 +277,14 @@ class GetAttr(Expr):
     def _path_of(self, node: Node) -> str:
         return join(self._inputs[0].expr._path_of(self._inputs[0]), self._name)
 
-    def _fields(self) -> dict[str, Any]:
-        return {"name": self._name}
+    def __getstate__(self) -> dict[str, Any]:
+        return Expr.__getstate__(self) | {"name": self._name}
 
-    def _restore(self, state: states.GetAttrState) -> None:
-        self._name = state.name
+    def __setstate__(self, state: states.GetAttrState) -> None:
+        Expr.__setstate__(self, state)
+        self._name = state["name"]
+
+    def _copy(self) -> Self:
+        copy = Expr._copy(self)
+        copy._name = self._name
+        return copy

@@ -38,6 +38,17 @@ class ExprList:
     def __reversed__(self) -> Iterator[Expr]:
         return (expr for expr in reversed(self.snapshot()) if expr._graph is not None)
 
+    def extend(self, exprs: list[Expr]) -> None:
+        """Add these at the end."""
+        last = self.end._previous
+        order = 0 if last is self.end else last._order
+        for expr in exprs:
+            order += _GAP
+            last._next, expr._previous, expr._order = expr, last, order
+            last = expr
+        last._next, self.end._previous = self.end, last
+        self._length += len(exprs)
+
     def insert(self, expr: Expr, before: Expr) -> None:
         previous = before._previous
         expr._previous, expr._next = previous, before

@@ -23,14 +23,12 @@ def content_key(array: Array) -> tuple[Any, ...]:
 def _fingerprint(graph: InternalGraph, weights: set[int]) -> str:
     """Equal for graphs of one module that differ only in ids, places in the source, and sizes."""
     state = graph.__getstate__()
-    names = {node.id: node.name for node in graph._names.values()}
-    for expr in state["inputs"] + state["exprs"]:
-        expr["id"] = expr["file"] = expr["line"] = None
-        expr["inputs"] = [names[id] for id in expr["inputs"]]
-        expr["outputs"] = [output[1:3] for output in expr["outputs"]]
+    for expr in state["exprs"]:
+        expr["file"] = expr["line"] = None
+        expr["outputs"] = [output[0] for output in expr["outputs"]]
         held = expr.get("refs", ())
         expr["refs"] = [id(v) if isinstance(v, Owner) or id(v) in weights else content_key(v) for v in held]
-    return repr(state | {"qualname": None, "outputs": [names[id] for id in state["outputs"]]})
+    return repr({**state, "qualname": None, "expr_ids": None, "node_ids": None})
 
 
 def _absorbs(kept: InternalGraph, other: InternalGraph) -> bool:

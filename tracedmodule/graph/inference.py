@@ -46,18 +46,13 @@ _LAYER_RESULTS: dict[Any, Any] = {}
 
 def layer_result(layer: Any, call: Any, inputs: list[Type]) -> Any:
     """What a built-in layer returns, as stand-ins, for the template of `(args, kwargs)` and its leaves' types."""
-    key = (
-        type(layer),
-        *vars(layer),
-        static_key(tuple(vars(layer).values())),
-        repr(call),
-        *[t for t in inputs if type(t) is not ModuleType],
-    )
+    attributes, (args, kwargs) = vars(layer), call
+    given = static_key((*attributes.values(), args, *kwargs.items()))
+    key = (type(layer), *attributes, given, *[t for t in inputs if type(t) is not ModuleType])
     try:
-        hash(key)
-    except TypeError:  # a list among its attributes
+        return remembered(_LAYER_RESULTS, key, _run_layer, (layer, call, inputs))
+    except TypeError:  # a list among its attributes or arguments cannot be hashed
         return _run_layer((layer, call, inputs))
-    return remembered(_LAYER_RESULTS, key, _run_layer, (layer, call, inputs))
 
 
 def _run_layer(job: tuple[Any, Any, list[Type]]) -> Any:

@@ -9,9 +9,9 @@ from typing import Any
 from weakref import WeakSet
 
 from tracedmodule.errors import FormatError, GraphError
-from tracedmodule.graph import encoding, inference, printer, search, states, trees
-from tracedmodule.graph.calls import Apply, CallFunction, CallMethod
-from tracedmodule.graph.expr import Constant, Expr, GetAttr, Input
+from tracedmodule.graph import encoding, inference, printer, restoring, search, states, trees
+from tracedmodule.graph.calls import CallFunction, CallMethod
+from tracedmodule.graph.expr import Constant, Expr, Input
 from tracedmodule.graph.expr_list import ExprList
 from tracedmodule.graph.nodes import Node, new_node
 from tracedmodule.graph.owner import Owner
@@ -20,10 +20,6 @@ from tracedmodule.graph.search import Filter
 from tracedmodule.graph.signature import Signature
 from tracedmodule.ops import dispatch
 from tracedmodule.ops.types import ModuleType, Type
-
-EXPR_CLASSES: dict[str, type[Expr]] = {
-    cls.__name__: cls for cls in (Input, Constant, GetAttr, CallMethod, CallFunction, Apply)
-}
 
 
 class Ids:
@@ -50,13 +46,13 @@ class InternalGraph(Pickled):
 
     def __init__(self, owner: Owner, method: str = "forward", qualname: str | None = None) -> None:
         """An empty graph, which becomes the last of `owner`'s."""
-        self._reset(method, owner._type_name() if qualname is None else qualname)
+        self._reset(method, owner._type_name() if qualname is None else qualname, Signature())
         self._owner = owner
         owner._graphs.append(self)
         self._add_input("self", ModuleType(owner))
 
-    def _reset(self, method: str, qualname: str) -> None:
-        self._method, self._qualname, self._signature = method, qualname, Signature()
+    def _reset(self, method: str, qualname: str, signature: Signature) -> None:
+        self._method, self._qualname, self._signature = method, qualname, signature
         self._inputs: list[Node] = []
         self._return = Expr()  # takes the graph's outputs as its inputs, so that they count as uses
         self._return._graph = self
@@ -252,65 +248,52 @@ class InternalGraph(Pickled):
 
     # State
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> states.GraphState:
         signature = self._signature
-        state = states.GraphState(
-            method=self._method,
-            qualname=self._qualname,
-            positional=list(signature.positional),
-            arguments={name: encoding.encode(template) for name, template in signature.arguments.items()},
-            defaults={name: encoding.encode(template) for name, template in signature.defaults.items()},
-            result=encoding.encode(signature.result),
-            ordered=signature.ordered,
-            refusal=signature.refusal,
-            notes=list(signature.notes),
-            inputs=[node.expr.__getstate__() for node in self._inputs],
-            exprs=[expr.__getstate__() for expr in self._exprs.snapshot()],
-            outputs=[node.id for node in self._return._inputs],
-        )
-        return states.as_plain(state)
+        exprs = [node.expr for node in self._inputs] + self._exprs.snapshot()
+        nodes = [node for expr in exprs for node in expr._outputs]
+        places = {node: place for place, node in enumerate(nodes)}
+        return {
+            "version": states.STATE_VERSION,
+            "method": self._method,
+            "qualname": self._qualname,
+            "positional": list(signature.positional),
+            "arguments": encoding.encode_named(signature.arguments),
+            "defaults": encoding.encode_named(signature.defaults),
+            "result": encoding.encode(signature.result),
+            "ordered": signature.ordered,
+            "refusal": signature.refusal,
+            "notes": list(signature.notes),
+            "exprs": [expr.__getstate__() for expr in exprs],
+            "expr_ids": [expr.id for expr in exprs],
+            "node_ids": [node.id for node in nodes],
+            "node_names": [node._name for node in nodes],
+            "operands": [places[node] for expr in exprs for node in expr._inputs],
+            "outputs": [places[node] for node in self._return._inputs],
+        }
 
-    def __setstate__(self, plain: dict[str, Any]) -> None:
+    def __setstate__(self, state: states.GraphState) -> None:
         """The graph has no module until one's `__setstate__` takes it."""
-        state = states.from_plain(states.GraphState, plain)
-        self._reset(state.method, state.qualname)
-        self._signature = Signature(
-            tuple(state.positional),
-            {name: encoding.decode(data) for name, data in state.arguments.items()},
-            {name: encoding.decode(data) for name, data in state.defaults.items()},
-            encoding.decode(state.result),
-            state.ordered,
-            state.refusal,
-            tuple(state.notes),
+        states.checked(states.GraphState, state)
+        signature = Signature(
+            tuple(state["positional"]),
+            encoding.decode_named(state["arguments"]),
+            encoding.decode_named(state["defaults"]),
+            encoding.decode(state["result"]),
+            state["ordered"],
+            state["refusal"],
+            tuple(state["notes"]),
         )
-        nodes: dict[int, Node] = {}
-        for expr_state in state.inputs:
-            expr = self._restore_expr(expr_state, nodes)
-            if type(expr) is not Input or expr._inputs or len(expr._outputs) != 1:
-                raise FormatError("an input of a graph is not an Input with one output")
-            self._inputs += expr._outputs
-        for expr_state in state.exprs:
-            self._place(self._restore_expr(expr_state, nodes), self._return)
-        self._return._inputs = _defined(state.outputs, nodes)
+        self._reset(state["method"], state["qualname"], signature)
+        exprs, nodes, self._return._inputs = restoring.connect(self, state)
         self._return._link()
-        self._ids.node = max(nodes, default=-1) + 1
-
-    def _restore_expr(self, state: Any, nodes: dict[int, Node]) -> Expr:
-        cls = EXPR_CLASSES.get(state.get("kind")) if type(state) is dict else None  # type: ignore[arg-type]
-        if cls is None:
-            raise FormatError("an Expr is of no known kind")
-        expr = cls.__new__(cls)
-        expr.__setstate__(state)
-        expr._graph, expr._inputs = self, _defined(expr._inputs, nodes)
-        self._ids.expr = max(self._ids.expr, expr.id + 1)
-        for node in expr._outputs:
-            if nodes.setdefault(node.id, node) is not node or self._names.setdefault(node._name, node) is not node:
-                raise FormatError(f"two Nodes of one graph have the id or the name of {node!r}")
-        return expr
-
-
-def _defined(ids: Sequence[Any], nodes: dict[int, Node]) -> list[Node]:
-    try:
-        return [nodes[id] for id in ids]
-    except KeyError as error:
-        raise FormatError(f"Node {error} is used before any Expr makes it") from None
+        self._names = dict(zip(state["node_names"], nodes, strict=True))
+        for expr in exprs:
+            if type(expr) is not Input:
+                break
+            if expr._inputs or len(expr._outputs) != 1:
+                raise FormatError("an Input must have one output, and no inputs")
+            self._inputs += expr._outputs
+        self._exprs.extend(exprs[len(self._inputs) :])
+        self._constant_exprs = {expr: None for expr in exprs if type(expr) is Constant}
+        self._ids.expr, self._ids.node = (max(ids, default=-1) + 1 for ids in (state["expr_ids"], state["node_ids"]))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from types import NoneType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,10 +28,10 @@ class Node(Pickled, Symbolic):
 
     __slots__ = ("_example", "_name", "_uses", "expr", "id", "type")
 
-    def __init__(self, expr: Expr, type: Any, name: str, id: int = -1) -> None:
+    def __init__(self, expr: Expr, type: Any, name: str = "", id: int = -1, example: Any = None) -> None:
         self.expr, self.type, self._name, self.id = expr, type, name, id
         self._uses: dict[tuple[Expr, int], None] = {}
-        self._example: Any = None  # the shape, or a scalar's value, that the trace saw; never relied on
+        self._example = example  # the shape, or a scalar's value, that the trace saw; never relied on
 
     @property
     def name(self) -> str:
@@ -76,10 +75,11 @@ class Node(Pickled, Symbolic):
         return f"<{type(self).__name__} {self._name}: {self.type}>"
 
     def _state(self) -> list[Any]:
+        """The type and the example. The name and the id are in the graph's state."""
         if type(self.type) is not TensorType:
-            return [self.id, self._name, str(self.type), None, self._example]
+            return [str(self.type), None, self._example]
         example = None if self._example is None or None not in self.type.shape else list(self._example)
-        return [self.id, self._name, dtypes.name_of(self.type.dtype), list(self.type.shape), example]
+        return [dtypes.name_of(self.type.dtype), list(self.type.shape), example]
 
 
 class TensorNode(Node, TensorLike):
@@ -128,6 +128,7 @@ class ModuleNode(Node):
 
 _CLASSES = {TensorType: TensorNode, ScalarType: SizeNode, ModuleType: ModuleNode}
 _SCALARS = {str(scalar): scalar for scalar in types.SCALAR_TYPES.values()}
+_SOME_MODULE = ModuleType(None)
 
 
 def new_node(expr: Expr, type_: Type, name: str, id: int = -1) -> Node:
@@ -136,27 +137,30 @@ def new_node(expr: Expr, type_: Type, name: str, id: int = -1) -> Node:
 
 
 @lru_cache(maxsize=4096, typed=True)
-def _saved_type(name: str, has_shape: bool, /, *shape: int | None) -> Type:
+def _tensor_type(dtype: str, /, *shape: int | None) -> TensorType:
     """Nodes of one type share it, which saves time in loading and in every later comparison."""
-    if not has_shape and name in _SCALARS:
-        return _SCALARS[name]
     sizes_fit = len(shape) <= types.MAX_RANK and all(n is None or (type(n) is int and 0 <= n < 2**63) for n in shape)
-    if has_shape and name in dtypes.NAMES and sizes_fit:
-        return TensorType(dtypes.from_name(name), shape)
-    raise FormatError("the type of a Node is malformed")
+    if dtype not in dtypes.NAMES or not sizes_fit:
+        raise FormatError("the type of a Node is malformed")
+    return TensorType(dtypes.from_name(dtype), shape)
 
 
 def node_from_state(expr: Expr, state: Any) -> Node:
-    id, name, kind, shape, example = state
-    if type(state) is not list or type(id) is not int or type(name) is not str or type(shape) not in (list, NoneType):
+    if type(state) is not list or len(state) != 3:
         raise FormatError("the state of a Node is malformed")
-    if kind == "module":
-        return ModuleNode(expr, ModuleType(None), name, id)  # the verifier finds which module it is
-    node = new_node(expr, _saved_type(kind, shape is not None, *shape or ()), name, id)
-    if example is not None and shape is None:
-        node._example = node.type.kind(example)
-    elif example is not None:
-        node._example = _saved_type(kind, True, *example).shape  # type: ignore[union-attr]
-        if len(example) != len(shape) or None in example:
-            raise FormatError("the example of a Node is malformed")
+    kind, shape, example = state
+    node: Node
+    if type(shape) is list:
+        node = TensorNode(expr, _tensor_type(kind, *shape))
+        if example is not None:
+            node._example = _tensor_type(kind, *example).shape
+            if len(example) != len(shape) or None in example:
+                raise FormatError("the example of a Node is malformed")
+    elif shape is None and kind == "module":
+        node = ModuleNode(expr, _SOME_MODULE)  # the verifier finds which one it is
+    elif shape is None and kind in _SCALARS:
+        node = SizeNode(expr, _SCALARS[kind])
+        node._example = None if example is None else node.type.kind(example)
+    else:
+        raise FormatError("the type of a Node is malformed")
     return node

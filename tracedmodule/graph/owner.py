@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tracedmodule.graph.internal_graph import InternalGraph
 
 MAX_NESTING = 100
+MAX_EXPRS = 5_000_000  # once calls are expanded; also the limit of paths in the module tree
 
 # "traced" has graphs; "layer" is one of ours, whose `forward` can be run on types; "user" is registered with
 # `tm.register_as_builtin` and only ever runs on arrays; "plain" is any other, which a tracer looks into.
@@ -66,14 +67,14 @@ def join(path: str, name: str) -> str:
 
 def _collect(items: Any, prefix: str, holders: tuple[int, ...], found: list[tuple[str, Array | Owner]]) -> None:
     for key, value in items:
-        if type(value) in _NEVER_MEMBERS:
+        cls = type(value)
+        if cls in _NEVER_MEMBERS or ((cls is tuple or cls is list) and _NEVER_MEMBERS.issuperset(map(type, value))):
             continue
         if isinstance(value, _MEMBERS):
             found.append((f"{prefix}{key}", value))
         elif isinstance(value, _CONTAINERS) and id(value) not in holders:
             inner = value.items() if isinstance(value, dict) else enumerate(value)
-            if isinstance(value, dict) or not _NEVER_MEMBERS.issuperset(map(type, value)):
-                _collect(inner, f"{prefix}{key}.", (*holders, id(value)), found)
+            _collect(inner, f"{prefix}{key}.", (*holders, id(value)), found)
 
 
 def members(module: Owner) -> list[tuple[str, Array | Owner]]:
@@ -112,23 +113,36 @@ def holdings(module: Owner) -> list[Any]:
 
 
 def all_modules(root: Owner) -> list[Owner]:
-    """Every module that `root` holds, in its tree or in Constants, each after all that it holds."""
-    done: dict[int, Owner] = {}
-    entered: set[int] = set()
+    """Every module that `root` holds, in its tree or in Constants, each after all that it holds.
 
-    def visit(module: Owner, depth: int) -> None:
-        if id(module) in entered:
+    Raises `GraphError` for a tree that is too deep or has more paths than `state_dict` could list, even by sharing.
+    """
+    ordered: list[Owner] = []
+    measures: dict[int, tuple[int, int] | None] = {}  # the paths and the levels below each; None while it is entered
+
+    def visit(module: Owner, depth: int) -> tuple[int, int]:
+        if id(module) not in measures and depth <= MAX_NESTING:
+            measures[id(module)] = None
+            paths, levels = 1, 0
+            for held in holdings(module):
+                if isinstance(held, Owner):
+                    below = visit(held, depth + 1)
+                    paths, levels = paths + below[0], max(levels, below[1] + 1)
+                else:
+                    paths += 1
+            measures[id(module)] = paths, levels
+            ordered.append(module)
+        found = measures.get(id(module), (0, 0))
+        if found is None:
             raise GraphError(f"the module {module._type_name()} holds itself")
-        if depth > MAX_NESTING:
+        if depth + found[1] > MAX_NESTING:
             raise GraphError(f"modules are nested deeper than the limit of {MAX_NESTING}")
-        entered.add(id(module))
-        for held in holdings(module):
-            if isinstance(held, Owner) and id(held) not in done:
-                visit(held, depth + 1)
-        done[id(module)] = module
+        if found[0] > MAX_EXPRS:
+            raise GraphError(f"the module tree has more than the limit of {MAX_EXPRS:,} paths")
+        return found
 
     visit(root, 0)
-    return list(done.values())
+    return ordered
 
 
 def _places(root: Owner) -> dict[int, tuple[Owner, str]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import attrs
@@ -14,7 +15,7 @@ from tracedmodule.graph import trees
 from tracedmodule.ops.types import is_value
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Signature:
     """The slots of `arguments` number the graph's inputs after `self`, and those of `result` its outputs.
 
@@ -78,19 +79,37 @@ class Signature:
                 raise GuardError(f"the argument {name!r} is given both by position and by name")
             given[name] = value
         leaves: dict[int, Any] = {}
-        for name, template in self.arguments.items():
-            if name not in given and (name not in self.defaults or trees.slot_count(template)):
+        for name in self._required:
+            if name not in given:
+                if name in self.defaults and not trees.slot_count(self.arguments[name]):
+                    trees.match(self.arguments[name], self.defaults[name], name, leaves, ordered=self.ordered)
                 raise GuardError(f"the argument {name!r} is missing, but the trace had it")
-            trees.match(template, given.get(name, self.defaults.get(name)), name, leaves, ordered=self.ordered)
-        for name in given:
-            if name not in self.arguments:
-                if name not in self.defaults:
-                    raise GuardError(f"the argument {name!r} was not traced; the trace had {list(self.arguments)}")
-                trees.match(self.defaults[name], given[name], name, leaves)
-        if self.ordered and self._unnamed(given) != self._unnamed(self.arguments):
-            raise GuardError(f"the trace assumed the keyword arguments in the order {self._unnamed(self.arguments)}")
+        for name, value in given.items():
+            if name in self.arguments:
+                trees.match(self.arguments[name], value, name, leaves, ordered=self.ordered)
+            elif name in self.defaults:
+                trees.match(self.defaults[name], value, name, leaves)
+            else:
+                raise GuardError(f"the argument {name!r} was not traced; the trace had {list(self.arguments)}")
+        if self.ordered and [name for name in given if name in self._unnamed] != list(self._unnamed):
+            raise GuardError(f"the trace assumed the keyword arguments in the order {list(self._unnamed)}")
         return [leaves[number] for number in range(len(leaves))]
 
-    def _unnamed(self, arguments: Mapping[str, Any]) -> list[str]:
-        """The arguments that may have gone to the source's `**kwargs`."""
-        return [name for name in arguments if name not in self.positional and name not in self.defaults]
+    @cached_property
+    def _required(self) -> list[str]:
+        """The arguments that the traced call did not leave at their defaults."""
+        return [name for name in self.arguments if name not in self.defaults or not self._is_default(name)]
+
+    def _is_default(self, name: str) -> bool:
+        leaves: dict[int, Any] = {}
+        try:
+            trees.match(self.arguments[name], self.defaults[name], name, leaves, ordered=self.ordered)
+        except GuardError:
+            return False
+        return not leaves
+
+    @cached_property
+    def _unnamed(self) -> dict[str, None]:
+        """The arguments that may have gone to the source's `**kwargs`, in order."""
+        named = {*self.positional, *self.defaults}
+        return {name: None for name in self.arguments if name not in named}

@@ -1,47 +1,36 @@
-"""The fields of every state. `__getstate__` gives one of these as a dict of plain data.
+"""The fields of every state. `__getstate__` gives one of these, a dict of plain data.
 
-A state names a Node by its id. Arrays, modules and graphs stand in its `refs` list and are named by their index
-there; a file replaces each of them by its place in a table.
+Arrays, modules and graphs stand in a state's `refs` list and are named by their index there; a file replaces each of
+them by its place in a table. An Expr's state says what it does, and its graph's state where it stands. So the many
+Exprs that do the same, as in a model's repeated layers, have one state in a file, which is checked once.
 """
 
-from __future__ import annotations
-
-from typing import Any, TypeVar
-
-import attrs
+from types import UnionType
+from typing import Any, TypedDict, TypeVar, get_args, get_origin
 
 from tracedmodule.errors import FormatError, VersionError
 
 STATE_VERSION = 1  # states change together, with the format
 
 
-@attrs.define(eq=False, repr=False, kw_only=True)
-class State:
-    version: int = STATE_VERSION
-
-
-@attrs.define(eq=False, repr=False, kw_only=True)
-class ExprState(State):
+class ExprState(TypedDict):
+    version: int
     kind: str  # the class's name
-    id: int
-    inputs: list[int]
-    outputs: list[Any]  # [id, name, dtype or "int", "float", "bool", "module", shape or None, example or None]
+    inputs: int  # how many
+    outputs: list[Any]  # [dtype or "int", "float", "bool", "module", shape or None, example or None]
     file: str | None
     line: int
     kept: bool
 
 
-@attrs.define(eq=False, repr=False, kw_only=True)
 class ConstantState(ExprState):
     refs: list[Any]
 
 
-@attrs.define(eq=False, repr=False, kw_only=True)
 class GetAttrState(ExprState):
     name: str
 
 
-@attrs.define(eq=False, repr=False, kw_only=True)
 class CallState(ExprState):
     target: str  # "op", "function" or "module"
     name: str | None  # of the op or function
@@ -53,8 +42,8 @@ class CallState(ExprState):
     result: Any
 
 
-@attrs.define(eq=False, repr=False, kw_only=True)
-class GraphState(State):
+class GraphState(TypedDict):
+    version: int
     method: str
     qualname: str
     positional: list[str]
@@ -64,13 +53,16 @@ class GraphState(State):
     ordered: bool
     refusal: str | None
     notes: list[str]
-    inputs: list[Any]
-    exprs: list[Any]
-    outputs: list[int]
+    exprs: list[Any]  # the state of each Input, then of the other Exprs in run order; in a file, its index
+    expr_ids: list[int]
+    node_ids: list[int]  # of all the Exprs' outputs, in that order; a Node's place is its index here
+    node_names: list[str]
+    operands: list[int]  # the places of all the Exprs' inputs, in that order
+    outputs: list[int]  # places
 
 
-@attrs.define(eq=False, repr=False, kw_only=True)
-class ModuleState(State):
+class ModuleState(TypedDict):
+    version: int
     category: str  # "traced", "layer" or "user"; "plain" never reaches a file
     name: str
     type_version: int
@@ -80,60 +72,52 @@ class ModuleState(State):
     refs: list[Any]
 
 
-@attrs.define(eq=False, repr=False, kw_only=True)
-class RecordState(State):
+class RecordState(TypedDict):
+    version: int
     requires: list[str]
     extra: dict[Any, Any]
     tensors: list[Any]  # [key, dtype, shape]
+    exprs: list[Any]
     graphs: list[Any]
     modules: list[Any]  # each after all that it refers to, so the last is the model
     examples: list[Any]  # [template of (args, kwargs, result), the tensor for each slot]
 
 
-STATES = (ExprState, ConstantState, GetAttrState, CallState, GraphState, ModuleState, RecordState)
-S = TypeVar("S", bound=State)
-_TYPES = {"int": int, "str": str, "bool": bool, "list": list, "dict": dict, "None": type(None)}
-_ITEM_TYPES = {"list[int]": int, "list[str]": str, "dict[str, Any]": str}
+STATES: tuple[type, ...] = (ExprState, ConstantState, GetAttrState, CallState, GraphState, ModuleState, RecordState)
+S = TypeVar("S")
+
+# For the names and types of each set of fields that has passed, of which a model has very few: the fields that are
+# lists or dicts, with the type of their items or keys.
+_SEEN: dict[tuple[Any, ...], list[tuple[str, type]]] = {}
+_MOST_SEEN = 1024
 
 
-def _outer_types(annotation: Any) -> tuple[type, ...]:
-    return () if annotation == "Any" else tuple(_TYPES[part.partition("[")[0]] for part in annotation.split(" | "))
-
-
-# For each field of each state: the types that it may have (none for any), and the type of its items or keys.
-_FIELDS: dict[type, dict[str, tuple[tuple[type, ...], type | None]]] = {
-    cls: {field.name: (_outer_types(field.type), _ITEM_TYPES.get(field.type)) for field in attrs.fields(cls)}
-    for cls in STATES
-}
-_ITEMS = {cls: [(name, item) for name, (_, item) in fields.items() if item] for cls, fields in _FIELDS.items()}
-_SEEN_FORMS: set[tuple[Any, ...]] = set()  # the names and types of fields that have passed; a model has very few
-
-
-def as_plain(state: State) -> dict[str, Any]:
-    return {name: getattr(state, name) for name in _FIELDS[type(state)]}
-
-
-def _check_fields(cls: type, plain: Any) -> None:
-    fields = _FIELDS[cls]
-    if type(plain) is not dict or plain.keys() != fields.keys():
-        odd = sorted(map(str, plain.keys() ^ fields.keys()))[:5] if type(plain) is dict else "all"
-        raise FormatError(f"a {cls.__name__} has missing or unknown fields: {odd}")
-    for name, (allowed, _) in fields.items():
-        if allowed and type(plain[name]) not in allowed:
+def _check_fields(cls: type, plain: dict[Any, Any]) -> list[tuple[str, type]]:
+    fields: dict[str, Any] = cls.__annotations__
+    if odd := plain.keys() ^ fields.keys():
+        raise FormatError(f"a {cls.__name__} has missing or unknown fields: {sorted(map(str, odd))[:5]}")
+    for name, declared in fields.items():
+        allowed = get_args(declared) if isinstance(declared, UnionType) else [get_origin(declared) or declared]
+        if declared is not Any and type(plain[name]) not in allowed:
             raise FormatError(f"the field {name!r} of a {cls.__name__} has the wrong type")
+    items = [(name, get_args(declared)[0]) for name, declared in fields.items() if get_origin(declared) in (list, dict)]
+    return [(name, item_type) for name, item_type in items if item_type is not Any]
 
 
-def from_plain(cls: type[S], plain: Any) -> S:
-    """Check plain data against a state's fields."""
-    form = (cls, *plain, *map(type, plain.values())) if type(plain) is dict else None
-    if form not in _SEEN_FORMS:
-        _check_fields(cls, plain)
-        if form and len(_SEEN_FORMS) < 1024:
-            _SEEN_FORMS.add(form)
-    for name, item_type in _ITEMS[cls]:
+def checked(cls: type[S], plain: Any) -> S:
+    """`plain` itself, if it has exactly the fields of this state, with their types, and today's version."""
+    if type(plain) is not dict:
+        raise FormatError(f"a {cls.__name__} is not a map")
+    form = (cls, *plain, *map(type, plain.values()))
+    containers = _SEEN.get(form)
+    if containers is None:
+        containers = _check_fields(cls, plain)
+        if len(_SEEN) < _MOST_SEEN:
+            _SEEN[form] = containers
+    for name, item_type in containers:
         for item in plain[name]:
             if type(item) is not item_type:
                 raise FormatError(f"an item in the field {name!r} of a {cls.__name__} has the wrong type")
     if plain["version"] != STATE_VERSION:
         raise VersionError(f"a {cls.__name__} has version {plain['version']}, and this release reads {STATE_VERSION}")
-    return cls(**plain)
+    return plain  # type: ignore[return-value]

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracedmodule.errors import GuardError, TraceError
+from tracedmodule.errors import GraphError, GuardError, TraceError
 from tracedmodule.graph.owner import MAX_NESTING
 from tracedmodule.graph.results import Record, named_tuple
 from tracedmodule.ops import user_code
@@ -38,6 +38,9 @@ class Token(NamedTuple):
 
     text: str
     exact: bool
+
+
+_NESTED = frozenset({tuple, list, dict, slice, Packed})
 
 
 def _token(value: Any) -> Token:
@@ -107,19 +110,20 @@ def _constant(value: Any) -> Any:
     return template
 
 
-def _rebuild(template: Any, leaf: Callable[[Slot], Any], pack: Callable[[Packed], Any]) -> Any:
+def _rebuild(template: Any, leaf: Callable[[int], Any], pack: Callable[[Packed], Any]) -> Any:
     cls = type(template)
     if cls is Slot:
-        return leaf(template)
-    if cls is tuple or cls is list:
-        return cls([_rebuild(item, leaf, pack) for item in template])
+        return leaf(template.number)
+    if cls not in _NESTED:
+        return template
+    items = []
+    for item in _items(template):
+        items.append(leaf(item.number) if type(item) is Slot else _rebuild(item, leaf, pack))
     if cls is dict:
-        return {key: _rebuild(item, leaf, pack) for key, item in template.items()}
+        return dict(zip(template, items, strict=True))
     if cls is Packed:
-        return pack(template._replace(items=_rebuild(template.items, leaf, pack)))
-    if cls is slice:
-        return slice(*_rebuild((template.start, template.stop, template.step), leaf, pack))
-    return template
+        return pack(template._replace(items=tuple(items)))
+    return slice(*items) if cls is slice else cls(items)
 
 
 def _instance(packed: Packed) -> Any:
@@ -142,12 +146,21 @@ def fill(template: Any, leaves: Sequence[Any], *, registered: bool = True) -> An
 
     Without `registered`, a registered type stays a `Packed`, which `match` accepts, and no user code runs.
     """
-    return _rebuild(template, lambda slot: leaves[slot.number], _instance if registered else _stand_in)
+    return _rebuild(template, leaves.__getitem__, _instance if registered else _stand_in)
+
+
+def fill_tuples(template: tuple[Any, ...], leaves: Sequence[Any]) -> tuple[Any, ...]:
+    """`fill` for an op's arguments, which nest in tuples alone."""
+    filled = []
+    for item in template:
+        cls = type(item)
+        filled.append(leaves[item.number] if cls is Slot else fill_tuples(item, leaves) if cls is tuple else item)
+    return tuple(filled)
 
 
 def renumber(template: Any, number: Callable[[int], int]) -> Any:
     """The template with other numbers in its slots."""
-    return _rebuild(template, lambda slot: Slot(number(slot.number)), lambda packed: packed)
+    return _rebuild(template, lambda old: Slot(number(old)), lambda packed: packed)
 
 
 def _children(template: Any) -> Iterator[tuple[str, Any]]:
@@ -163,17 +176,21 @@ def _children(template: Any) -> Iterator[tuple[str, Any]]:
         yield from ((f"[{i}]", item) for i, item in enumerate(template.items if cls is Packed else template))
 
 
+def _items(template: Any) -> Iterable[Any]:
+    """One level of a template whose class is among `_NESTED`."""
+    cls = type(template)
+    if cls is slice:
+        return template.start, template.stop, template.step
+    items: Iterable[Any] = template.values() if cls is dict else template.items if cls is Packed else template
+    return items
+
+
 def parts(template: Any) -> list[Any]:
     """The template and everything in it, level by level."""
     found = [template]
     for part in found:
-        cls = type(part)
-        if cls is tuple or cls is list:
-            found += part
-        elif cls is dict:
-            found += part.values()
-        elif cls is Packed or cls is slice:
-            found += [item for _, item in _children(part)]
+        if type(part) in _NESTED:
+            found += _items(part)
     return found
 
 
@@ -185,13 +202,26 @@ def slot_paths(template: Any, path: str = "") -> dict[int, str]:
 
 
 def slot_numbers(template: Any) -> list[int]:
-    if type(template) is Slot:
-        return [template.number]
-    return [part.number for part in parts(template) if type(part) is Slot]
+    """In no fixed order."""
+    numbers, pending = [], [template]
+    for part in pending:
+        cls = type(part)
+        if cls is Slot:
+            numbers.append(part.number)
+        elif cls in _NESTED:
+            pending += part if cls is tuple else _items(part)
+    return numbers
 
 
 def slot_count(template: Any) -> int:
     return len(slot_numbers(template))
+
+
+def check_slots(template: Any, count: int, what: str, *, hidden: bool) -> None:
+    """The slots must number the first of `count` values, each once; all of them unless some may be hidden."""
+    numbers = sorted(slot_numbers(template))
+    if len(numbers) > count or (len(numbers) < count and not hidden) or numbers != [*range(len(numbers))]:
+        raise GraphError(f"the slots of {what} do not match its {count} values")
 
 
 def same_constant(template: Any, value: Any) -> bool:
@@ -248,7 +278,7 @@ def match(template: Any, value: Any, path: str, leaves: dict[int, Any], *, order
     if type(template) is Slot:
         leaves[template.number] = value
         return
-    if type(template) in (tuple, list, dict, slice, Packed):
+    if type(template) in _NESTED:
         if (items := _items_like(template, value, ordered)) is not None:
             for (step, part), item in zip(_children(template), items, strict=True):
                 match(part, item, path + step, leaves, ordered=ordered)

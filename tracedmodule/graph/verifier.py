@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 from tracedmodule.errors import GraphError
 from tracedmodule.graph import trees
-from tracedmodule.graph.calls import Call, OtherVersion, called_graphs
+from tracedmodule.graph.calls import called_graphs
 from tracedmodule.graph.expr import Expr, GetAttr, Input
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.nodes import ModuleNode, Node
-from tracedmodule.graph.owner import MAX_NESTING, Owner, all_modules, holdings
+from tracedmodule.graph.owner import MAX_EXPRS, MAX_NESTING, Owner, all_modules
 from tracedmodule.graph.printer import printable
 from tracedmodule.ops import types
-from tracedmodule.ops.table import Op
 from tracedmodule.ops.types import ModuleType
-
-MAX_EXPRS = 5_000_000
 
 
 def graphs_in_order(modules: list[Owner]) -> list[InternalGraph]:
@@ -28,11 +24,12 @@ def graphs_in_order(modules: list[Owner]) -> list[InternalGraph]:
     def measure(graph: InternalGraph, depth: int) -> tuple[int, int]:
         if graph not in measures and depth <= MAX_NESTING:
             measures[graph] = None
-            inner = [measure(called, depth + 1) for expr in graph._exprs.snapshot() for called in called_graphs(expr)]
-            measures[graph] = (
-                len(graph._exprs) + sum(count for count, _ in inner),
-                max((levels + 1 for _, levels in inner), default=0),
-            )
+            count, levels = len(graph._exprs), 0
+            for expr in graph._exprs.snapshot():
+                for called in called_graphs(expr):
+                    below = measure(called, depth + 1)
+                    count, levels = count + below[0], max(levels, below[1] + 1)
+            measures[graph] = count, levels
             ordered.append(graph)
         found = measures.get(graph, (0, MAX_NESTING))
         if found is None:
@@ -49,35 +46,15 @@ def graphs_in_order(modules: list[Owner]) -> list[InternalGraph]:
     return ordered
 
 
-def _check_tree(modules: list[Owner]) -> None:
-    """Sharing must not hide a tree that is too deep, or has more paths than `state_dict` could list."""
-    paths: dict[int, int] = {}
-    levels: dict[int, int] = {}
-    for module in modules:
-        held = list(map(id, holdings(module)))
-        paths[id(module)] = 1 + sum([paths.get(key, 1) for key in held])
-        levels[id(module)] = 1 + max([-1, *[levels.get(key, -1) for key in held]])
-        if paths[id(module)] > MAX_EXPRS:
-            raise GraphError(f"the module tree has more than the limit of {MAX_EXPRS:,} paths")
-        if levels[id(module)] > MAX_NESTING:
-            raise GraphError(f"modules are nested deeper than the limit of {MAX_NESTING}")
-
-
-def _check_slots(template: Any, count: int, what: str, *, hidden: bool) -> None:
-    """The slots must number the first of `count` values, each once; all of them unless some may be hidden."""
-    numbers = sorted(trees.slot_numbers(template))
-    if numbers != list(range(min(count, len(numbers)) if hidden else count)):
-        raise GraphError(f"the slots of {what} do not match its {count} values")
-
-
 def _check_edges(graph: InternalGraph) -> None:
-    """Order, ownership, names and uses. `__setstate__` derives or checks all these, so only an edit can break them."""
+    """Order, names, uses and each Expr's form. `__setstate__` derives or checks these; only an edit can break them."""
     uses: dict[Node, int] = dict.fromkeys(graph._inputs, 0)
     order = 0
     for expr in (*graph._exprs.snapshot(), graph._return):
         if expr._graph is not graph or expr._order <= order:
             raise GraphError(f"`{expr}` is out of place")
         order = expr._order
+        expr._check_form()
         for slot, node in enumerate(expr._inputs):
             if node not in uses or (expr, slot) not in node._uses:
                 raise GraphError(f"`{expr}` uses {node!r}, which no earlier Expr of its graph makes")
@@ -96,66 +73,58 @@ def _check_form(graph: InternalGraph) -> None:
     exprs, signature, inputs, outputs = graph._exprs.snapshot(), graph._signature, graph._inputs, graph.outputs
     if [isinstance(node, ModuleNode) for node in (*inputs, *outputs)] != [True] + [False] * (len(inputs + outputs) - 1):
         raise GraphError("the first input, and no other input or output, must be a module")
-    _check_slots(signature.arguments, len(inputs) - 1, "the signature", hidden=True)
-    _check_slots(signature.result, len(outputs), "the result", hidden=True)
-    _check_slots(signature.defaults, 0, "the defaults", hidden=False)
+    trees.check_slots(signature.arguments, len(inputs) - 1, "the signature", hidden=True)
+    trees.check_slots(signature.result, len(outputs), "the result", hidden=True)
+    trees.check_slots(signature.defaults, 0, "the defaults", hidden=False)
     if len(set(signature.positional)) != len(signature.positional):
         raise GraphError("two parameters have one name")
     depths: dict[Expr, int] = {}
     for expr in exprs:
-        if isinstance(expr, Call):
-            traced = expr._target is None and expr._callee is not None
-            _check_slots((expr._args, expr._kwargs), len(expr._inputs), "a call", hidden=traced)
-            if not isinstance(expr._target, Op | OtherVersion):
-                _check_slots(expr._result, len(expr._outputs), "a call's result", hidden=traced)
-            if ModuleNode in map(type, expr._outputs):
-                raise GraphError("a call cannot give a module")
-        elif type(expr) is Input:
-            raise GraphError(f"`{expr}` is out of place")
-        elif isinstance(expr, GetAttr):
+        if type(expr) is GetAttr:
             depths[expr] = depth = 1 + (depths.get(expr._inputs[0].expr, 0) if expr._inputs else 0)
             if depth > MAX_NESTING + 1:
                 raise GraphError(f"attributes are nested deeper than the limit of {MAX_NESTING}")
+        elif type(expr) is Input:
+            raise GraphError(f"`{expr}` is out of place")
 
 
-def update_types(expr: Expr, *, repair: bool) -> bool:
-    """Check the outputs' types against the inputs'. With `repair`, take the inferred ones where they disagree.
+def _check_types(graph: InternalGraph, repair: bool, passed: set[Any]) -> None:
+    """Check each Expr's outputs against its inputs. With `repair`, take the inferred types where they disagree.
 
-    A type may say more than inference can find, as an importer's does. Returns whether any type changed.
+    A type may say more than inference can find, as an importer's does. `passed` collects what need not be checked
+    again, since a loaded model's repeated layers share their Exprs' templates.
     """
     try:
-        inferred = expr._infer()
-        if len(inferred) != len(expr._outputs):
-            raise GraphError(f"it gives {len(inferred)} results, not {len(expr._outputs)}")
-        changed = False
-        for node, found in zip(expr._outputs, inferred, strict=True):
-            if type(found) is ModuleType and isinstance(node, ModuleNode):
-                node.type = found
-            elif not types.compatible(node.type, found):
-                if not repair or type(found) is not type(node.type):
-                    raise GraphError(f"{node.name} is {found}, not {node.type}")
-                node.type, node._example, changed = found, None, True
+        for expr in (graph._inputs[0].expr, *graph._exprs.snapshot()):
+            key = expr._typing()
+            if key in passed:
+                continue
+            inferred = expr._infer()
+            if len(inferred) != len(expr._outputs):
+                raise GraphError(f"it gives {len(inferred)} results, not {len(expr._outputs)}")
+            for index, node in enumerate(expr._outputs):
+                found = inferred[index]
+                if type(found) is ModuleType and type(node) is ModuleNode:
+                    node.type = found
+                elif found is not node.type and not types.compatible(node.type, found):
+                    if not repair or type(found) is not type(node.type):
+                        raise GraphError(f"{node.name} is {found}, not {node.type}")
+                    node.type, node._example, key = found, None, None
+            if key:
+                passed.add(key)
     except GraphError as error:
-        raise GraphError(f"in {printable(expr.top_graph.qualname)}, `{expr}`: {printable(str(error))}") from error
-    return changed
-
-
-def _typed_exprs(graph: InternalGraph) -> Iterator[Expr]:
-    yield graph._inputs[0].expr
-    yield from graph._exprs.snapshot()
+        raise GraphError(f"in {printable(graph.qualname)}, `{expr}`: {printable(str(error))}") from error
 
 
 def verify_graph(graph: InternalGraph) -> None:
     """Raise `GraphError` unless this one graph is well formed and well typed."""
     _check_edges(graph)
     _check_form(graph)
-    for expr in _typed_exprs(graph):
-        update_types(expr, repair=False)
+    _check_types(graph, False, set())
 
 
 def verify_form(modules: list[Owner]) -> None:
     """What a loader checks first, of modules as `all_modules` orders them. Old ops may still be among the calls."""
-    _check_tree(modules)
     for module in modules:
         for graph in module._graphs:
             _check_form(graph)
@@ -163,9 +132,9 @@ def verify_form(modules: list[Owner]) -> None:
 
 def verify_types(modules: list[Owner], *, repair: bool = False) -> None:
     """What a loader checks once all calls are of today's versions."""
+    passed: set[Any] = set()
     for graph in graphs_in_order(modules):
-        for expr in _typed_exprs(graph):
-            update_types(expr, repair=repair)
+        _check_types(graph, repair, passed)
 
 
 def verify(root: Owner, *, repair: bool = False) -> list[Owner]:

@@ -33,5 +33,5 @@ class MissingModule(Module):
         raise error
 
     def _restore(self, state: Any) -> None:
-        MissingModule.__init__(self, state.name, state.type_version)
+        MissingModule.__init__(self, state["name"], state["type_version"])
         super()._restore(state)

@@ -23,6 +23,7 @@ ROLES = ("parameter", "buffer", "non_persistent")
 LAYERS: dict[str, type[Layer]] = {}  # the built-in layers, by the names that files use
 
 _BOOKKEEPING = frozenset({"_graphs", "_places", "_revision", "_roles", "__dict__"})
+_set = object.__setattr__  # past any `__setattr__` of a subclass, and out of a tracer's sight
 
 
 class Role(NamedTuple):
@@ -57,8 +58,10 @@ class Module(Owner):
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         module = super().__new__(cls)
-        for name, value in (("_graphs", []), ("_places", None), ("_revision", Revision()), ("_roles", {})):
-            object.__setattr__(module, name, value)
+        _set(module, "_graphs", [])
+        _set(module, "_places", None)
+        _set(module, "_revision", Revision())
+        _set(module, "_roles", {})
         return module
 
     def __init__(self) -> None:
@@ -154,29 +157,26 @@ class Module(Owner):
         body = "".join(f"\n  {line}" for child in children for line in child.splitlines())
         return f"{printable(self._type_name())}({body}{chr(10) * bool(body)})"
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> states.ModuleState:
         refs: list[Any] = list(self._graphs)
         name, version = self._definition()
-        members = vars(self)
-        state = states.ModuleState(
-            category=self._category(),
-            name=name,
-            type_version=version,
-            members={key: encoding.encode(value, refs) for key, value in members.items()},
-            roles={key: list(role) for key, role in self._roles.items()},
-            graphs=list(range(len(self._graphs))),
-            refs=refs,
-        )
-        return states.as_plain(state)
+        return {
+            "version": states.STATE_VERSION,
+            "category": self._category(),
+            "name": name,
+            "type_version": version,
+            "members": encoding.encode_named(vars(self), refs),
+            "roles": {key: list(role) for key, role in self._roles.items()},
+            "graphs": list(range(len(self._graphs))),
+            "refs": refs,
+        }
 
-    def __setstate__(self, plain: dict[str, Any]) -> None:
-        self._restore(states.from_plain(states.ModuleState, plain))
+    def __setstate__(self, state: states.ModuleState) -> None:
+        self._restore(states.checked(states.ModuleState, state))
 
     def _restore(self, state: states.ModuleState) -> None:
-        members, refs = vars(self), state.refs
-        for key, data in state.members.items():
-            members[key] = data if type(data) in encoding.PLAIN else encoding.decode(data, refs)
-        for key, role in state.roles.items():
+        vars(self).update(encoding.decode_named(state["members"], state["refs"]))
+        for key, role in state["roles"].items():
             if type(role) is not list or tuple(role) not in _ALL_ROLES:
                 raise FormatError(f"the role of the weight {key!r} is malformed")
             self._roles[key] = _ALL_ROLES[tuple(role)]
@@ -210,8 +210,8 @@ class Layer(Pickled, Module):
 
     def _restore(self, state: states.ModuleState) -> None:
         super()._restore(state)
-        for name in self._fields().keys() - vars(self).keys():
-            raise FormatError(f"a {type(self).__name__} lacks its attribute {name!r}")
+        if not self._fields().keys() <= vars(self).keys():
+            raise FormatError(f"a {type(self).__name__} lacks {sorted(self._fields().keys() - vars(self).keys())}")
 
 
 def register_as_builtin(cls: type | None = None, /, *, name: str | None = None, version: int = 1) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
@@ -20,6 +20,7 @@ OPS: dict[str, Op] = {}  # today's version of each op; complete once `catalog` i
 Rule = Callable[..., Any]
 T = TypeVar("T")
 _MEMORY = 512
+_ATOMS = frozenset({type(None), bool, int, float, str})
 _RESULTS = {"Tensor": "Tensor", "Scalar": "Scalar", "Size": "Size", "None": "()", "Values": "Value[]"}
 
 
@@ -226,14 +227,20 @@ class Op:
         return (result,) if self.single else tuple(result or ())
 
 
-def static_key(value: Any) -> Any:
+def static_key(values: Iterable[Any]) -> tuple[Any, ...]:
     """Hashable, and equal for arguments that no rule can tell apart."""
-    cls = type(value)
-    if cls is tuple:
-        return tuple([(int, item) if type(item) is int else static_key(item) for item in value])
-    if isinstance(value, Symbolic):
-        return value.type
-    return (value.dtype, value.shape) if isinstance(value, np.ndarray) else (cls, value)
+    key: list[Any] = []
+    for value in values:
+        cls = type(value)
+        if cls in _ATOMS:
+            key += cls, value
+        elif cls is tuple:
+            key.append(static_key(value))
+        elif isinstance(value, Symbolic):
+            key.append(value.type)
+        else:
+            key += (value.dtype, value.shape) if isinstance(value, np.ndarray) else (cls, value)
+    return tuple(key)
 
 
 def remembered(memory: dict[Any, T], key: Any, compute: Callable[[Any], T], argument: Any) -> T:

@@ -36,7 +36,7 @@ class TensorType:
         return f"{name_of(self.dtype)}[{', '.join('?' if size is None else str(size) for size in self.shape)}]"
 
 
-@attrs.frozen
+@attrs.frozen(cache_hash=True)
 class ScalarType:
     """A Python bool, int or float known only during a run: a size, or something computed from sizes."""
 

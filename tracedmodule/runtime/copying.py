@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from tracedmodule.graph import finishing, verifier
@@ -13,7 +14,7 @@ from tracedmodule.runtime.traced_module import TracedModule
 T = TypeVar("T")
 
 
-def from_state(cls: type[T], state: dict[str, Any]) -> T:
+def from_state(cls: type[T], state: Mapping[str, Any]) -> T:
     instance = cls.__new__(cls)
     instance.__setstate__(state)  # type: ignore[attr-defined]
     return instance

@@ -4,9 +4,36 @@ from __future__ import annotations
 
 import os
 import stat
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
+
+_SYNC_EVERY = 0.01  # seconds
+
+
+@contextmanager
+def _syncing(descriptor: int) -> Iterator[None]:
+    """Keep the disk busy while the block writes, so that little is left for the last sync."""
+    done = threading.Event()
+    errors: list[OSError] = []  # the system reports a failed write once, so the last sync would not see it
+
+    def sync() -> None:
+        try:
+            while not done.wait(_SYNC_EVERY):
+                os.fsync(descriptor)
+        except OSError as error:
+            errors.append(error)
+
+    thread = threading.Thread(target=sync)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+    for error in errors:
+        raise error
 
 
 @contextmanager
@@ -29,7 +56,8 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         with open(temporary, "xb") as stream:
             if old:
                 os.chmod(temporary, stat.S_IMODE(old.st_mode))
-            yield stream
+            with _syncing(stream.fileno()):
+                yield stream
             stream.flush()
             os.fsync(stream.fileno())
         os.replace(temporary, target)

@@ -162,8 +162,9 @@ class TracedModule(Pickled, Module):
             file.check()
         return prepared
 
-    def _mark_verified(self, modules: list[Owner]) -> _Prepared:
-        files = weights.mapped_files([held for module in modules for held in holdings(module)])
+    def _mark_verified(self, modules: list[Owner], arrays: Sequence[Any] = ()) -> _Prepared:
+        """A caller that knows the modules' arrays can spare the search for them."""
+        files = weights.mapped_files(arrays or [held for module in modules for held in holdings(module)])
         self._prepared = _Prepared(Stamp(modules), files, {graph: Entry(graph) for graph in self._graphs}, {})
         return self._prepared
 
@@ -214,9 +215,9 @@ class TracedModule(Pickled, Module):
         return viewer.notebook_html(self)
 
     def _restore(self, state: states.ModuleState) -> None:
-        self._name = state.name
-        for index in state.graphs:
-            graph = state.refs[index] if 0 <= index < len(state.refs) else None
+        self._name, refs = state["name"], state["refs"]
+        for index in state["graphs"]:
+            graph = refs[index] if 0 <= index < len(refs) else None
             if not isinstance(graph, InternalGraph):
                 raise FormatError("a module lists something that is not a graph among its graphs")
             if hasattr(graph, "_owner"):  # the state came straight from another module, which keeps its own

@@ -154,3 +154,10 @@ def test_attention_to_equal_values_gives_that_value_at_any_scale(score, value):
 def test_erfc_keeps_its_digits_in_the_tail():
     x = np.linspace(0, 9, 5000, dtype="float32")
     np.testing.assert_allclose(F.erfc(x), [math.erfc(value) for value in x], rtol=1e-6)
+
+
+def test_take_checks_its_indices_even_if_there_is_nothing_to_take():
+    empty = np.ones((0, 3))
+    assert F.take(empty, np.array([2, -3]), 1).shape == (0, 2)
+    with pytest.raises(IndexError):
+        F.take(empty, np.array([3]), 1)

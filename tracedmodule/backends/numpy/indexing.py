@@ -50,6 +50,8 @@ def set_slice(
 
 @kernel("take")
 def take(x: Array, indices: Array, axis: int) -> Any:
+    if not x.size and x.shape[axis]:  # NumPy would not look at the indices
+        np.broadcast_to(0, x.shape[axis])[_signed(indices)]
     if x.flags.c_contiguous:  # or else `take` would first copy all of `x`
         return x.take(_signed(indices), axis)
     return x[along(axis, _signed(indices))]
