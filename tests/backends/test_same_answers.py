@@ -186,3 +186,25 @@ def test_megengine_file_gives_megengines_results(way, path, case, tmp_path):
     for a, b in zip(got, want, strict=True):
         assert a.dtype == b.dtype
         np.testing.assert_allclose(a, b, case["rtol"], case["atol"], strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("op", "sizes", "filters", "padding"),
+    [
+        (F.conv_transpose, (1, 2, 3), (2, 3, 2), 2),
+        (F.conv_transpose, (0, 2, 3), (2, 3, 2), 0),
+        (F.conv_transpose, (1, 0, 3), (0, 3, 2), 0),
+        (F.conv, (1, 0, 3), (3, 0, 2), 0),
+    ],
+)
+def test_a_convolution_of_no_terms(backend, dtype, op, sizes, filters, padding):
+    bias = np.arange(3, dtype=dtype)
+    agree(backend, lambda x, w: op(x, w, bias, padding=padding), np.ones(sizes, dtype), np.ones(filters, dtype))
+
+
+def test_a_mask_that_is_larger_than_the_scores_is_refused(backend):
+    x, mask = weights(1, 2, 3, 4), weights(5, 1, 3, 3)
+    traced = tm.trace_module(lambda x, mask: F.attention(x, x, x, mask), x, mask[:1]).with_backend(backend)
+    with pytest.raises(tm.GuardError):
+        traced(x, mask)

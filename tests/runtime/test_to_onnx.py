@@ -10,6 +10,7 @@ import pytest
 import tracedmodule as tm
 from tests.models import X, assert_same, traced_net, weights
 from tracedmodule.runtime import to_onnx
+from tracedmodule.testing.op_suite import cases
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -92,6 +93,34 @@ def test_a_guard_that_repeats_what_is_known_is_not_warned_of(path):
         tm.to_onnx(traced, path)
     listed = [line.strip() for line in str(caught[0].message).splitlines()[1:]]
     assert listed == ["at most nine rows", "a shorter slice", "a slice that may be shorter", "twice the rows"]
+
+
+def test_every_op_exports_to_a_model_that_the_standard_allows():
+    faults = []
+    for case in cases():
+        stream = io.BytesIO()
+        try:
+            tm.to_onnx(case.module(), stream)
+            onnx.checker.check_model(stream.getvalue(), full_check=True)
+        except tm.BackendError:  # the op suite holds these to the documented limits
+            continue
+        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+            faults.append(f"{case}: {error}")
+    assert faults == []
+
+
+def test_a_key_is_a_name_as_it_stands(path):
+    keys = ["a b", "é", "it's", "a[0]"]
+    session = exported(tm.trace_module(lambda x: dict.fromkeys(keys, x), X), path)
+    assert list(ports(session.get_outputs())) == keys
+
+
+def test_a_weight_of_the_other_byte_order_keeps_its_values(path):
+    traced = traced_net()
+    want = traced(X)["logits"]
+    traced.head = traced.head.astype(traced.head.dtype.newbyteorder())
+    assert_same(exported(traced, path).run(["logits"], {"x": X}), [want])
+    assert_same(traced.with_backend("onnxruntime")(X)["logits"], want)
 
 
 def test_complex_tensors_have_a_last_axis_of_two(path):

@@ -71,7 +71,7 @@ def to_onnx(traced: TracedModule, f: str | os.PathLike[str] | BinaryIO) -> None:
 
 def _dotted(path: str) -> str:
     """A place such as `batch['ids'][0]`, as `batch.ids.0`."""
-    return re.sub(r"\['?(.*?)'?\]", r".\1", path).removeprefix(".")
+    return re.sub(r"""\[(['"]?)(.*?)\1\]""", r".\2", path).removeprefix(".")
 
 
 def output_names(result: Any) -> list[str]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from tracedmodule.backends.onnx.elementwise import is_float
 from tracedmodule.backends.onnx.graph import Value, check, emit, loop, tensor
 from tracedmodule.backends.onnx.translation import kernel
@@ -27,10 +29,23 @@ def linear(x: Value, weight: Value, bias: Value | None) -> Value:
     return result if bias is None else result + bias
 
 
+def _is_one(size: Any) -> bool:
+    return type(size) is int and size == 1
+
+
 @kernel("einsum")
 def einsum(tensors: tuple[Value, ...], equation: str) -> Value:
     left, result = equation.split("->")
-    terms, operands = left.split(","), list(tensors)
+    terms = left.split(",")
+    # In the standard, only an ellipsis broadcasts.
+    axes = [list(zip(term, shape_of(x), strict=True)) for term, x in zip(terms, tensors, strict=True)]
+    longer = {letter: size for own in axes for letter, size in own if not _is_one(size)}
+    operands = [
+        F.broadcast_to(x, [longer.get(letter, 1) if _is_one(size) else size for letter, size in own])
+        if any(_is_one(size) and letter in longer for letter, size in own)
+        else x
+        for x, own in zip(tensors, axes, strict=True)
+    ]
     if not is_float(tensors[0]):
         # ONNX Runtime sums a letter that only one term has in a float64, but a product with ones exactly.
         for term, x in zip(left.split(","), tensors, strict=True):

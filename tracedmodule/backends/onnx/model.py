@@ -68,6 +68,7 @@ class Model:
     def to_port(self, value: Any) -> Array:
         """An array or a scalar, as `port_type` has it."""
         array = np.asarray(value)
+        array = array.astype(dtypes.as_dtype(array.dtype), copy=False)  # ONNX would ignore a foreign byte order
         if array.dtype.kind == "c":
             return np.stack([array.real, array.imag], -1)
         return array.astype(FLOAT32) if self.running and array.dtype.kind == "V" else array

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
+from operator import or_
 from typing import Any
 
 from tracedmodule.backends.onnx.elementwise import is_finite
@@ -63,6 +64,14 @@ def rms_norm(x: Value, weight: Value | None, axis: int, eps: float) -> Value:
     return _affine(x * F.rsqrt(F.mean(x * x, range(axis % x.ndim, x.ndim), keepdims=True) + eps), weight, None)
 
 
+def _check_mask(mask: Value, query: Value, key: Value, value: Value) -> None:
+    """ONNX would stretch the scores to fit a larger mask."""
+    for axis in range(-mask.ndim, 0):
+        sources = {-1: [(key, -2)], -2: [(query, -2)]}.get(axis) or [(x, axis) for x in (query, key, value)]
+        fits = (dim(mask, axis) == dim(*source) for source in sources)
+        check(functools.reduce(or_, fits, dim(mask, axis) == 1))
+
+
 @kernel("attention")
 def attention(query: Value, key: Value, value: Value, mask: Value | None, causal: bool, scale: float | None) -> Value:
     if query.ndim > 2:
@@ -72,6 +81,7 @@ def attention(query: Value, key: Value, value: Value, mask: Value | None, causal
     scores = (query * (compute("max", dim(query, -1), 1) ** -0.5 if scale is None else scale)) @ key.mT
     bias = tensor(0, query.dtype)
     if mask is not None:
+        _check_mask(mask, query, key, value)
         bias = F.where(mask, bias, -math.inf) if mask.dtype == BOOL else mask
     if causal:
         rows, columns = (F.arange(0, dim(x, -2), 1, INT64) for x in (query, key))

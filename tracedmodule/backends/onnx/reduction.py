@@ -149,6 +149,8 @@ def log_softmax(x: Value, axis: int) -> Value:
 
 
 def _first_in_order(x: Value, k: Any, axis: int, largest: bool) -> Value:
+    if type(k) is int and k == 0:  # the standard wants a positive one
+        return tensor(F.slice(x, axis, 0, 0), INT64)
     keys = in_order(x)
     keys = tensor(keys, carrier("TopK", keys.dtype))
     results = [TensorType(dtype, (None,) * x.ndim) for dtype in (keys.dtype, INT64)]

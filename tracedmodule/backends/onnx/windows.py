@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracedmodule.backends.onnx.elementwise import is_float
-from tracedmodule.backends.onnx.graph import Value, check, emit, tensor
+from tracedmodule.backends.onnx.graph import Value, branch, check, emit, tensor
 from tracedmodule.backends.onnx.layout import Sizes
 from tracedmodule.backends.onnx.translation import kernel
 from tracedmodule.ops import catalog as F
@@ -103,25 +103,38 @@ def conv_transpose(
     dilation: Ints,
     groups: int,
 ) -> Value:
-    strides, pads, extras, dilations = settings(x, stride, padding, output_padding, dilation)
-    if x.dtype == FLOAT32 and all(extra < s for extra, s in zip(extras, strides, strict=True)):
-        options: dict[str, Any] = {
-            "strides": strides,
-            "pads": pads * 2,
-            "output_padding": extras,
-            "dilations": dilations,
-        }
-        return emit("ConvTranspose", x, weight, bias, group=groups, **options)
-    # It is a convolution of the input, spread out by the stride, with the weight turned round.
+    strides, pads, extras, dilations = geometry = settings(x, stride, padding, output_padding, dilation)
+    shape, may_be_zero = [dim(x, 0), dim(weight, 1) * groups], list(shape_of(weight)[:2])
+    for length, k, s, p, extra, d in zip(shape_of(x)[2:], shape_of(weight)[2:], *geometry, strict=True):
+        least = d * (k - 1) + extra + 1 - 2 * p
+        shape.append((length - 1) * s + least)
+        check((length > 0) & (shape[-1] >= 0))
+        if type(least) is not int or least <= 0:
+            may_be_zero.append(shape[-1])
+
+    def ordinary() -> list[Value]:
+        if x.dtype != FLOAT32 or any(extra >= s for extra, s in zip(extras, strides, strict=True)):
+            return [_spread_and_convolved(x, weight, bias, groups, *geometry)]
+        options: dict[str, Any] = {"strides": strides, "pads": pads * 2, "dilations": dilations, "group": groups}
+        return [emit("ConvTranspose", x, weight, bias, output_padding=extras, **options)]
+
+    def without_terms() -> list[Value]:
+        return [_with_bias(F.full(shape, 0, x.dtype), bias)]
+
+    return branch(product(may_be_zero) != 0, ordinary, without_terms)[0]
+
+
+def _spread_and_convolved(x: Value, weight: Value, bias: Value | None, groups: int, *geometry: list[int]) -> Value:
+    """`conv_transpose` as `conv`, of the input spread out by the stride, with the weight turned round."""
     inputs, outputs, *sides = shape_of(weight)
-    for axis, (k, s, p, extra, d) in enumerate(zip(sides, strides, pads, extras, dilations, strict=True), start=2):
+    for axis, (k, s, p, extra, d) in enumerate(zip(sides, *geometry, strict=True), start=2):
         margin, end = d * (k - 1) - p, (dim(x, axis) - 1) * s + 1
         places = F.expand_dims(F.arange(-margin, end + margin + extra, 1, INT64), 1)
         inside = (places >= 0) & (places < end) & (places % s == 0)
         x = F.squeeze(gathered(x, axis, Windows(places // s, inside), 0), axis + 1)
     blocks = F.reshape(F.flip(weight, range(2, x.ndim)), (groups, inputs // groups, outputs, product(sides)))
     turned = F.reshape(F.transpose(blocks, (0, 2, 1, 3)), (groups * outputs, inputs // groups, *sides))
-    return F.conv(x, turned, bias, dilation=dilations, groups=groups)
+    return F.conv(x, turned, bias, dilation=geometry[-1], groups=groups)
 
 
 def _maxima(x: Value, all_windows: list[Windows]) -> Value:

@@ -17,6 +17,7 @@ from tracedmodule.ops import dtypes
 from tracedmodule.ops.table import Op
 from tracedmodule.ops.types import TensorType
 
+_BAD_ARGUMENTS = (OpError, RuntimeError, torch.linalg.LinAlgError)
 # Where ops that read no tensor put their result.
 DEVICE: ContextVar[Any] = ContextVar("device", default="cpu")
 
@@ -32,11 +33,7 @@ class TorchBackend(Backend):
             try:
                 return kernel(*tensors, **attributes)
             except (OpError, RuntimeError) as error:
-                if type(error) not in (
-                    OpError,
-                    RuntimeError,
-                    torch.linalg.LinAlgError,
-                ):  # such as running out of memory
+                if type(error) not in _BAD_ARGUMENTS:  # such as running out of memory
                     raise
                 raise ValueError(str(error)) from error
 

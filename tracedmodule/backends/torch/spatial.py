@@ -10,10 +10,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from tracedmodule.backends.program import new_var
 from tracedmodule.backends.torch.backend import kernel
+from tracedmodule.ops import catalog as F
+from tracedmodule.ops.dtypes import FLOAT32
 from tracedmodule.ops.kinds import Floats, Ints
 from tracedmodule.ops.rules import per_axis
 from tracedmodule.ops.spatial import window_count
+from tracedmodule.ops.table import Op
+from tracedmodule.ops.types import TensorType
 
 _TORCH_MODES = {"nearest": "nearest", "linear": "bilinear", "cubic": "bicubic"}
 
@@ -38,10 +43,23 @@ def _convolve(function: Callable[..., Tensor], x: Tensor, weight: Tensor, bias: 
     return function(x.long(), weight.long(), None if bias is None else bias.long(), *rest).to(x.dtype)
 
 
+def _without_terms(op: Op, x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor | None:
+    """The result, if it or an operand is empty. torch refuses those cases, or gives them no channels."""
+    operands = [new_var(TensorType(FLOAT32, tuple(tensor.shape))) for tensor in (x, weight)]
+    (found,) = op.infer((*operands, None, *settings))
+    assert isinstance(found, TensorType)
+    if weight.numel() and all((*x.shape[1:], *found.shape[1:])):
+        return None
+    zeros = x.new_zeros(found.shape)
+    return zeros if bias is None else zeros + bias.reshape(found.shape[1], *[1] * (x.ndim - 2))
+
+
 @kernel("conv")
 def conv(
     x: Tensor, weight: Tensor, bias: Tensor | None, stride: Ints, padding: Ints, dilation: Ints, groups: int
 ) -> Tensor:
+    if (result := _without_terms(F.conv, x, weight, bias, stride, padding, dilation, groups)) is not None:
+        return result
     return _convolve(_for_rank("conv", x), x, weight, bias, *_settings(x, stride, padding, dilation), groups)
 
 
@@ -56,7 +74,9 @@ def conv_transpose(
     dilation: Ints,
     groups: int,
 ) -> Tensor:
-    stride, padding, extra, dilation = _settings(x, stride, padding, output_padding, dilation)
+    stride, padding, extra, dilation = settings = _settings(x, stride, padding, output_padding, dilation)
+    if (result := _without_terms(F.conv_transpose, x, weight, bias, *settings, groups)) is not None:
+        return result
     function = _for_rank("conv_transpose", x)
     if all(e < max(s, d) for e, s, d in zip(extra, stride, dilation, strict=True)):
         return _convolve(function, x, weight, bias, stride, padding, extra, groups, dilation)

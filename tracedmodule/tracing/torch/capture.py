@@ -15,7 +15,7 @@ from typing import Any
 import attrs
 import sympy
 import torch
-from torch.export.graph_signature import InputKind, OutputKind
+from torch.export.graph_signature import InputKind
 from torch.fx import traceback as fx_traceback
 from torch.fx.experimental import _config as shape_config
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
@@ -24,11 +24,11 @@ from torch.nn.modules import transformer
 from tracedmodule.errors import TraceError
 from tracedmodule.graph.signature import Signature
 from tracedmodule.ops import dispatch
-from tracedmodule.tracing.state import write_refusal
-from tracedmodule.tracing.torch import aliasing, aten, guards, recurrent, state
+from tracedmodule.tracing.torch import aliasing, guards, recurrent, state
+from tracedmodule.tracing.torch.functionalising import functionalised
 from tracedmodule.tracing.torch.guards import Assumption
 from tracedmodule.tracing.torch.liberties import Liberties
-from tracedmodule.tracing.torch.lines import as_stack_trace, current_line, line_of_error, line_of_node, refusal
+from tracedmodule.tracing.torch.lines import as_stack_trace, current_line, line_of_error, refusal
 from tracedmodule.tracing.torch.markers import MARK, Call, Markers, SizeUse
 from tracedmodule.tracing.torch.sizes import SYMBOLIC, expression
 from tracedmodule.tracing.torch.source import Source
@@ -245,22 +245,13 @@ def capture(
         marked = {node: call for nodes, call in marks for node in nodes if node.target is torch.ops.aten.alias.default}
         for boundary in aliasing.separate(program.graph, marked):
             markers.calls[marked[boundary]].shares_memory = True
-        captured = _functionalised(program, attrs.evolve(source.signature, result=recording.result))
+        captured = _read(functionalised(program), attrs.evolve(source.signature, result=recording.result))
     return attrs.evolve(
         captured, calls=markers.calls, functions=recording.functions.calls, size_use=markers.root_size_use
     )
 
 
-def _functionalised(program: torch.export.ExportedProgram, signature: Signature) -> Capture:
-    """The program without in-place writes, in the ops that have adapters. It loses its example inputs."""
-    # Given examples, torch would trace its own check of the guards too, which adds stricter ones.
-    program.example_inputs = None
-    program = program.run_decompositions(aten.decompositions())
-    for node in program.graph.find_nodes(op="call_function", target=torch.ops.higher_order.with_effects):
-        raise refusal(f"the model uses {node.args[1]}, which has side effects and cannot be traced", line_of_node(node))
-    for spec in program.graph_signature.output_specs:
-        if spec.kind is not OutputKind.USER_OUTPUT:
-            raise TraceError(write_refusal(str(spec.target).removeprefix("root.")))
+def _read(program: torch.export.ExportedProgram, signature: Signature) -> Capture:
     inputs, constants = [], {}
     held = program.state_dict | program.constants
     placeholders = program.graph.find_nodes(op="placeholder")

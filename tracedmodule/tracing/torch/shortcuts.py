@@ -11,7 +11,7 @@ from tracedmodule.tracing.torch.markers import MARK
 from tracedmodule.tracing.torch.sizes import expression
 
 aten = torch.ops.aten
-_VIEWS = (aten.view.default, aten._unsafe_view.default)
+_VIEWS = (aten.view.default, aten._unsafe_view.default, aten.reshape.default)
 
 
 def _shape(node: Any) -> list[Any]:

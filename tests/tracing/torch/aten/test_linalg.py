@@ -45,3 +45,10 @@ def test_matrix_exp_of_any_norm(scale):
 def test_vectors_whose_signs_are_free_are_refused(function):
     with pytest.raises(tm.TraceError, match="not unique"):
         trace(function, randn(3, 3))
+
+
+@pytest.mark.filterwarnings("ignore:torch.lu is deprecated")
+@pytest.mark.parametrize("function", [linalg.lu_factor, linalg.ldl_factor, torch.lu])
+def test_a_factorisation_with_pivots_is_refused_by_name(function):
+    with pytest.raises(tm.TraceError, match=r"(lu|ldl)_.*: there is no op for a factorisation"):
+        trace(lambda x: function(x), randn(3, 3))

@@ -1,6 +1,9 @@
+import itertools
+
 import pytest
 import torch
 
+import tracedmodule as tm
 from tests.tracing.torch.aten.checks import check_op, check_shapes, randn
 from tracedmodule.tracing.torch import aten
 
@@ -36,3 +39,20 @@ def test_bytes_are_resized_only_where_that_is_exact():
     check_op(ops.upsample_nearest2d.vec, image, [5, 7], None)
     with pytest.raises(aten.Unsupported, match="fixed point"):
         check_op(ops.upsample_bilinear2d.vec, image, [5, 7], False, None)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("sizes", [(1, 200), (301, 7), (9, 40, 37)])
+def test_half_precision_is_sampled_where_torch_samples_it(dtype, sizes):
+    x, grid = randn(1, 2, *sizes).to(dtype), randn(1, *[9] * len(sizes), len(sizes)).to(dtype)
+    for options in itertools.product((0, 1), (0, 1, 2), (False, True)):
+        check_op(ops.grid_sampler.default, x, grid, *options)
+
+
+def test_half_precision_sampling_follows_dynamic_sizes_and_is_never_cubic():
+    def model(x, mode="nearest"):
+        return nn.grid_sample(x.half(), x[:, :2].permute(0, 2, 3, 1).half(), mode, "reflection", align_corners=False)
+
+    check_shapes(model, (2, 4, 7, 8), (3, 4, 50, 41))
+    with pytest.raises(tm.TraceError, match="sample in float32"):
+        check_shapes(lambda x: model(x, "bicubic"), (2, 4, 7, 8))

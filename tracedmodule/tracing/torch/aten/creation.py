@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tracedmodule.backends.torch.tensors import to_numpy_dtype
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import FLOAT64, DType
@@ -20,7 +21,7 @@ adapter("sym_numel")(lambda x: product(shape_of(x)))
 adapter("item _local_scalar_dense prims::item")(F.item)
 
 
-@adapter("clone alias lift_fresh lift_fresh_copy prims::clone prims::view_of prims::device_put")
+@adapter("clone contiguous alias lift_fresh lift_fresh_copy prims::clone prims::view_of prims::device_put")
 def same(x: Any) -> Any:
     """No op writes in place, so a value is its own copy."""
     return x
@@ -29,6 +30,11 @@ def same(x: Any) -> Any:
 @adapter("_to_copy prims::convert_element_type")
 def convert(x: Any, dtype: DType) -> Any:
     return cast(x, dtype) if not is_scalar(x) else full((), x, dtype=dtype)
+
+
+@adapter("to.dtype to.device to.dtype_layout")
+def to(x: Any, *options: Any, result: Any, **named: Any) -> Any:
+    return cast(x, to_numpy_dtype(result.dtype))
 
 
 @adapter("type_as")

@@ -31,7 +31,7 @@ def _table(composites: tuple[str, ...]) -> dict[Any, Callable[..., Any]]:
 def _is_decomposed(op: Any) -> bool:
     if not isinstance(op, torch._ops.OpOverload) or supports(op):
         return False
-    # A composite such as `dropout` counts as random, but is so only for some arguments.
+    # A composite such as `feature_dropout` counts as random, but is so only for some arguments.
     return op._can_decompose() or not (is_random(op) or op._schema.is_mutable)
 
 

@@ -23,7 +23,7 @@ adapter("tril")(F.tril)
 adapter("triu")(F.triu)
 
 
-@adapter("view.default _unsafe_view prims::reshape")
+@adapter("view.default reshape _unsafe_view prims::reshape")
 def view(x: Any, shape: Sequence[Any], *, result: Any) -> Any:
     # torch often knows what a -1 stands for where our types, which do not relate dynamic sizes, cannot.
     sizes = zip(shape, static_shape(result), strict=True)
@@ -34,6 +34,13 @@ def view(x: Any, shape: Sequence[Any], *, result: Any) -> Any:
 def collapse(x: Any, first: int, last: int) -> Any:
     shape = shape_of(x)
     return shapes.reshape(x, (*shape[:first], product(shape[first : last + 1]), *shape[last + 1 :]))
+
+
+@adapter("flatten.using_ints")
+def flatten(x: Any, first: int, last: int, *, result: Any) -> Any:
+    if result.dim() >= rank(x):
+        return with_rank(x, result.dim())
+    return collapse(x, axis_index(first, rank(x)), axis_index(last, rank(x)))
 
 
 @adapter("prims::split_dim")

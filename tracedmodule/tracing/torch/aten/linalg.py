@@ -23,7 +23,7 @@ from tracedmodule.tracing.torch.aten.registry import Unsupported, adapter
 from tracedmodule.tracing.torch.aten.shapes import count, positions, rank, static, swap_axes
 
 _NOT_UNIQUE = Unsupported("the signs of singular vectors and eigenvectors are not unique, so torch's cannot be matched")
-_NO_PIVOTS = Unsupported("there is no op for the LU factorisation")
+_NO_PIVOTS = Unsupported("there is no op for a factorisation with pivots")
 _MOST_HALVINGS, _TAYLOR_TERMS = 32, 18
 
 adapter("matmul mm.default bmm.default mv dot")(F.matmul)
@@ -134,6 +134,12 @@ def tensorinv(a: Any, leading: int) -> Any:
     shape = shape_of(a)
     matrix = F.reshape(a, (count(a, range(leading)), count(a, range(leading, rank(a)))))
     return F.reshape(F.inv(matrix), (*shape[leading:], *shape[:leading]))
+
+
+@adapter("linalg_lu_factor linalg_ldl_factor _lu_with_info")
+def factor_with_pivots(a: Any, *options: Any, result: Any, **named: Any) -> Any:
+    """Kept whole, or the refusal would name torch's check of the result."""
+    return (_NO_PIVOTS,) * len(result)
 
 
 @adapter("_linalg_det")

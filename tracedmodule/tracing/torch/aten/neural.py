@@ -74,6 +74,22 @@ def batch_norm(x: Any, weight: Any, bias: Any, mean: Any, var: Any, momentum: fl
     return _with_weights(F.batch_norm, x, mean, var, weight, bias, eps=eps), _FOR_GRADIENTS, _FOR_GRADIENTS
 
 
+@adapter("batch_norm")
+def batch_norm_in_eval_mode(
+    x: Any, weight: Any, bias: Any, mean: Any, var: Any, training: bool, momentum: float, eps: float, use_cudnn: bool
+) -> Any:
+    if training:
+        raise Unsupported("it is in training mode")
+    return batch_norm(x, weight, bias, mean, var, momentum, eps)[0]
+
+
+@adapter("dropout")
+def dropout(x: Any, probability: float, training: bool) -> Any:
+    if training and probability:
+        raise Random
+    return x
+
+
 @adapter("_native_batch_norm_legit.no_stats")
 def batch_norm_by_batch(
     x: Any, weight: Any, bias: Any, training: bool, momentum: float, eps: float, *, result: Any

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops.dtypes import FLOAT32, FLOAT64
+from tracedmodule.ops.dtypes import FLOAT32, FLOAT64, is_half
 from tracedmodule.ops.rules import per_axis
 from tracedmodule.ops.sizes import compute, dim
 from tracedmodule.tracing.torch.aten.dtypes import cast, dtype_of, kind_of
@@ -146,6 +146,37 @@ _register_smooth("_upsample_bicubic2d_aa", "cubic", antialias=True)
 
 
 @adapter("grid_sampler grid_sampler_2d grid_sampler_3d")
-def grid_sample(x: Any, grid: Any, mode: int, padding: int, align_corners: bool) -> Any:
-    modes, paddings = ("linear", "nearest", "cubic"), ("zeros", "border", "reflection")
-    return F.grid_sample(x, grid, modes[mode], paddings[padding], align_corners)
+def grid_sample(x: Any, grid: Any, mode_number: int, padding_number: int, align_corners: bool, *, result: Any) -> Any:
+    mode, padding = ("linear", "nearest", "cubic")[mode_number], ("zeros", "border", "reflection")[padding_number]
+    if not is_half(dtype_of(x)) or result.device.type != "cpu":
+        return F.grid_sample(x, grid, mode, padding, align_corners)
+    # On the CPU torch works out positions in half precision, which moves them by much of a pixel.
+    if mode == "cubic":
+        raise Unsupported("on the CPU torch rounds each of its steps to half precision; sample in float32")
+    coordinates = []
+    for axis in range(rank(x) - 2):
+        length = dim(x, -1 - axis)
+        position = _half_position(F.select(grid, -1, axis), length, align_corners)
+        if padding == "reflection":
+            position = _reflected(position, length, align_corners)
+        position = cast(F.round(position) if mode == "nearest" else position, FLOAT32)
+        edge, span = _extent(length, align_corners)
+        coordinates.append(F.subtract(F.divide(F.subtract(position, edge), compute("max", span / 2, 0.5)), 1))
+    return cast(F.grid_sample(cast(x, FLOAT32), F.stack(coordinates, -1), mode, padding, align_corners), dtype_of(x))
+
+
+def _extent(length: Any, align_corners: bool) -> tuple[float, Any]:
+    """The position that a coordinate of -1 stands for, and how far it is from there to that of 1."""
+    return (0.0, length - 1) if align_corners else (-0.5, length)
+
+
+def _half_position(coordinate: Any, length: Any, align_corners: bool) -> Any:
+    edge, span = _extent(length, align_corners)
+    return F.add(F.multiply(F.add(coordinate, 1), span / 2), edge)
+
+
+def _reflected(position: Any, length: Any, align_corners: bool) -> Any:
+    edge, span = _extent(length, align_corners)
+    travelled, period = F.abs(F.subtract(position, edge)), compute("max", 2 * span, 1)
+    rest = F.subtract(travelled, F.multiply(F.trunc(F.divide(travelled, period)), period))
+    return F.add(F.minimum(rest, F.subtract(period, rest)), edge)
