@@ -10,7 +10,7 @@ from tests.conformance.samples import OPERATORS, UNDEFINED_OPERATORS, Batch, Sam
 from tracedmodule.backends.torch.tensors import to_numpy
 from tracedmodule.runtime.agreement import difference
 from tracedmodule.tracing.torch import aten
-from tracedmodule.tracing.torch.capture import exporting
+from tracedmodule.tracing.torch.exporting import exporting
 
 RIGHT, REFUSED, TIED, WRONG = "right", "refused", "tied", "wrong"
 NOT_EXPORTED, RANDOM, UNDEFINED, SPARSE = "not exported", "random", "undefined", "sparse"

@@ -50,3 +50,12 @@ def test_dynamic_shapes_fixes_every_other_axis_and_keeps_bounds_and_equalities()
 def test_an_axis_that_must_vary_but_cannot_is_an_error():
     with pytest.raises(tm.TraceError, match=r"input\.shape\[1\].*only with 4"):
         tm.trace(nn.Linear(4, 2).eval(), (rand(2, 4),), dynamic_shapes=({1: Dim.DYNAMIC},))
+
+
+def test_derived_sizes_are_guarded_though_no_axis_has_their_root():
+    root = torch.export.Dim("half")
+    traced = tm.trace(lambda x, y: (x * 2, y), (rand(8), rand(5)), dynamic_shapes=({0: 2 * root}, {0: root + 1}))
+    assert traced(rand(6), rand(4))[0].shape == (6,)
+    for sizes in [(7, 4), (6, 5)]:
+        with pytest.raises(tm.GuardError):
+            traced(*map(rand, sizes))

@@ -8,11 +8,13 @@ from typing import Any
 import sympy
 import torch
 from torch.export import Dim
+from torch.utils._sympy.functions import FloorDiv
 
 from tracedmodule.errors import TraceError
 from tracedmodule.tracing.arguments import dynamic_axes
-from tracedmodule.tracing.torch.capture import Axis, Capture
+from tracedmodule.tracing.torch.capture import Capture
 from tracedmodule.tracing.torch.guards import Assumption
+from tracedmodule.tracing.torch.recording import Axis
 from tracedmodule.tracing.torch.source import Source
 
 _UNBOUNDED = 2**62
@@ -37,8 +39,10 @@ def promises(captured: Capture, dims: Mapping[Axis, Any], names: Sequence[str]) 
             )
         low, high = getattr(dim, "min", None) or 0, getattr(dim, "max", None) or _UNBOUNDED
         conditions += [sympy.Ge(size, low), sympy.Le(size, high) if high < _UNBOUNDED else sympy.true]
-        if hasattr(dim, "root") and dim.root.__name__ in roots:
-            conditions.append(sympy.Eq(size, dim.fn(roots[dim.root.__name__])))
+        if hasattr(dim, "root"):
+            offset, factor = dim.fn(0), dim.fn(1) - dim.fn(0)
+            root = roots.setdefault(dim.root.__name__, FloorDiv(size - offset, sympy.Integer(factor)))
+            conditions.append(sympy.Eq(size, dim.fn(root)))
         elif isinstance(dim, str | Dim):
             conditions.append(sympy.Eq(size, roots.setdefault(getattr(dim, "__name__", dim), size)))
     return [Assumption(condition) for condition in conditions]

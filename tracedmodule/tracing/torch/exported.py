@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_map_only
 from tracedmodule.backends.torch.tensors import to_tensor
 from tracedmodule.errors import TraceError
 from tracedmodule.ops.types import is_value
-from tracedmodule.tracing.torch.capture import exporting
+from tracedmodule.tracing.torch.exporting import exporting
 
 
 class ExportedProgram(torch.nn.Module):  # type: ignore[misc]

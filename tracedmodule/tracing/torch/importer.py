@@ -21,11 +21,13 @@ from tracedmodule.runtime.agreement import difference
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.tracing.replay import replay
 from tracedmodule.tracing.torch import axes, op_check
-from tracedmodule.tracing.torch.capture import Axis, Capture, TooIntricate, capture, released
+from tracedmodule.tracing.torch.capture import Capture, capture
 from tracedmodule.tracing.torch.exported import ExportedProgram
+from tracedmodule.tracing.torch.exporting import released
 from tracedmodule.tracing.torch.guards import Assumption
 from tracedmodule.tracing.torch.liberties import Liberties
 from tracedmodule.tracing.torch.probing import Probing
+from tracedmodule.tracing.torch.recording import Axis, TooIntricate
 from tracedmodule.tracing.torch.source import Source
 from tracedmodule.tracing.torch.translation import Translation
 from tracedmodule.tracing.torch.tree import Mirror, Weights

@@ -15,9 +15,10 @@ from torch.utils._sympy.functions import Max
 
 from tracedmodule.errors import GuardError
 from tracedmodule.tracing.torch import guards
-from tracedmodule.tracing.torch.capture import Axis, Capture
+from tracedmodule.tracing.torch.capture import Capture
 from tracedmodule.tracing.torch.guards import Assumption
 from tracedmodule.tracing.torch.lines import at
+from tracedmodule.tracing.torch.recording import Axis
 
 Run = Callable[[Sequence[Any]], Any]
 
