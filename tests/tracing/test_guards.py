@@ -163,8 +163,8 @@ def test_a_step_that_is_only_tried_is_kept_like_a_guard(function):
             return x
         return -x
 
-    optimised = tm.optimize(reloaded(tm.trace_module(model, X)))
-    assert_same(optimised(X), -X)
+    optimised = tm.extract(tm.optimize(reloaded(tm.trace_module(model, X))), "")
+    assert_same(optimised(X), {"": -X})
     with pytest.raises((tm.TracedModuleError, ZeroDivisionError)):
         optimised(X[:1])
 

@@ -72,7 +72,8 @@ class _Part(Inlining):
         self._horizon = 0  # the order of the last Expr that runs before a wanted site is complete
         self._cut = 0  # the same for the given sites
         self.run()
-        self._select()
+        self._find_needs()
+        self._keep_guards()
 
     def entered(self, chain: Chain, inputs: Sequence[Node]) -> None:
         self._inputs[chain] = inputs
@@ -96,8 +97,8 @@ class _Part(Inlining):
     def _value(self, chain: Chain) -> Any:
         return trees.fill(result_template(self.source, chain), self._outputs[chain], registered=False)
 
-    def _select(self) -> None:
-        """Find the Exprs that are `_live`, and the guards that matter but are `_lost` with the model's inputs."""
+    def _find_needs(self) -> None:
+        """Find the Exprs that are `_live`, those `_lacking` an input that is gone, and those computed from weights."""
         graph, signature = self.graph, self.source._signature
         own = trees.fill(signature.arguments, graph._inputs[1:], registered=False)
         self._arguments = {name: own[name] if c is None else self._value(c) for name, c in self._given.items()}
@@ -111,18 +112,27 @@ class _Part(Inlining):
         if self._live & self._lacking:
             raise self._crossing_error(results)
 
+    def _keep_guards(self) -> None:
+        """Make the guards that matter `_live`, or list them as `_lost` with the model's inputs.
+
+        One inside a call that nothing needs can go, if it would take weights along and the caller cannot depend on it.
+        """
+        graph = self.graph
         active = _enclosing([*self._ends, *(self._chains[expr] for expr in self._live if expr in self._chains)])
         on_values = _descendants(graph, lambda expr: isinstance(expr, Call) and expr.op is host.item)
-        kept: list[Expr] = [e for e in graph._exprs if isinstance(e, CallMethod) and e.graph]
+        earlier = [expr for expr in graph._exprs if expr._order <= self._horizon]
+        kept: list[Expr] = [expr for expr in graph._exprs if isinstance(expr, CallMethod) and expr.graph]
+        kept += [expr for expr in earlier if expr._kept and expr not in self._lacking]
         self._lost: list[Expr] = []
-        for guard in (e for e in graph._exprs if getattr(e, "op", None) is host.guard and e._order <= self._horizon):
+        for guard in (expr for expr in earlier if isinstance(expr, Call) and expr.op is host.guard):
             chain = self._chains[guard]
             idle = next((call for depth, call in enumerate(chain, 1) if chain[:depth] not in active), None)
             matters = idle is None or _gives_python_values(idle)
-            if guard in self._lacking:
-                self._lost += [guard] * matters
-            elif matters or guard in on_values or guard not in self._weighted:
-                kept.append(guard)
+            if guard not in self._lacking:
+                if matters or guard in on_values or guard not in self._weighted:
+                    kept.append(guard)
+            elif matters:
+                self._lost.append(guard)
         self._live |= search.ancestors(kept)
 
     def _crossing_error(self, results: Sequence[Node]) -> GraphError:

@@ -66,7 +66,7 @@ class Proxy(Operable):
         return f"<proxy {self.type}>"
 
 
-class SizeProxy(Proxy, ScalarLike):
+class ScalarProxy(Proxy, ScalarLike):
     __slots__ = ()
 
     def _operate(self, method: str, *others: Any) -> Any:

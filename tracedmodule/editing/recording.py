@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.editing import sharing
-from tracedmodule.editing.proxies import Proxy, SizeProxy, TensorProxy
+from tracedmodule.editing.proxies import Proxy, ScalarProxy, TensorProxy
 from tracedmodule.errors import GraphError
 from tracedmodule.graph import trees
 from tracedmodule.graph.builder import Builder
@@ -48,7 +48,7 @@ class Recording(dispatch.Interpreter):
         self._written: list[Proxy] | None = None  # by the NumPy call in progress, if there is one
 
     def proxy(self, node: Node) -> Any:
-        return (TensorProxy if isinstance(node, TensorNode) else SizeProxy)(self, node)
+        return (TensorProxy if isinstance(node, TensorNode) else ScalarProxy)(self, node)
 
     def node(self, value: Any) -> Node:
         """The Node for an array, or for what a proxy holds now."""
@@ -95,7 +95,7 @@ class Recording(dispatch.Interpreter):
         return self._record_or_run("call_module", module, args, kwargs)
 
     def concretize(self, value: Any, use: str) -> Any:
-        size = self.sized(self.node(value)) if self.sized and isinstance(value, SizeProxy) else value
+        size = self.sized(self.node(value)) if self.sized and isinstance(value, ScalarProxy) else value
         if not isinstance(size, Symbolic):
             return size
         raise GraphError(

@@ -1,70 +1,17 @@
-"""A model's arguments: copies with other leaves in them, and which sizes of the inputs are dynamic."""
+"""Which sizes of a model's arguments are dynamic, and how they are related, as `dynamic_shapes` says."""
 
 from __future__ import annotations
 
-import copy
-import dataclasses
-from collections.abc import Callable, Mapping
+import operator
+from collections.abc import Mapping
 from typing import Any
 
 from tracedmodule.errors import TraceError
 from tracedmodule.graph import trees
-from tracedmodule.graph.owner import MAX_NESTING, Owner
-from tracedmodule.graph.results import Record
 from tracedmodule.graph.signature import Signature
 from tracedmodule.graph.trees import Packed, Slot
-from tracedmodule.ops.types import is_value
-from tracedmodule.ops.user_code import CONTAINER_CLASSES
-
-
-def map_leaves(
-    value: Any,
-    function: Callable[[Any], Any],
-    is_leaf: Callable[[Any], bool] = is_value,
-    finish: Callable[[Any], Any] = lambda container: container,
-) -> Any:
-    """`value` with `function` applied to its leaves, in `trees.flatten`'s order.
-
-    Unlike a filled template, it keeps the model's own classes. Each container is a copy, passed through `finish`.
-    """
-
-    def visit(item: Any, within: tuple[int, ...]) -> Any:
-        if is_leaf(item):
-            return function(item)
-        if isinstance(item, Owner) or id(item) in within or len(within) > MAX_NESTING:
-            return item
-        copied = _copy_with(item, lambda child: visit(child, (*within, id(item))))
-        return item if copied is item else finish(copied)
-
-    return visit(value, ())
-
-
-def _copy_with(item: Any, visit: Callable[[Any], Any]) -> Any:
-    cls = type(item)
-    if cls in CONTAINER_CLASSES:
-        container = CONTAINER_CLASSES[cls].value
-        children, aux = container.flatten(item)
-        return container.unflatten([visit(child) for child in children], aux)
-    if cls is Record:
-        return Record({key: visit(child) for key, child in item.items()}, item._name, item._absent)
-    if issubclass(cls, Mapping):
-        mapping = copy.copy(item) if issubclass(cls, dict) else {}
-        mapping.update({key: visit(child) for key, child in item.items()})
-        return mapping
-    if dataclasses.is_dataclass(cls):
-        instance = copy.copy(item)
-        for field in dataclasses.fields(item):
-            object.__setattr__(instance, field.name, visit(getattr(item, field.name)))
-        return instance
-    if issubclass(cls, tuple):
-        return (
-            tuple.__new__(cls, [visit(child) for child in item]) if hasattr(cls, "_fields") else cls(map(visit, item))
-        )
-    if issubclass(cls, list):
-        items = copy.copy(item)
-        items[:] = map(visit, item)
-        return items
-    return slice(visit(item.start), visit(item.stop), visit(item.step)) if cls is slice else item
+from tracedmodule.ops import sizes
+from tracedmodule.tracing.proxy import Proxy
 
 
 def _is_dynamic(marker: Any) -> bool:
@@ -82,11 +29,9 @@ def dynamic_axes(signature: Signature, ranks: list[int], spec: Any) -> list[dict
     def visit(template: Any, part: Any, path: str) -> None:
         if part is None:
             return
-        entries = (
-            part if isinstance(part, Mapping) else dict(enumerate(part)) if isinstance(part, tuple | list) else None
-        )
         children = _children(template, ranks, named=isinstance(part, Mapping))
-        if entries is None or not entries.keys() <= children.keys():
+        entries = dict(enumerate(part)) if isinstance(part, tuple | list) else part
+        if not isinstance(entries, Mapping) or not entries.keys() <= children.keys():
             raise TraceError(f"{path} is {part!r}, but it may have only the entries {list(children)}")
         for key, entry in entries.items():
             if type(template) is not Slot:
@@ -109,3 +54,24 @@ def _children(template: Any, ranks: list[int], *, named: bool) -> dict[Any, Any]
     if isinstance(template, dict):
         return template if named else dict(enumerate(template.values()))
     return dict(enumerate(template)) if isinstance(template, tuple | list) else {}
+
+
+def relate_sizes(inputs: list[Proxy], markers: list[dict[int, Any]]) -> None:
+    """Guard what the markers promise: equal sizes under one name, and a `Dim`'s limits."""
+    named: dict[str, Any] = {}
+    for proxy, dynamic in zip(inputs, markers, strict=True):
+        for axis, marker in dynamic.items():
+            for attribute, compare in (("min", operator.ge), ("max", operator.le)):
+                if type(limit := getattr(marker, attribute, None)) is int:
+                    _promise(compare(sizes.dim(proxy, axis), limit))
+            if name := marker if isinstance(marker, str) else getattr(marker, "__name__", None):
+                size = sizes.dim(proxy, axis)
+                if named.setdefault(name, size) is not size:
+                    _promise(size == named[name])
+
+
+def _promise(holds: Proxy) -> None:
+    holds._tracer.compute_steps()
+    if not holds._value:
+        raise TraceError(f"dynamic_shapes says {holds._text}, which is not true of the example")
+    sizes.assume(holds, f"the trace assumed {holds._text}, as dynamic_shapes says. Trace again without it")

@@ -19,7 +19,7 @@ from tracedmodule.ops.types import is_value
 from tracedmodule.ops.user_code import UserFunction
 from tracedmodule.runtime.inputs import Entry
 from tracedmodule.tracing import memory
-from tracedmodule.tracing.arguments import map_leaves
+from tracedmodule.tracing.leaves import map_leaves
 from tracedmodule.tracing.memory import BARE_ARRAY, Family
 from tracedmodule.tracing.mirror import is_tensor
 from tracedmodule.tracing.proxy import FROM_VALUES, Proxy, real

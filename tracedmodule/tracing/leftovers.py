@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tracedmodule.tracing.arguments import map_leaves
+from tracedmodule.tracing.leaves import map_leaves
 from tracedmodule.tracing.proxy import FROM_VALUES, Proxy, arrays_in, real
 from tracedmodule.tracing.reach import Reach
 

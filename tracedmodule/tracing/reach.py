@@ -25,6 +25,7 @@ GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator
 _ATOMS = (type(None), bool, int, float, complex, str, bytes)
 _MEMOISED = type(functools.cache(int))
 _LIBRARIES = (sysconfig.get_path("stdlib"), os.path.dirname(np.__file__) + os.sep, "site-packages", "dist-packages")
+_OURS: dict[int, Any] = {}  # the globals of our own modules, whose frames every traced call has to look past
 
 
 class Line(NamedTuple):
@@ -115,9 +116,13 @@ class Reach:
 
     def is_users(self, namespace: dict[str, Any]) -> bool:
         """Whether code with these globals is the user's own."""
+        if id(namespace) in _OURS:
+            return False
         package = package_of(namespace.get("__name__"))
         if package == "tracedmodule":  # our own modules never are, but the examples in their docstrings are
-            return namespace is not getattr(sys.modules.get(namespace["__name__"]), "__dict__", None)
+            if namespace is getattr(sys.modules.get(namespace["__name__"]), "__dict__", None):
+                _OURS[id(namespace)] = namespace
+            return id(namespace) not in _OURS
         if package in self._packages:
             return True
         return package not in sys.builtin_module_names and not _is_library(str(namespace.get("__file__")))

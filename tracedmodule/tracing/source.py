@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import operator
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -19,12 +18,13 @@ from tracedmodule.graph.interception import member_reads
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.signature import Signature
 from tracedmodule.nn.module import Module
-from tracedmodule.ops import dispatch, sizes
+from tracedmodule.ops import dispatch
 from tracedmodule.ops.kinds import KINDS
 from tracedmodule.ops.types import type_of
 from tracedmodule.runtime.traced_module import TracedModule
-from tracedmodule.tracing.arguments import dynamic_axes, map_leaves
+from tracedmodule.tracing.arguments import dynamic_axes, relate_sizes
 from tracedmodule.tracing.boundaries import ModelTracer
+from tracedmodule.tracing.leaves import map_leaves
 from tracedmodule.tracing.leftovers import Leftovers
 from tracedmodule.tracing.memory import Family
 from tracedmodule.tracing.mirror import Mirror
@@ -155,7 +155,7 @@ class _Trace:
             proxy._ref = tracer.scope.builder.input(name, proxy._type, shape)
             proxy._origin, proxy._text = 1 << bit | FROM_VALUES, name
             tracer.housed(proxy, Family(frozen=write_refusal(f"its input {name}")))
-        _relate_sizes(proxies, markers)
+        relate_sizes(proxies, markers)
         return args, kwargs
 
     def _run_on_proxies(self, dynamic_shapes: Any) -> None:
@@ -222,27 +222,6 @@ def _takes_any_keyword(function: Any) -> bool:
         return any(p.kind is p.VAR_KEYWORD for p in inspect.signature(function).parameters.values())
     except ValueError:  # a C function that does not describe itself
         return False
-
-
-def _relate_sizes(inputs: list[Proxy], markers: list[dict[int, Any]]) -> None:
-    """Guard what the markers of `dynamic_shapes` promise: equal sizes under one name, and a `Dim`'s limits."""
-    named: dict[str, Any] = {}
-    for proxy, dynamic in zip(inputs, markers, strict=True):
-        for axis, marker in dynamic.items():
-            limits: list[tuple[Any, Any]] = [
-                (operator.ge, getattr(marker, "min", None)),
-                (operator.le, getattr(marker, "max", None)),
-            ]
-            claims = [(compare, limit) for compare, limit in limits if type(limit) is int]
-            if name := marker if isinstance(marker, str) else getattr(marker, "__name__", None):
-                size = sizes.dim(proxy, axis)
-                claims += [(operator.eq, named[name])] if named.setdefault(name, size) is not size else []
-            for compare, other in claims:
-                holds = compare(sizes.dim(proxy, axis), other)
-                proxy._tracer.compute_steps()
-                if not holds._value:
-                    raise TraceError(f"dynamic_shapes says {holds._text}, which is not true of the example")
-                sizes.assume(holds, f"the trace assumed {holds._text}, as dynamic_shapes says. Trace again without it")
 
 
 def trace_numpy(
