@@ -153,7 +153,7 @@ def test_the_other_side_of_what_may_be_a_view_is_refused_after_a_write(maybe_a_v
         pair[written][0] = 9
         return pair[1 - written]
 
-    with pytest.raises(tm.TraceError, match="may share memory"):
+    with pytest.raises(tm.TraceError, match=r"may share memory .* at test_memory.py:\d+"):
         tm.trace(function, (X,), check=False)
 
 

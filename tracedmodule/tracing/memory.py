@@ -67,12 +67,12 @@ def owner(array: Any) -> Any:
 class Family:
     """The Memories that may overlap. A `constant` one holds nothing traced yet, so its real values are the truth."""
 
-    __slots__ = ("constant", "frozen", "writes")
+    __slots__ = ("constant", "frozen", "writes", "written_at")
 
     def __init__(self, *, constant: bool = False, frozen: str | None = None) -> None:
         self.constant = constant
         self.frozen = frozen  # why no traced value may be written here
-        self.writes = 0
+        self.writes, self.written_at = 0, ""  # how many so far, and the user's line of the last
 
 
 class View(NamedTuple):

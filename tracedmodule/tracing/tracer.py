@@ -137,8 +137,8 @@ class Tracer(dispatch.Interpreter):
         """Make sure that the graph can say what a Memory holds. A constant one stops being so."""
         if home.writes != home.family.writes:
             self.refuse(
-                "this array may share memory with one that was written to: NumPy decides by sizes and layout whether "
-                "a reshape is a view. Copy it before the write, or use only the array that was written to"
+                f"an array may share memory with one that was written to at {home.family.written_at}: NumPy decides by "
+                "sizes and layout whether a reshape is a view. Copy it before the write, or use only the written array"
             )
         home.family.constant = False
         if home.whole is None:
@@ -220,6 +220,7 @@ class Tracer(dispatch.Interpreter):
         if home.family.frozen:
             self.refuse(home.family.frozen)
         self.settle(home)
+        home.family.written_at = str(self.reach.line())
         home.write(target._view, self.proxy(new._ref, None, new._origin, target._type))
         target._ref, target._origin, target._writes, target._text = new._ref, new._origin, home.writes, None
 
