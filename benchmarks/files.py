@@ -41,7 +41,7 @@ def _load(subject: Subject) -> Iterator[Row]:
         lambda: torch.export.load(subject.path("pt2")).module(),
         lambda: torch.export.load(dynamic_program).module(),
         lambda: safetensors.numpy.load_file(subject.path("safetensors")),
-        rounds=5,
+        rounds=7,
     )
     yield faster(f"Load, against torch.export: {subject.name}", ours, exported, 25)
     yield faster(f"Load, against torch.export with dynamic sizes like ours: {subject.name}", ours, dynamic, 20)

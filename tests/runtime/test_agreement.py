@@ -28,3 +28,7 @@ def test_the_tolerance_scales_with_the_largest_value_above_one(dtype, tolerance,
 )
 def test_everything_else_must_be_equal(got, want, message):
     assert difference(got, want) == message
+
+
+def test_a_tolerance_of_nan_admits_nothing():
+    assert "is off by 1" in difference(np.zeros(2), np.ones(2), float("nan"))

@@ -34,15 +34,33 @@ def test_result_is_numpys(name):
     np.testing.assert_array_equal(x, X)
 
 
-def test_chain_needs_one_array():
-    traced = tm.trace_module(chain(10), X)
-    traced(X)
+def peak_bytes(traced, x):
+    traced(x)
     tracemalloc.start()
     try:
-        traced(X)
-        assert tracemalloc.get_traced_memory()[1] < 1.5 * X.nbytes
+        traced(x)
+        return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def test_chain_needs_one_array():
+    assert peak_bytes(tm.trace_module(chain(10), X), X) < 1.5 * X.nbytes
+
+
+def test_small_inputs_that_pick_from_a_large_weight_need_one_array_too():
+    ids = np.arange(200)
+    assert peak_bytes(tm.trace_module(lambda ids: chain(10)(np.take(WEIGHT, ids, 0)), ids), ids) < 1.5 * X.nbytes
+
+
+def test_an_activation_writes_over_its_dead_input_and_no_other():
+    def model(x):
+        return tm.functional.gelu(x + 1), tm.functional.gelu(x, "tanh")
+
+    x = weights(2000, 1000)
+    traced, want = tm.trace_module(model, X), model(x)
+    np.testing.assert_equal(traced(x), want)
+    assert peak_bytes(tm.trace_module(lambda x: tm.functional.gelu(x + 1), X), x) < 1.5 * x.nbytes
 
 
 def test_observers_and_watch_points_keep_their_values():

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -16,6 +17,7 @@ import tracedmodule as tm
 from tests.models import Net, X, assert_same, traced_net, weights
 from tests.serialization.by_the_book import File
 from tracedmodule.ops import dtypes
+from tracedmodule.runtime.files import atomic_write
 
 
 class Holder(tm.nn.Module):
@@ -197,6 +199,20 @@ def test_a_fault_while_syncing_leaves_the_old_file_and_no_debris(old, monkeypatc
     monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises(type(fault)):
         tm.save(traced_net(), old)
+    assert list(old.parent.iterdir()) == [old]
+
+
+def test_a_fault_that_only_an_early_sync_reports_is_not_lost(old, monkeypatch):
+    reported = threading.Event()
+
+    def fail_once(descriptor):
+        if not reported.is_set():
+            reported.set()
+            raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(os, "fsync", fail_once)
+    with pytest.raises(OSError, match="Input/output"), atomic_write(old):
+        assert reported.wait(60)
     assert list(old.parent.iterdir()) == [old]
 
 

@@ -9,6 +9,7 @@ import xxhash
 
 from tracedmodule.graph import verifier
 from tracedmodule.graph.calls import CallMethod, called_graphs
+from tracedmodule.graph.collector import collector_paused
 from tracedmodule.graph.internal_graph import Ids, InternalGraph
 from tracedmodule.graph.owner import Owner, all_modules, members
 from tracedmodule.ops import types
@@ -91,6 +92,7 @@ def renumber(root: Owner) -> None:
                 visit(graph)
 
 
+@collector_paused()
 def finish_model(root: Owner) -> None:
     """Merge equal graphs, number the model and verify it."""
     merge_equal_graphs(root)

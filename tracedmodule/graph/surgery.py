@@ -12,6 +12,7 @@ import attrs
 from tracedmodule.errors import GraphError, TraceError
 from tracedmodule.graph import search, trees
 from tracedmodule.graph.calls import Call, CallMethod, called_graphs
+from tracedmodule.graph.collector import collector_paused
 from tracedmodule.graph.expr import Expr
 from tracedmodule.graph.insertion import Inserter
 from tracedmodule.graph.internal_graph import InternalGraph
@@ -276,6 +277,7 @@ def is_pinned(expr: Expr) -> bool:
     return expr._kept or (isinstance(expr, Call) and expr.op is not None and expr.op.kept)
 
 
+@collector_paused()
 def remove_dead_exprs(graph: InternalGraph) -> None:
     pinning: dict[InternalGraph, bool] = {}  # whether each graph holds something pinned, at any depth
 

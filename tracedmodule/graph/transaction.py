@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
 from typing import Any
 
 from tracedmodule.graph.expr import Expr
@@ -19,10 +18,10 @@ class Transaction:
     """Makes changes without checking them, and remembers how to undo each."""
 
     def __init__(self) -> None:
-        self._undo: list[Callable[[], object]] = []
+        self._undo: list[tuple[Any, ...]] = []  # each a function and its arguments
 
     def on_undo(self, function: Callable[..., object], *args: Any) -> None:
-        self._undo.append(partial(function, *args))
+        self._undo.append((function, *args))
 
     def touch(self, module: Owner) -> None:
         """Call before changing a module or its graphs. Undoing then keeps its plans and embedded examples valid."""
@@ -57,7 +56,8 @@ class Transaction:
 
     def _undo_since(self, count: int) -> None:
         while len(self._undo) > count:
-            self._undo.pop()()
+            function, *args = self._undo.pop()
+            function(*args)
 
 
 def _put_back(graph: InternalGraph, expr: Expr, before: Expr) -> None:

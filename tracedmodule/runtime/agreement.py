@@ -40,7 +40,7 @@ def array_difference(got: Any, want: Any, tolerance: float | None = None) -> str
         a, b = a[finite], b[finite]
     with np.errstate(over="ignore"):
         error, allowed = float(np.abs(a - b).max(initial=0)), tolerance * float(np.abs(b).max(initial=1))
-    return f"is off by {error:.3g}, where {allowed:.3g} is allowed" if error > allowed else None
+    return None if error <= allowed else f"is off by {error:.3g}, where {allowed:.3g} is allowed"
 
 
 def difference(got: Any, want: Any, tolerance: float | None = None, name: str = "output") -> str | None:

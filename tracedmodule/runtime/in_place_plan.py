@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tracedmodule.backends.numpy.parts import BLOCKWISE
 from tracedmodule.backends.program import Program, Step
 from tracedmodule.backends.registry import Backend
 from tracedmodule.ops.table import Op
@@ -27,7 +28,8 @@ class InPlacePlan(Plan):
 
     def _function(self, step: Step) -> Callable[..., Any]:
         function = super()._function(step)
-        if isinstance(function, np.ufunc) and function.signature is None:
+        is_ufunc = isinstance(function, np.ufunc) and function.signature is None
+        if is_ufunc or getattr(function, "func", function) in BLOCKWISE:
             result: Any = step.outputs[0]
             for place, var in enumerate(step.args):
                 if id(var) in self._private and self._last_reader[id(var)] is step and var.dtype == result.dtype:
@@ -44,11 +46,11 @@ def _may_keep(step: Step) -> bool:
     return not isinstance(step.op, Op) or step.op.view or step.op.name == "cond"
 
 
-def _writing_over(ufunc: np.ufunc, place: int) -> Callable[..., Any]:
+def _writing_over(elementwise: Callable[..., Any], place: int) -> Callable[..., Any]:
     def kernel(*arrays: Any) -> Any:
         target = arrays[place]
         if target.nbytes >= LARGE and target.flags.carray and np.broadcast(*arrays).shape == target.shape:
-            return ufunc(*arrays, out=target)
-        return ufunc(*arrays)
+            return elementwise(*arrays, out=target)
+        return elementwise(*arrays)
 
     return kernel

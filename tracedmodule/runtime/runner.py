@@ -34,12 +34,17 @@ def _borrowed(program: Program) -> set[int]:
     return borrowed
 
 
+def _is_large(value: Any) -> bool:
+    return type(value) is np.ndarray and value.nbytes >= LARGE
+
+
 class Runner:
     """Runs a program on a backend, from its inputs to NumPy arrays that are the caller's own."""
 
     def __init__(self, program: Program, backend: Backend) -> None:
         self.program, self.backend = program, backend
         self._bind()
+        self._has_large_weight = any(_is_large(var.constant) for var in program.constants)
         # Only our NumPy kernels promise which of their results are fresh.
         borrowed = _borrowed(program) if backend.name == "numpy" else set(map(id, program.outputs))
         self._finish = [
@@ -51,7 +56,9 @@ class Runner:
         program, backend, revision = self.program, self.backend, self.backend._revision()
         backend._check(program)
         whole = backend._runner(program)
-        self._plain: Run = Plan(program, backend) if whole is None else functools.partial(self._run_whole, whole)
+        self._plain: Callable[[], Run] = functools.cache(
+            lambda: Plan(program, backend) if whole is None else functools.partial(self._run_whole, whole)
+        )
         self._observed: Callable[[], Run] = functools.cache(lambda: ObservedPlan(program, backend))
         self._in_place: Callable[[], Run] = functools.cache(lambda: InPlacePlan(program, backend))
         self._revision = revision
@@ -67,10 +74,9 @@ class Runner:
     def _run_for(self, inputs: Sequence[Any]) -> Run:
         if (watching := observers.installed()) and observers.watches_runs(watching):
             return self._observed()
-        for value in inputs:
-            if getattr(value, "nbytes", 0) >= LARGE and self.backend.name == "numpy":
-                return self._in_place()
-        return self._plain
+        if self.backend.name == "numpy" and (self._has_large_weight or any(map(_is_large, inputs))):
+            return self._in_place()
+        return self._plain()
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         if self._revision != self.backend._revision():

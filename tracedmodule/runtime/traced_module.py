@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 from tracedmodule.backends.registry import get_backend
 from tracedmodule.errors import FormatError, GraphError, GuardError
 from tracedmodule.graph import states, trees, verifier
+from tracedmodule.graph.collector import collector_paused
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.nodes import Node
 from tracedmodule.graph.owner import Category, Owner, Stamp, holdings
@@ -156,7 +157,7 @@ class TracedModule(Pickled, Module):
         """Make sure that the types fit the weights and children as they now are, and that no mapped file changed."""
         prepared = self._prepared
         if prepared is None or not prepared.stamp.holds():
-            with _planning:
+            with _planning, collector_paused():
                 prepared = self._mark_verified(verifier.verify(self, repair=True))
         for file in prepared.files:
             file.check()
@@ -170,7 +171,7 @@ class TracedModule(Pickled, Module):
 
     def _runner(self, prepared: _Prepared, graph: InternalGraph) -> Runner:
         if graph not in prepared.runners:
-            with _planning:
+            with _planning, collector_paused():
                 if graph not in prepared.runners:
                     program = self._watch.trim(graph, lower(graph, self._watch.nodes(graph)))
                     prepared.runners[graph] = Runner(program, get_backend(self._backend))

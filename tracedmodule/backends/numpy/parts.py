@@ -13,6 +13,7 @@ from tracedmodule.backends.registry import Kernel
 from tracedmodule.ops.dtypes import Array
 
 CACHED = 1 << 17  # about how many elements a core's own cache holds
+BLOCKWISE: list[Kernel] = []
 
 
 def along(axis: int, index: Any) -> tuple[Any, ...]:
@@ -31,15 +32,19 @@ def blocks(shape: Sequence[int], limit: int) -> Iterator[tuple[slice, ...]]:
 
 
 def blockwise(function: Kernel) -> Kernel:
-    """Run a kernel that makes several passes over each element of one tensor on a block at a time."""
+    """Run a kernel that makes several passes over each element of one tensor on a block at a time.
+
+    It may then put its result in `out`, which can be the tensor itself.
+    """
 
     @functools.wraps(function)
-    def in_blocks(x: Array, **attributes: Any) -> Any:
+    def in_blocks(x: Array, out: Array | None = None, **attributes: Any) -> Any:
         if x.size <= CACHED:
             return function(x, **attributes)
-        result = np.empty(x.shape, x.dtype)
+        result = np.empty(x.shape, x.dtype) if out is None else out
         for block in blocks(x.shape, CACHED // 2):
             result[block] = function(x[block], **attributes)
         return result
 
+    BLOCKWISE.append(in_blocks)
     return in_blocks
