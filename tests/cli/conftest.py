@@ -14,10 +14,11 @@ def folder(tmp_path, monkeypatch):
     """An empty working folder. What a test imports from it is forgotten afterwards."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
+    imported = set(sys.modules)
     yield tmp_path
-    for file in tmp_path.glob("*.py"):
-        if vars(sys.modules.get(file.stem, sys)).get("__file__") == str(file):
-            del sys.modules[file.stem]
+    for name in sys.modules.keys() - imported:
+        if str(getattr(sys.modules[name], "__file__", None)).startswith(str(tmp_path)):
+            del sys.modules[name]
 
 
 @pytest.fixture

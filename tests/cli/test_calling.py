@@ -81,4 +81,4 @@ def test_every_output_gets_a_name_of_its_own(result, names):
 def test_an_optimisation_that_changes_the_answer_is_refused():
     original = tm.loads(tm.dumps(tm.trace_module(lambda x: x + 1, X), examples=[((X,), {})]))
     with pytest.raises(CommandError, match="changes the result"):
-        replayed_examples(original, tm.trace_module(lambda x: x + 2, X))
+        replayed_examples(original, tm.trace_module(lambda x: x + 2, X), None)

@@ -48,6 +48,11 @@ def test_verify_tells_trouble_from_a_bad_file(command):
     assert "absent.tm: not checked" in command("verify", "absent.tm", "damaged.tm", status=2).stdout
 
 
+@pytest.mark.parametrize("tolerance", ["nan", "inf", "-1", "1,5"])
+def test_a_tolerance_that_checks_nothing_is_refused(command, tolerance):
+    assert "--tolerance" in command("verify", "net.tm", "--tolerance", tolerance, status=2).stderr
+
+
 def test_verify_says_when_it_had_nothing_to_replay(command):
     tm.save(traced_net(), "bare.tm")
     assert "no examples" in command("verify", "bare.tm").stdout

@@ -39,6 +39,14 @@ def test_a_folder_is_traced_with_its_head_and_runs_at_other_sizes(command, model
     assert_same(dict(np.load("out.npz")), dict(model(**inputs)))
 
 
+def test_advice_on_a_later_line_of_an_error_is_kept(command, model, monkeypatch):
+    def needs_timm(*args, **kwargs):
+        raise ImportError("\nIt requires timm. You can install it with pip:\n`pip install timm`.\n")
+
+    monkeypatch.setattr(hf.AutoConfig, "from_pretrained", needs_timm)
+    assert "with pip: `pip install timm`" in command("trace", "saved", "-o", "model.tm", status=2).stderr
+
+
 def test_a_given_example_is_used(model):
     example = (), {"input_ids": np.ones((1, 2), int)}
     assert hub.load("saved", "saved", example)[1] is example
@@ -84,9 +92,12 @@ def test_code_that_a_known_model_offers_is_passed_over(model, monkeypatch, key):
     assert not Path("ran").exists()
 
 
-def test_the_processors_crop_sets_the_size_of_the_image():
+@pytest.mark.parametrize(
+    ("file", "text"), [("preprocessor_config.json", "%s"), ("processor_config.json", '{"image_processor": %s}')]
+)
+def test_the_processors_crop_sets_the_size_of_the_image(file, text):
     config = hf.ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1])
     hf.ResNetModel(config).save_pretrained("saved")
-    Path("saved/preprocessor_config.json").write_text('{"crop_size": {"height": 20, "width": 24}}')
+    Path("saved", file).write_text(text % '{"crop_size": {"height": 20, "width": 24}}')
     _, (_, example), _ = hub.load("saved", "saved", None)
     assert example["pixel_values"].shape == (2, 3, 20, 24)

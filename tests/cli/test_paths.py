@@ -36,6 +36,18 @@ def test_an_output_that_cannot_be_written_is_refused_before_any_work(command, ou
     assert fault in command("trace", "absent.pt2", "-o", output, status=2).stderr
 
 
+@pytest.mark.parametrize("output", ["new/", "-", ""])
+def test_an_output_must_name_a_file(command, output):
+    assert "name a file" in command("view", "net.tm", "-o", output, status=2).stderr
+    assert sorted(os.listdir()) == ["net.tm", "x.npy"]
+
+
+@pytest.mark.parametrize("line", ["run net.tm -o out.npy", "view net.tm -o other.tm", "trace a.pt2 -o model.ONNX"])
+def test_an_output_may_not_have_the_name_of_another_format(command, line):
+    assert "this command writes" in command(*line.split(), status=2).stderr
+    assert sorted(os.listdir()) == ["net.tm", "x.npy"]
+
+
 @pytest.mark.skipif(os.geteuid() == 0, reason="root may write anywhere")
 def test_a_read_only_output_is_refused(command):
     os.mkdir("locked", 0o555)

@@ -38,6 +38,21 @@ def test_the_fresh_process_registers_user_code_by_importing_its_module(recwarn):
     assert not recwarn.list
 
 
+def test_the_fresh_process_imports_user_code_within_its_package(recwarn, tmp_path, monkeypatch):
+    package = tmp_path / "round_trip_package"
+    package.mkdir()
+    (package / "__init__.py").write_text("from .ops import scaled")
+    (package / "settings.py").write_text("GAIN = 2")
+    (package / "ops.py").write_text(
+        "import tracedmodule as tm\nfrom .settings import GAIN\n@tm.wrap\ndef scaled(x): return x * GAIN"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    from round_trip_package import scaled
+
+    assert_same(tm.testing.assert_round_trip(lambda x: scaled(x), X)(X), X * 2)
+    assert not recwarn.list
+
+
 def test_user_code_that_no_import_registers_gets_a_warning():
     local = tm.wrap(np.sinc, name="round_trip.local")
     with pytest.warns(UserWarning, match="could not run it.*"):

@@ -72,10 +72,10 @@ def _examples(model: TracedModule) -> list[tuple[Any, Any, Any]]:
     return [trees.fill(template, tensors) for template, tensors in model._attachments.examples]
 
 
-def replayed_examples(original: TracedModule, optimized: TracedModule) -> list[Arguments]:
+def replayed_examples(original: TracedModule, optimized: TracedModule, tolerance: float | None) -> list[Arguments]:
     """The original's embedded examples, once the optimized model has given their recorded results."""
     examples = _examples(original)
     for number, (args, kwargs, want) in enumerate(examples):
-        if fault := agreement.difference(optimized(*args, **kwargs), want):
+        if fault := agreement.difference(optimized(*args, **kwargs), want, tolerance):
             raise CommandError(f"optimizing changes the result of embedded example {number}: {fault}")
     return [(args, kwargs) for args, kwargs, _ in examples]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import io
 import json
+import math
+import os
 import sys
 import traceback
 import warnings
@@ -42,11 +44,25 @@ class _Main(click.Group):
         except KeyboardInterrupt:
             console.say("interrupted")
             ctx.exit(INTERRUPTED)
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # a model that exits has not succeeded, whatever its status
             console.say(traceback.format_exc() if ctx.params["traceback"] else f"error: {console.explain(error)}")
             if not (ctx.params["traceback"] or isinstance(error, TracedModuleError | OSError)):
                 console.say("`tracedmodule --traceback COMMAND ...` shows where this happened.")
             ctx.exit(TROUBLE)
+
+
+def _finite(ctx: click.Context, option: click.Parameter, number: float | None) -> float | None:
+    if number is not None and not math.isfinite(number):
+        raise click.BadParameter(f"{number} would let any answer pass.")
+    return number
+
+
+def _file_name(ctx: click.Context, option: click.Parameter, name: str | None) -> Path | None:
+    if name == "-":
+        raise click.BadParameter("name a file; - does not stand for stdout.")
+    if name is not None and not os.path.basename(name):  # `Path` would drop the slash, and write a file of that name
+        raise click.BadParameter("name a file, not a folder.")
+    return None if name is None else Path(name)
 
 
 _PATH = click.Path(path_type=Path, readable=False)  # opening a file tells best what is wrong with it
@@ -69,13 +85,14 @@ _code = click.option(
 _tolerance = click.option(
     "--tolerance",
     type=click.FloatRange(min=0),
+    callback=_finite,
     metavar="NUMBER",
     help="How far two answers may differ, relative to the largest value. By default 1e-4 for float32.",
 )
 
 
 def _output(what: str, *, required: bool = True) -> Callable[[_Function], _Function]:
-    return click.option("-o", "--output", type=_PATH, required=required, metavar="FILE", help=what)
+    return click.option("-o", "--output", callback=_file_name, required=required, metavar="FILE", help=what)
 
 
 @click.group(cls=_Main, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -118,12 +135,12 @@ def trace(
 
     Text, image and audio models from Hugging Face and .pt2 files need no --input.
     """
-    from tracedmodule.cli import arrays, sources
+    from tracedmodule.cli import arrays, python_files, sources
     from tracedmodule.graph.printer import format_signature
 
-    paths.check_output(output, [*sources.files_of(source), *arrays.files_of(inputs), *code])
+    paths.check_output(output, ".tm", [*sources.files_of(source), *arrays.files_of(inputs), *code])
     example = arrays.read(inputs) if inputs else None
-    sources.run_files(code)
+    python_files.run(code)
     model, (args, kwargs), metadata = sources.load(source, example)
     with console.progress("tracing"):
         traced = tm.trace(model, args, kwargs, tolerance=tolerance)
@@ -159,9 +176,9 @@ def verify(ctx: click.Context, files: tuple[Path, ...], code: tuple[Path, ...], 
 
     The status is 1 if a file is bad, and 2 if one could not be checked.
     """
-    from tracedmodule.cli import report, sources
+    from tracedmodule.cli import python_files, report
 
-    sources.run_files(code)
+    python_files.run(code)
     status = 0
     for file in files:
         try:
@@ -193,11 +210,11 @@ def run(
     code: tuple[Path, ...],
 ) -> None:
     """Run a file on arrays, or on its embedded example."""
-    from tracedmodule.cli import arrays, calling, report, sources
+    from tracedmodule.cli import arrays, calling, python_files, report
 
     if output:
-        paths.check_output(output, [file, *arrays.files_of(inputs), *code])
-    sources.run_files(code)
+        paths.check_output(output, ".npz", [file, *arrays.files_of(inputs), *code])
+    python_files.run(code)
     model = tm.load(file, backend=backend)
     args, kwargs = calling.arguments(model, method, arrays.read(inputs))
     with console.progress("running"):
@@ -215,23 +232,24 @@ def run(
 @main.command()
 @_file
 @_output("The file to write: .tm or .onnx.")
-@click.option("--optimize", is_flag=True, help="Fuse and fold what can be, as tm.optimize does.")
+@click.option("--optimize", is_flag=True, help="Fuse and fold what can be, and then replay the embedded examples.")
 @_code
-def convert(file: Path, output: Path, optimize: bool, code: tuple[Path, ...]) -> None:
+@_tolerance
+def convert(file: Path, output: Path, optimize: bool, code: tuple[Path, ...], tolerance: float | None) -> None:
     """Write a MegEngine pickle or a .tm file as today's .tm or as ONNX."""
-    from tracedmodule.cli import calling, sources
+    from tracedmodule.cli import calling, python_files
 
     suffix = output.suffix.lower()
     if suffix not in (".tm", ".onnx"):
-        raise CommandError(f"cannot tell which format to write to {output}; end its name with .tm or .onnx")
-    paths.check_output(output, [file, *code])
-    sources.run_files(code)
+        raise CommandError(f"cannot tell the format of {console.escaped(str(output))}; end its name with .tm or .onnx")
+    paths.check_output(output, suffix, [file, *code])
+    python_files.run(code)
     with console.progress("converting"):
         model = tm.load(file, strict=optimize or suffix == ".onnx")
         metadata, examples = model._attachments.metadata, None
         if optimize:
             optimized = tm.optimize(model)
-            model, examples = optimized, calling.replayed_examples(model, optimized)
+            model, examples = optimized, calling.replayed_examples(model, optimized, tolerance)
         if suffix == ".onnx":
             tm.to_onnx(model, output)
         else:
@@ -255,9 +273,9 @@ def diff(
 
     The status is 0 if they are the same, 1 if they differ, and 2 for trouble.
     """
-    from tracedmodule.cli import arrays, calling, sources
+    from tracedmodule.cli import arrays, calling, python_files
 
-    sources.run_files(code)
+    python_files.run(code)
     first, second = (tm.load(file, strict=bool(inputs)) for file in (a, b))
     args, kwargs = calling.arguments(first, "forward", arrays.read(inputs)) if inputs else ((), {})
     with console.progress("comparing"):
@@ -274,7 +292,7 @@ def view(file: Path, output: Path) -> None:
     from tracedmodule import viewer
     from tracedmodule.runtime.files import atomic_write
 
-    paths.check_output(output, [file])
+    paths.check_output(output, ".html", [file])
     with console.progress("drawing"):
         page = viewer.page_html(tm.load(file, verify=False, strict=False))
     with atomic_write(output) as stream:

@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, redirect_stdout
 
 import click
 
@@ -83,10 +83,14 @@ def on_terminal() -> bool:
 
 @contextmanager
 def progress(activity: str) -> Iterator[None]:
-    """On a terminal, keep a line with the activity and its running time while the block lasts."""
-    if not on_terminal():
+    """A block of long work. What a model or a library prints in it is a message, and so goes to stderr."""
+    with redirect_stdout(sys.stderr), _ticking(activity) if on_terminal() else nullcontext():
         yield
-        return
+
+
+@contextmanager
+def _ticking(activity: str) -> Iterator[None]:
+    """Keep a line with the activity and its running time while the block lasts."""
     stream, start, done = sys.stderr, time.monotonic(), threading.Event()  # tracing redirects sys.stderr
 
     def tick() -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import textwrap
 import warnings
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from tracedmodule.cli.hub_examples import example_for
 from tracedmodule.ops.extras import import_extra
 
 _OWN_CODE = "If you trust its code, build the model in a Python file and trace FILE.py:OBJECT"
+_LONGEST_REASON = 400  # some of its errors go on to list every model that transformers has
 
 
 def load(source: str, label: str, example: Arguments | None) -> tuple[Any, Arguments, dict[str, str]]:
@@ -25,20 +27,22 @@ def load(source: str, label: str, example: Arguments | None) -> tuple[Any, Argum
     if not console.on_terminal():
         transformers.logging.disable_progress_bar()
     torch.manual_seed(0)  # for any weight that the checkpoint lacks
+    local = Path(source).is_dir()
     try:
         config = _config(transformers, source)
         model, loading = _head(transformers, config).from_pretrained(
             source, config=config, trust_remote_code=False, weights_only=True, output_loading_info=True
         )
     except Exception as error:  # a hub, a network and three file formats have errors of their own
-        reason = str(error).strip().split("\n")[0] or type(error).__name__
-        raise CommandError(f"cannot load {escaped(source)}: {reason}") from error
+        reason = textwrap.shorten(str(error), _LONGEST_REASON) or type(error).__name__
+        origin = "" if local else ", which is no file or folder here, from Hugging Face"
+        raise CommandError(f"cannot load {escaped(source)}{origin}: {reason}") from error
     if missing := sorted(loading["missing_keys"]):
         listed = ", ".join(missing[:5]) + ", ..." * (len(missing) > 5)
         warnings.warn(f"the checkpoint has no value for {listed}, so transformers made one up", stacklevel=1)
     example = example or ((), example_for(model, _preprocessing(transformers, source)))
     metadata = {"source": label, **_description(model)}
-    if not Path(source).is_dir():  # the cache keeps each revision in a folder of its name
+    if not local:  # the cache keeps each revision in a folder of its name
         metadata["revision"] = Path(transformers.utils.cached_file(source, "config.json")).parent.name
     return model.eval(), example, metadata
 
@@ -71,11 +75,17 @@ def _head(transformers: Any, config: Any) -> Any:
 
 def _preprocessing(transformers: Any, source: str) -> dict[str, Any]:
     """The settings of the model's image or audio processor. (Building one would need Pillow or torchvision.)"""
-    try:
-        path = transformers.utils.cached_file(source, "preprocessor_config.json")
-    except OSError:  # it has none
-        return {}
-    return dict(json.loads(Path(path).read_bytes())) if path else {}
+
+    def stored(name: str) -> dict[str, Any]:
+        try:
+            path = transformers.utils.cached_file(source, name)
+        except OSError:  # it has none
+            return {}
+        return dict(json.loads(Path(path).read_bytes())) if path else {}
+
+    combined = stored("processor_config.json")  # a processor that includes a tokenizer nests them in this one
+    nested = (combined.get(part) for part in ("image_processor", "feature_extractor", "audio_processor"))
+    return next(filter(None, nested), None) or stored("preprocessor_config.json")
 
 
 def _description(model: Any) -> dict[str, str]:

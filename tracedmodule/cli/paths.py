@@ -9,10 +9,18 @@ from pathlib import Path
 from tracedmodule.cli import console
 from tracedmodule.cli.console import CommandError
 
+_FORMATS = {".tm", ".onnx", ".npy", ".npz", ".html", ".json", ".pkl", ".pt", ".pt2", ".pth", ".py", ".png", ".svg"}
 
-def check_output(output: Path, inputs: Iterable[Path]) -> None:
-    """Refuse, before any long work, an output that cannot be written or that is one of the inputs by any name."""
-    if fault := _fault(output, inputs):
+
+def check_output(output: Path, suffix: str, inputs: Iterable[Path]) -> None:
+    """Refuse, before any long work, an output that cannot be written or that is one of the inputs by any name.
+
+    `suffix` is that of the format to be written. The name need not have it, but must not promise another format.
+    """
+    fault = _fault(output, inputs)
+    if not fault and output.suffix.lower() in _FORMATS - {suffix}:
+        fault = f"this command writes {suffix} files"
+    if fault:
         raise CommandError(f"cannot write {console.escaped(str(output))}: {fault}")
 
 

@@ -19,19 +19,23 @@ from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.serialization import loading, needs, saving
 from tracedmodule.testing.subject import Subject
 
-_FRESH_PROCESS = """
-import importlib.util, json, sys
+_UNREGISTERED = 3  # the fresh process's exit status
+_FRESH_PROCESS = f"""
+import contextlib, importlib.util, json, sys
 path, tolerance, sys.path[:], homes = json.loads(sys.stdin.read())
 import tracedmodule as tm
 for name, file in homes.items():
-    if name not in sys.modules:
+    with contextlib.suppress(ImportError):  # pytest can import a test file that is not on the path
+        importlib.import_module(name)
+    if getattr(sys.modules.get(name), "__file__", None) != file:
         spec = importlib.util.spec_from_file_location(name, file)
         sys.modules[name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules[name])
 try:
     tm.verify(path, tolerance=tolerance)
 except tm.MissingDefinitionError as error:
-    print(error)
+    print(error, file=sys.stderr)
+    sys.exit({_UNREGISTERED})
 except tm.TracedModuleError as error:
     sys.exit(str(error))
 """
@@ -52,14 +56,14 @@ def _check_fresh_process(path: Path, traced: TracedModule, tolerance: float | No
     __tracebackhide__ = True
     job = json.dumps([str(path), tolerance, [str(entry) for entry in sys.path], _homes(traced)])
     child = subprocess.run([sys.executable, "-c", _FRESH_PROCESS], input=job, capture_output=True, text=True)
-    if child.returncode:
-        raise AssertionError(f"the file fails in a fresh process:\n{child.stderr.strip()}")
-    if "not registered" in child.stdout:
+    if child.returncode == _UNREGISTERED:
         warnings.warn(
             "a fresh process opened the file but could not run it, since importing its code's modules does not "
-            f"register all of that code: {child.stdout.strip()}",
+            f"register all of that code: {child.stderr.strip()}",
             stacklevel=3,
         )
+    elif child.returncode:
+        raise AssertionError(f"the file fails in a fresh process:\n{child.stderr.strip()}")
 
 
 def assert_round_trip(
