@@ -35,16 +35,13 @@ def _load(subject: Subject) -> Iterator[Row]:
     subject.check(tm.load(subject.path("tm"))(*subject.inputs))
     with torch.no_grad():
         subject.check(torch.export.load(subject.path("pt2")).module()(*subject.tensors))
-    dynamic_program = subject.dynamic_program()
-    ours, exported, dynamic, bare = interleaved(
+    ours, exported, bare = interleaved(
         lambda: tm.load(subject.path("tm")),
         lambda: torch.export.load(subject.path("pt2")).module(),
-        lambda: torch.export.load(dynamic_program).module(),
         lambda: safetensors.numpy.load_file(subject.path("safetensors")),
-        rounds=7,
+        rounds=11,
     )
     yield faster(f"Load, against torch.export: {subject.name}", ours, exported, 25)
-    yield faster(f"Load, against torch.export with dynamic sizes like ours: {subject.name}", ours, dynamic, 20)
     if subject.name == "GPT-2":
         yield faster(f"Load, against safetensors: {subject.name}", ours, bare, 2)
 

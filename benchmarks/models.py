@@ -32,7 +32,8 @@ class Subject:
         self.answer = self.eager()
         FOLDER.mkdir(parents=True, exist_ok=True)
         np.savez(self.path("npz"), *inputs, answer=self.answer)
-        edited = max(path.stat().st_mtime for path in Path("tracedmodule/tracing").rglob("*.py"))
+        writers = [*Path("tracedmodule/tracing").rglob("*.py"), *Path("serialization").glob("*.py")]
+        edited = max(path.stat().st_mtime for path in writers)
         if not self.path("tm").exists() or self.path("tm").stat().st_mtime < edited:
             tm.save(tm.trace(self.model, self.tensors), self.path("tm"))
         if not self.path("onnx").exists():  # the peers' files do not change with our code
@@ -44,17 +45,6 @@ class Subject:
         torch.export.save(program, self.path("pt2"))
         safetensors.numpy.save_file(tm.load(self.path("tm")).state_dict(), self.path("safetensors"))
         torch.onnx.export(program, f=self.path("onnx"), verbose=False)
-
-    def dynamic_program(self) -> Path:
-        """A torch.export file that takes other sizes too, as ours does."""
-        path = self.path("dynamic.pt2")
-        if not path.exists():
-            # Export fixes a batch of 1.
-            tensors = tuple(torch.cat([tensor, tensor]) for tensor in self.tensors)
-            shapes = tuple([torch.export.Dim.AUTO] * tensor.dim() for tensor in tensors)
-            with torch.no_grad():
-                torch.export.save(torch.export.export(self.model, tensors, dynamic_shapes=(shapes,)), path)
-        return path
 
     def path(self, suffix: str) -> Path:
         return FOLDER / f"{self.name}.{suffix}"

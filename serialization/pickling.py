@@ -15,7 +15,9 @@ from tracedmodule.graph.expr import Expr
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.nodes import Node
 from tracedmodule.graph.owner import all_modules
+from tracedmodule.graph.results import Named, Record, named_tuple
 from tracedmodule.ops.dtypes import Array
+from tracedmodule.ops.table import OPS, OpDef
 from tracedmodule.runtime.copying import from_state
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.serialization import container, needs, rebuilding, record
@@ -47,6 +49,10 @@ def reduce(value: Any, protocol: int) -> Any:
         return tracedmodule._rebuild, ("expr", value.top_graph, value.id, first)
     if isinstance(value, Node):
         return tracedmodule._rebuild, ("node", value.top_graph, value.name)
+    if isinstance(value, Record):
+        return tracedmodule._rebuild, ("record", dict(value), value._name, value._absent)
+    if isinstance(value, Named):
+        return tracedmodule._rebuild, ("namedtuple", value._name, value._fields, tuple(value))
     if isinstance(value, TracedModule):
         return tracedmodule._rebuild, _reduce_module(value, protocol)
     if value._category() == "layer":  # its arrays are left to pickle, which keeps their ties with its siblings'
@@ -79,6 +85,14 @@ def rebuild(kind: str, *args: Any) -> Any:
             return _rebuild_module(*args)
         case "layer", (state,):
             return from_state(*upgrades.resolve_module(state, strict=True))
+        case "record", _:
+            return Record(*args)
+        case "namedtuple", _:
+            return named_tuple(*args)
+        case "op", (name, version, attributes):
+            if name not in OPS or OPS[name].version != version:
+                raise VersionError(f"{record.WRITER} lacks version {version} of the pickled op {name!r}")
+            return OPS[name] if attributes is None else OpDef(name, **attributes)
         case "graph", (module, index):
             return module._graphs[index]
         case "node", (graph, name):

@@ -53,7 +53,7 @@ if TYPE_CHECKING:
     from tracedmodule.serialization.saving import dumps, save
     from tracedmodule.tracing import add_trace, disable_default_checker, enable_expr_checker, trace, trace_module
 
-__version__ = "0.1.0"
+__version__ = "1.0.0"
 
 _SUBMODULES = ("compat", "functional", "nn", "testing")
 _HOMES = {
@@ -98,6 +98,7 @@ __all__ = [
 
 def _rebuild(*args: Any) -> Any:
     """The one function that our pickles name. It stays here for ever, so that every other file is free to move."""
+    import_module("tracedmodule.functional")  # fills the op table
     return import_module("tracedmodule.serialization.pickling").rebuild(*args)
 
 

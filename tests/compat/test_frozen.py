@@ -8,7 +8,7 @@ import pytest
 
 import tracedmodule as tm
 from fixtures import coverage, freeze
-from tests.models import Block, assert_same
+from tests.models import Block, X, assert_same
 from tests.serialization.by_the_book import File
 from tracedmodule.ops import elementwise, table
 from tracedmodule.testing.op_suite.examples import EXAMPLES
@@ -27,6 +27,17 @@ def test_a_frozen_file_gives_its_recorded_outputs(path):
     for candidate in (model, tm.loads(tm.dumps(model))):
         assert_same(freeze.leaves(candidate(*numbered(path, "in"))), numbered(path, "out"))
     assert tm.verify(path.with_suffix(".tm")).metadata == {"fixture": path.stem}
+
+
+@pytest.mark.parametrize("path", sorted(coverage.FROZEN.glob("*.pickle")), ids=lambda path: path.name)
+def test_frozen_parts_of_a_model_unpickle(path):
+    parts, structure = pickle.loads(path.read_bytes()), coverage.FROZEN / "structure-1.npz"
+    assert parts["node"] is parts["graph"].outputs[0] and parts["expr"] is parts["node"].expr
+    low = numbered(structure, "out")[0]
+    assert_same([parts["graph"].eval(*numbered(structure, "in"))[0], parts["record"].halves.low], [low, low])
+    assert parts["record"].absent is None
+    assert_same(parts["layer"](X), Block(1).project(X))
+    assert parts["op"] is tm.functional.relu and parts["opdef"] == tm.OpDef("sum", axis=0)
 
 
 def test_no_frozen_file_was_rewritten_or_removed():

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tracedmodule as tm
+from fixtures import models
 from tests.models import Net, X, assert_same, traced_net
 
 
@@ -72,6 +73,24 @@ def test_untraced_modules_and_lone_layers_pickle_too():
     assert_same(net(X), Net()(X))
     assert net.state_dict().keys() == Net().state_dict().keys()
     assert net.head is net.blocks[0].project.weight
+
+
+@tm.wrap(name="tests.pickling.halved")
+def halved(x):
+    return x / 2
+
+
+def test_wrapped_functions_pickle_as_plain_ones_do():
+    assert pickle.loads(pickle.dumps(halved)) is halved
+    clone = pickle.loads(pickle.dumps(tm.wrap(np.sinc, name="tests.pickling.sinc", version=3)))
+    assert (clone.name, clone.version, clone(0.0)) == ("tests.pickling.sinc", 3, 1)
+
+
+def test_results_and_ops_pickle_under_the_one_permanent_name():
+    parts = models.parts()
+    named = {str(arg) for _, arg, _ in pickletools.genops(pickle.dumps(parts, 2)) if "tracedmodule" in str(arg)[:12]}
+    assert named == {"tracedmodule _rebuild", f"tracedmodule {tm.__version__}"}
+    assert_same(copy.deepcopy(parts["record"]), parts["record"])
 
 
 def test_results_and_errors_survive_pickling():

@@ -7,8 +7,10 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
+from tracedmodule.graph.pickled import Pickled
 
-class Record(dict[str, Any]):
+
+class Record(Pickled, dict[str, Any]):
     """A `ModelOutput` or dataclass: a mapping that also takes attributes and integer indices."""
 
     def __init__(self, items: Any = (), name: str = "Record", absent: Iterable[str] = ()) -> None:
@@ -30,24 +32,21 @@ class Record(dict[str, Any]):
         return f"{self._name}({', '.join(f'{key}={value!r}' for key, value in self.items())})"
 
 
-class _Named(tuple[Any, ...]):
+class Named(Pickled, tuple[Any, ...]):
     """A namedtuple made without `collections.namedtuple`, which would evaluate names that a file gave."""
 
     __slots__ = ()
     _fields: tuple[str, ...]
     _name: str
 
-    def __new__(cls, *items: Any) -> _Named:
+    def __new__(cls, *items: Any) -> Named:
         return super().__new__(cls, items)
 
     def _asdict(self) -> dict[str, Any]:
         return dict(zip(self._fields, self, strict=True))
 
-    def _replace(self, **changes: Any) -> _Named:
+    def _replace(self, **changes: Any) -> Named:
         return type(self)(*(self._asdict() | changes).values())
-
-    def __reduce__(self) -> Any:
-        return named_tuple, (self._name, self._fields, tuple(self))
 
     def __repr__(self) -> str:
         return f"{self._name}({', '.join(f'{key}={value!r}' for key, value in self._asdict().items())})"
@@ -56,7 +55,7 @@ class _Named(tuple[Any, ...]):
 @lru_cache(maxsize=256)
 def _named_class(name: str, fields: tuple[str, ...]) -> type:
     getters = {field: property(itemgetter(i)) for i, field in enumerate(fields) if not field.startswith("_")}
-    return type("NamedTuple", (_Named,), {**getters, "__slots__": (), "_fields": fields, "_name": name})
+    return type("NamedTuple", (Named,), {**getters, "__slots__": (), "_fields": fields, "_name": name})
 
 
 def named_tuple(name: str, fields: tuple[str, ...], items: Iterable[Any]) -> Any:

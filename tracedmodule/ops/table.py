@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+import tracedmodule
 from tracedmodule.errors import GraphError, OpError
 from tracedmodule.ops import dispatch, dtypes
 from tracedmodule.ops.dtypes import Array, DType
@@ -83,7 +84,7 @@ class Op:
         return f"<op {self.schema}>"
 
     def __reduce__(self) -> Any:
-        return _find, (self.name,)
+        return tracedmodule._rebuild, ("op", self.name, self.version, None)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return dispatch.current().apply(self, self.promote(self.bind(args, kwargs)))
@@ -257,13 +258,6 @@ def _static(value: Any) -> Any:
     return type_of(value) if isinstance(value, Symbolic | np.ndarray | np.generic) else branch_type(value)
 
 
-def _find(name: str) -> Op:
-    from tracedmodule.ops import catalog
-
-    found: Op = getattr(catalog, name)
-    return found
-
-
 def is_scalar(value: Any) -> bool:
     """Whether this is a Python number or a stand-in for one."""
     return type(value) in NUMBERS or (isinstance(value, Symbolic) and type(value.type) is ScalarType)
@@ -312,6 +306,9 @@ class OpDef:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, OpDef) and (self.op, self.attributes) == (other.op, other.attributes)
+
+    def __reduce__(self) -> Any:
+        return tracedmodule._rebuild, ("op", self.op.name, self.op.version, dict(self.attributes))
 
     def __hash__(self) -> int:
         return hash((self.op, *self.attributes.values()))

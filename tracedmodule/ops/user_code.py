@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, overload
 
@@ -82,6 +83,13 @@ class UserFunction:
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
+
+    def __reduce__(self) -> Any:
+        """By name where a module holds it, as a plain function pickles."""
+        place = getattr(self, "__qualname__", "").split(".")
+        if functools.reduce(lambda at, name: getattr(at, name, None), place, sys.modules.get(self.__module__)) is self:
+            return ".".join(place)
+        return functools.partial(wrap, name=self.name, version=self.version), (self.definition(),)
 
     def __repr__(self) -> str:
         return f"<wrapped function {self.name}>"
