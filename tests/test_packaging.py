@@ -1,7 +1,6 @@
 import shutil
 import subprocess
 import sys
-import tomllib
 import zipfile
 from pathlib import Path
 
@@ -28,13 +27,9 @@ def test_the_wheel_holds_every_source_file_also_from_a_clone_without_symlinks(tm
     }
     command = [sys.executable, "-m", "build", "--wheel", "--no-isolation"]
     subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
-    with zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))) as wheel:
+    with zipfile.ZipFile(next(tmp_path.glob(f"dist/tracedmodule-{tm.__version__}-*.whl"))) as wheel:
         assert {name for name in wheel.namelist() if ".dist-info/" not in name} == sources
     assert "tracedmodule/py.typed" in sources
-
-
-def test_the_version_is_the_packages():
-    assert tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"] == tm.__version__
 
 
 def test_importing_the_package_imports_nothing_else():
