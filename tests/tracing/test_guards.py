@@ -1,6 +1,7 @@
 """Whatever leaves the graph is guarded, or refused."""
 
 import copy
+import enum
 import math
 import pickle
 import warnings
@@ -177,3 +178,28 @@ def test_other_unused_steps_are_dead_code():
 def test_the_models_own_error_passes_through():
     with pytest.raises(ZeroDivisionError):
         tm.trace_module(lambda x: x * (1 / 0), X)
+
+
+@pytest.mark.parametrize("zero", [0.0, -0.0])
+def test_an_assumed_zero_has_a_sign(zero):
+    def model(x):
+        return x + (str(float(x[0])) == "0.0")
+
+    x = np.full(2, zero)
+    traced = reloaded(tm.trace_module(model, x))
+    assert_same(traced(x), model(x))
+    with pytest.raises(tm.GuardError):
+        traced(-x)
+
+
+def test_an_enum_member_is_not_given_back_as_something_else():
+    class Choose(tm.nn.Module):
+        def forward(self, x):
+            return x + 1, enum.Enum("Mode", "FAST").FAST
+
+    with pytest.raises(tm.TraceError, match=r"Mode\.FAST"):
+        tm.trace_module(Choose(), np.ones(2))
+    traced = reloaded(tm.trace_module(tm.nn.Sequential(Choose(), lambda pair: pair[0]), np.ones(2)))
+    assert traced(np.ones(3)).tolist() == [2, 2, 2]
+    with pytest.raises(tm.GuardError, match="on its own"):
+        traced[0](np.ones(2))

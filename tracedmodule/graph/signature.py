@@ -55,7 +55,7 @@ class Signature:
         defaults = {}
         for parameter in parameters:
             template, tensors = trees.flatten(parameter.default, is_leaf, opaque=True)
-            if not tensors and not any(type(part) is trees.Token and not part.exact for part in trees.parts(template)):
+            if not tensors and all(token.exact for token in trees.tokens(template)):
                 defaults[parameter.name] = template
         return cls(tuple(positional), arguments, defaults), leaves
 

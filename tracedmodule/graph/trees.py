@@ -105,7 +105,7 @@ def flatten(value: Any, is_leaf: Callable[[Any], bool] = is_value, *, opaque: bo
 
 def _constant(value: Any) -> Any:
     template, leaves = flatten(value)
-    if leaves or any(type(part) is Token for part in parts(template)):
+    if leaves or tokens(template):
         raise TraceError(f"a key, or a registered type's aux, must be plain data; {value!r} is not")
     return template
 
@@ -192,6 +192,10 @@ def parts(template: Any) -> list[Any]:
         if type(part) in _NESTED:
             found += _items(part)
     return found
+
+
+def tokens(template: Any) -> list[Token]:
+    return [part for part in parts(template) if type(part) is Token]
 
 
 def slot_paths(template: Any, path: str = "") -> dict[int, str]:

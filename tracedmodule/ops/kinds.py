@@ -44,7 +44,8 @@ class Kind(NamedTuple):
     many: bool = False
 
 
-def _tensor(value: Any) -> Any:
+def as_tensor(value: Any) -> Any:
+    """A stand-in as it is, and anything else as a plain array of one of our dtypes. Raises `OpError`."""
     if isinstance(value, Symbolic):
         if not isinstance(value.type, TensorType):
             raise OpError(f"expected a tensor, got {value!r}")
@@ -71,7 +72,7 @@ def _scalar(value: Any) -> Any:
 def _operand(value: Any) -> Any:
     if type(value) in NUMBERS or (isinstance(value, Symbolic) and isinstance(value.type, ScalarType)):
         return value
-    return _tensor(value)
+    return as_tensor(value)
 
 
 def _int(value: Any) -> int:
@@ -133,11 +134,11 @@ def _many(one: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 KINDS: dict[str, Kind] = {
-    "Tensor": Kind("Tensor", _tensor, tensor=True, shared=True, dynamic=True),
-    "Tensors": Kind("Tensor[]", _many(_tensor), tensor=True, shared=True, dynamic=True, many=True),
+    "Tensor": Kind("Tensor", as_tensor, tensor=True, shared=True, dynamic=True),
+    "Tensors": Kind("Tensor[]", _many(as_tensor), tensor=True, shared=True, dynamic=True, many=True),
     "Operand": Kind("Tensor", _operand, tensor=True, shared=True, dynamic=True),
-    "OwnTensor": Kind("Tensor", _tensor, tensor=True, dynamic=True),
-    "OwnTensors": Kind("Tensor[]", _many(_tensor), tensor=True, dynamic=True, many=True),
+    "OwnTensor": Kind("Tensor", as_tensor, tensor=True, dynamic=True),
+    "OwnTensors": Kind("Tensor[]", _many(as_tensor), tensor=True, dynamic=True, many=True),
     "Size": Kind("Size", _size, dynamic=True),
     "Sizes": Kind("Size[]", _many(_size), dynamic=True, many=True),
     "Bounds": Kind("Size?[]", _many(_optional(_size)), dynamic=True, many=True),

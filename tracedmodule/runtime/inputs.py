@@ -14,7 +14,7 @@ from tracedmodule.graph.printer import printable
 from tracedmodule.nn.weights import from_torch
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import Array
-from tracedmodule.ops.kinds import KINDS, NUMBERS
+from tracedmodule.ops.kinds import NUMBERS, as_tensor
 from tracedmodule.ops.types import ScalarType, Symbolic, TensorType, Type
 
 RETRACE = "Trace again with such an input, or add it to this model with tm.add_trace."
@@ -45,7 +45,7 @@ def _array(name: str, value: Any, declared: TensorType) -> Array:
     if getattr(getattr(value, "device", None), "type", "cpu") != "cpu":
         raise GuardError(f"{name} is on {value.device}; pass a CPU tensor, or move the model with tm.to_torch")
     try:
-        array: Array = KINDS["Tensor"].normalise(from_torch(value))
+        array: Array = as_tensor(from_torch(value))
     except OpError as error:
         raise GuardError(f"{name}: {error}") from None
     return array

@@ -29,6 +29,7 @@ from tracedmodule.tracing.state import SavedContainer, write_refusal
 from tracedmodule.tracing.tracer import Tracer
 
 _BYPASSED = "one of its arguments holds a bare array, or the same tensor as another"
+_UNSAVED_RESULT = "its result holds an object that a file cannot"
 
 
 class ModelTracer(Tracer):
@@ -184,6 +185,8 @@ class ModelTracer(Tracer):
         finally:  # the caller may catch an error, and then needs the guards that led to it
             with self.recording():
                 template, returned = trees.flatten(result, opaque=True)
+                if trees.tokens(template):
+                    signature = attrs.evolve(signature, refusal=_UNSAVED_RESULT)
                 inner = [self.node_for(leaf) for leaf in returned]
                 scope.builder.finish(signature, trees.fill(template, inner, registered=False))
                 self.scope = parent

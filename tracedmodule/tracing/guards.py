@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from tracedmodule.ops import catalog as F
 from tracedmodule.ops import host, sizes
+from tracedmodule.ops.dtypes import FLOAT64
 from tracedmodule.ops.spelling import values
 from tracedmodule.ops.table import Op
-from tracedmodule.ops.types import BOOL
+from tracedmodule.ops.types import BOOL, FLOAT
 from tracedmodule.tracing.proxy import FROM_VALUES, Proxy
 from tracedmodule.tracing.reach import Line
 
@@ -51,6 +53,9 @@ def pin(proxy: Proxy, use: str, line: Line, input_names: list[str]) -> None:
         condition, claim = sizes.compute("ne", scalar, scalar), "is NaN"
     else:
         condition, claim = sizes.compute("eq", scalar, seen), f"== {seen!r}"
+        if seen == 0 and scalar.type == FLOAT:  # 0.0 equals -0.0, but the code that gets it can tell them apart
+            negative = F.item(F.signbit(F.full((), scalar, FLOAT64)))
+            condition = sizes.compute("and", condition, sizes.compute("eq", negative, math.copysign(1, seen) < 0))
     if proxy._origin & FROM_VALUES:
         advice = "keep the value in NumPy calls (np.where for a branch), or move that code into a tm.wrap function"
     else:

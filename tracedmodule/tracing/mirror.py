@@ -10,10 +10,11 @@ import numpy as np
 from tracedmodule.errors import TraceError
 from tracedmodule.graph import owner
 from tracedmodule.graph.finishing import content_key
+from tracedmodule.nn import weights
 from tracedmodule.nn.module import Module
 from tracedmodule.ops import dispatch, dtypes
 from tracedmodule.ops.dtypes import Array
-from tracedmodule.ops.kinds import KINDS
+from tracedmodule.ops.kinds import as_tensor
 from tracedmodule.runtime.copying import copy_model
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.tracing.proxy import Proxy
@@ -25,7 +26,8 @@ def is_tensor(value: Any) -> bool:
 
 
 def _copied(array: Any) -> Array:
-    return np.array(KINDS["Tensor"].normalise(array), order="C")
+    weights.check_files([array])
+    return np.array(as_tensor(array), order="C")
 
 
 def _entries(holder: Any) -> list[tuple[str, Any]]:
@@ -63,7 +65,7 @@ class Mirror:
         """The copy of a weight, or else of what this array holds now. Equal constants share one copy."""
         if array in self:
             return self._copies[id(array)]  # type: ignore[no-any-return]
-        native = KINDS["Tensor"].normalise(array)
+        native = as_tensor(array)
         key = content_key(native)
         if key not in self._constants:
             self._constants[key] = _copied(native)

@@ -19,7 +19,7 @@ from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.signature import Signature
 from tracedmodule.nn.module import Module
 from tracedmodule.ops import dispatch
-from tracedmodule.ops.kinds import KINDS
+from tracedmodule.ops.kinds import as_tensor
 from tracedmodule.ops.types import type_of
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.tracing.arguments import dynamic_axes, relate_sizes
@@ -59,7 +59,7 @@ def _own_copy(example: Any) -> Any:
     if isinstance(example, Proxy):
         example = example._real("use outside its trace")
     try:
-        return example if isinstance(example, np.generic) else np.array(KINDS["Tensor"].normalise(example))
+        return example if isinstance(example, np.generic) else np.array(as_tensor(example))
     except OpError as error:
         raise TraceError(f"an example cannot be traced: {error}") from None
 
@@ -171,6 +171,8 @@ class _Trace:
                     result = self.source.function(*args, **kwargs)
                 with tracer.recording():
                     template, leaves = trees.flatten(result)
+                    for token in trees.tokens(template):
+                        tracer.refuse(f"a file cannot give back the enum member {token.text}; return its name or value")
                     result = trees.fill(template, [tracer.node_for(leaf) for leaf in leaves], registered=False)
                     tracer.scope.builder.finish(attrs.evolve(self.signature, ordered=self._order_matters()), result)
         finally:

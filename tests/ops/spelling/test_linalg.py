@@ -1,7 +1,9 @@
 """The adapters of `spelling/linalg.py`, against NumPy."""
 
 import numpy as np
+import pytest
 
+import tracedmodule as tm
 from tests.against_numpy import check, each
 
 
@@ -22,3 +24,12 @@ from tests.against_numpy import check, each
 )
 def test_gives_numpys_answer_at_other_sizes(function):
     check(function)
+
+
+@pytest.mark.parametrize("place", [0, 1])
+def test_lstsq_refuses_infinities(place):
+    operands = [np.eye(3, 2), np.ones(3)]
+    traced = tm.trace_module(lambda a, b: np.linalg.lstsq(a, b)[0], *operands)
+    operands[place][0] = np.inf
+    with pytest.raises(tm.GuardError, match="must be finite"):
+        traced(*operands)

@@ -53,3 +53,10 @@ def test_a_nan_that_would_give_another_answer_is_refused(function):
     traced = tm.trace_module(function, np.arange(4.0))
     with pytest.raises(tm.GuardError):
         traced(np.array([0, np.nan, 2]))
+
+
+@pytest.mark.parametrize(("count", "weights"), [(0, 0), (3, 1)])
+def test_bincount_refuses_weights_for_nothing_or_of_another_length(count, weights):
+    traced = tm.trace_module(lambda i, w: np.bincount(i, w), np.arange(2), np.ones(2))
+    with pytest.raises(tm.GuardError, match="bincount"):
+        traced(np.arange(count), np.ones(weights))

@@ -97,6 +97,8 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     dtype = dtypes.promote([a.dtype, b.dtype])
     wide = dtypes.promote([dtype, dtypes.FLOAT64])  # NumPy solves in double precision
     a, b, real = tensor(a, wide), tensor(b, wide), dtypes.real_part(dtype)
+    for operand in (a, b):
+        values.assume_all(F.abs(operand) < math.inf, "the input of np.linalg.lstsq must be finite")
     if rcond is not None and rcond < 0:
         rcond = float(np.finfo(wide).eps) / 2
     inverse, singular, kept = _pseudo_inverse(a, _rounding_error(a) if rcond is None else values.number(rcond))

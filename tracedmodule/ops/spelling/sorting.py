@@ -89,7 +89,12 @@ def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
     values.assume_all(F.greater_equal(places, 0), "the input of np.bincount must not be negative")
     needed = F.item(F.max(F.pad(places, 0, 1, value=-1))) + 1
     length = sizes.compute("max", needed, values.size(minlength))
-    return _counted(places, length, None if weights is None else tensor(weights, FLOAT64))
+    if weights is None:
+        return _counted(places, length)
+    weights, count = tensor(weights, FLOAT64), sizes.dim(places, 0)
+    sizes.assume(sizes.dim(weights, 0) == count, "np.bincount needs one weight for each element")
+    sizes.assume(count > 0, "np.bincount with weights gives another dtype for an empty input, which a graph cannot")
+    return _counted(places, length, weights)
 
 
 @spells(np.histogram)

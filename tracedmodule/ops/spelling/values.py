@@ -10,7 +10,7 @@ import numpy as np
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dtypes, sizes
 from tracedmodule.ops.dtypes import DType
-from tracedmodule.ops.kinds import KINDS
+from tracedmodule.ops.kinds import as_tensor
 from tracedmodule.ops.rules import axis_indices, require
 from tracedmodule.ops.table import is_scalar
 from tracedmodule.ops.types import BOOL, Symbolic, TensorType, type_of
@@ -34,7 +34,7 @@ def tensor(value: Any, dtype: Any = None) -> Any:
     if not has_stand_in(value):
         if dtype is not None and not isinstance(value, np.ndarray):
             value = np.asarray(value, dtype)
-        value = KINDS["Tensor"].normalise(value)
+        value = as_tensor(value)
     elif is_scalar(value):
         kind = scalar_kind(value)
         value = F.full((), value, dtype if dtype is not None and dtypes.holds(dtype, kind) else kind)
