@@ -17,6 +17,7 @@ import xxhash
 from tracedmodule.errors import CorruptFileError, FormatError
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import Array, DType
+from tracedmodule.ops.kinds import as_tensor
 from tracedmodule.ops.types import MAX_RANK
 from tracedmodule.serialization import limits
 from tracedmodule.serialization.sources import Source
@@ -46,7 +47,7 @@ class TensorInfo(NamedTuple):
 
     @classmethod
     def of(cls, key: str, array: Array) -> TensorInfo:
-        return cls(key, dtypes.as_dtype(array.dtype), array.shape, array.nbytes)
+        return cls(key, as_tensor(array).dtype, array.shape, array.nbytes)
 
     @classmethod
     def checked(cls, row: Any) -> TensorInfo:

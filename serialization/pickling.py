@@ -16,6 +16,7 @@ from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.nodes import Node
 from tracedmodule.graph.owner import all_modules
 from tracedmodule.graph.results import Named, Record, named_tuple
+from tracedmodule.nn import weights
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.ops.table import OPS, OpDef
 from tracedmodule.runtime.copying import from_state
@@ -56,6 +57,7 @@ def reduce(value: Any, protocol: int) -> Any:
     if isinstance(value, TracedModule):
         return tracedmodule._rebuild, _reduce_module(value, protocol)
     if value._category() == "layer":  # its arrays are left to pickle, which keeps their ties with its siblings'
+        weights.check_files(vars(value).values())
         return tracedmodule._rebuild, ("layer", value.__getstate__())
     return object.__reduce_ex__(value, max(protocol, 2))  # a user's subclass of one of our layers
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
 from typing import Any, cast
 
 from tracedmodule.compat import upgrades
@@ -41,13 +40,6 @@ def checking(writer: str) -> Iterator[None]:
         raise FormatError(f"its graph is not valid: {error}") from error
     except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
         raise FormatError(f"its graph record is malformed: {type(error).__name__}: {printable(str(error))}") from error
-
-
-@lru_cache(maxsize=256)
-def _check_attributes(cls: type, /, *names: str) -> None:
-    for name in names:
-        if name.startswith("__") or callable(getattr(cls, name, None)):
-            raise FormatError(f"an attribute of a {cls.__name__} would replace its method {name!r}")
 
 
 class _Rebuilder:
@@ -97,7 +89,7 @@ class _Rebuilder:
             raise FormatError("a module does not list its graphs, each once")
         cls, state = upgrades.resolve_module(state, self.strict)
         if not traced:
-            _check_attributes(cast(Any, cls), *state["members"])
+            record.check_attributes(cast(Any, cls), *state["members"])
         self.modules.append(from_state(cls, state))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, cast
 
 import msgpack
@@ -32,6 +33,14 @@ def packed(plain: Any) -> bytes:
         return cast(bytes, msgpack.packb(plain))
     except (ValueError, OverflowError) as error:
         raise FormatError(f"it holds a value that msgpack cannot: {error}") from None
+
+
+@lru_cache(maxsize=256)
+def check_attributes(cls: type, /, *names: str) -> None:
+    """A file may give a leaf data, but must not change which code runs."""
+    for name in names:
+        if name.startswith("__") or callable(getattr(cls, name, None)):
+            raise FormatError(f"an attribute of a {cls.__name__} would replace its method {name!r}")
 
 
 class _Tables:
@@ -88,6 +97,8 @@ class _Tables:
         if module._category() == "plain":
             raise FormatError(f"the module {name} is not traced. Trace it, or register it with tm.register_as_builtin")
         state: Any = module.__getstate__()
+        if state["category"] != "traced":
+            check_attributes(cast(Any, type(module)), *state["members"])
         return {**state, "refs": [self._reference(value, name) for value in state["refs"]]}
 
 

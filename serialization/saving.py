@@ -13,6 +13,7 @@ from tracedmodule.errors import FormatError
 from tracedmodule.graph import trees
 from tracedmodule.graph.owner import all_modules
 from tracedmodule.nn.weights import from_torch
+from tracedmodule.ops.kinds import as_tensor
 from tracedmodule.runtime.agreement import is_tensor
 from tracedmodule.runtime.attachments import Example
 from tracedmodule.runtime.files import atomic_write
@@ -27,7 +28,7 @@ def _example(traced: TracedModule, call: Any) -> Example:
     match call:
         case (tuple() | list() as args, Mapping() as kwargs):
             template, leaves = trees.flatten((tuple(args), dict(kwargs), traced(*args, **kwargs)), is_tensor)
-            return Example(template, tuple(np.array(from_torch(leaf), order="C") for leaf in leaves))
+            return Example(template, tuple(np.array(as_tensor(from_torch(leaf)), order="C") for leaf in leaves))
     raise TypeError("examples must be a list of (args, kwargs), such as [((x,), {})]")
 
 
@@ -64,6 +65,8 @@ def _write(stream: Any, pieces: Iterator[Any]) -> None:
         while rest:  # a raw stream may take only a part, and a simple writer reports nothing
             written = stream.write(rest)
             rest = rest[len(rest) if written is None else written :]
+    if hasattr(stream, "flush"):
+        stream.flush()
 
 
 def save(

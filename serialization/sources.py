@@ -30,11 +30,18 @@ def is_path(f: Any, method: str) -> bool:
     return False
 
 
+def _can_seek(stream: Any) -> bool:
+    try:
+        return bool(stream.seekable())
+    except AttributeError:  # a member of a streamed tar archive has the method, but it raises this too
+        return False
+
+
 class Source:
     """The rest of a stream, from where it stands. One that cannot seek is read into memory."""
 
     def __init__(self, stream: Any, path: str | None) -> None:
-        if not (hasattr(stream, "seekable") and stream.seekable()):
+        if not _can_seek(stream):
             stream, path = io.BytesIO(b"".join(iter(lambda s=stream: s.read(2**24), b""))), None  # type: ignore[misc]
         self._stream, self._path, self.position = stream, path, stream.tell()
         stream.seek(0, io.SEEK_END)

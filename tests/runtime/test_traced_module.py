@@ -1,4 +1,5 @@
 import io
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -114,3 +115,45 @@ def test_editing_another_model_keeps_this_ones_plan_and_examples():
     prepared = loaded._prepared
     traced_net().head = X
     assert tm.verify(io.BytesIO(tm.dumps(loaded))).examples == 1 and loaded._prepared is prepared
+
+
+def test_results_share_no_memory():
+    def model(x):
+        y = x * 2
+        return y, y.copy(), np.array(y.T), y.astype(x.dtype)[0]
+
+    results = tm.trace_module(model, X)(X)
+    assert_same(results, model(X))
+    assert not any(np.shares_memory(a, b) for a, b in itertools.combinations(results, 2))
+
+
+def test_an_item_can_be_sliced_and_replaced():
+    source, traced = Net(), tm.loads(tm.dumps(traced_net()))
+    source.blocks[1] = traced.blocks[-1] = tm.nn.Tanh()
+    assert traced.blocks[1:] == source.blocks[1:]
+    assert_same(tm.loads(tm.dumps(traced))(X), source(X))
+    with pytest.raises(IndexError):
+        traced.blocks[2] = tm.nn.Tanh()
+
+
+def test_a_type_that_said_more_than_inference_follows_a_replaced_child():
+    model = tm.nn.Sequential(tm.nn.Linear(6, 2), lambda x: x.reshape(len(x), -1))
+    traced = tm.trace_module(model, X)
+    output = traced.graph.outputs[0]
+    output.type = output.type.with_shape((None, 2))  # as an importer knows it
+    traced[0] = tm.nn.Linear(6, 5)
+    assert traced(X).shape == (4, 5) and output.shape[1] != 2
+
+
+def test_a_state_that_an_integer_weight_cannot_hold_is_refused():
+    traced = traced_net()
+    traced.codes = np.zeros(2, "int8")
+    traced.load_state_dict({"codes": np.array([127, -1])}, strict=False)
+    with pytest.raises(tm.GraphError, match="codes is int8"):
+        traced.load_state_dict({"codes": np.array([300, 1])}, strict=False)
+    assert traced.codes.tolist() == [127, -1]
+
+
+def test_a_name_that_modules_use_themselves_is_refused():
+    with pytest.raises(AttributeError, match="'_graphs'"):
+        Net()._graphs = [X]

@@ -7,6 +7,7 @@ import pickle
 import random
 import subprocess
 import sys
+import tarfile
 import zipfile
 
 import numpy as np
@@ -116,6 +117,14 @@ def test_streams_work_or_say_what_to_change(tmp_path, good):
         tm.load(good)
 
 
+def test_a_member_of_a_streamed_archive_loads(tmp_path, good):
+    (tmp_path / "net.tm").write_bytes(good)
+    with tarfile.open(tmp_path / "net.tar", "w") as archive:
+        archive.add(tmp_path / "net.tm", "net.tm")
+    with tarfile.open(tmp_path / "net.tar", "r|") as archive:
+        assert_same(tm.load(archive.extractfile(archive.next()))(X), Net()(X))
+
+
 def test_the_operating_systems_errors_pass_through(tmp_path):
     with pytest.raises(FileNotFoundError):
         tm.load(tmp_path / "absent.tm")
@@ -165,7 +174,7 @@ def test_writing_over_a_mapped_file_is_an_error_and_not_a_crash(big):
     for use in (lambda: mapped(ids), lambda: derived(ids), lambda: mapped.inner(ids), mapped.state_dict):
         with pytest.raises(tm.CorruptFileError, match="big.tm was overwritten"):
             use()
-    for copy in (tm.dumps, pickle.dumps):
+    for copy in (tm.dumps, pickle.dumps, tm.optimize, lambda m: pickle.dumps(m.inner), lambda m: m.graph.eval(ids)):
         with pytest.raises(tm.CorruptFileError, match="overwritten"):
             copy(mapped)
     assert read(ids).tolist() == [[1], [1]]

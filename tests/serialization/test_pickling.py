@@ -100,3 +100,11 @@ def test_results_and_errors_survive_pickling():
             assert (type(clone), str(clone)) == (getattr(tm, name), "why")
     info = tm.inspect(io.BytesIO(tm.dumps(traced_net())))
     assert pickle.loads(pickle.dumps(info)).name == "Net"
+
+
+def test_a_restored_expr_or_graph_gives_the_state_that_it_came_from():
+    graph = tm.trace_module(tm.nn.Sequential(tm.nn.Sequential(tm.nn.ReLU())), X).graph
+    for original in (graph, *graph.exprs()):
+        restored = type(original).__new__(type(original))
+        restored.__setstate__(original.__getstate__())
+        assert restored.__getstate__() == original.__getstate__()

@@ -1,4 +1,5 @@
 import errno
+import functools
 import io
 import os
 import signal
@@ -233,3 +234,62 @@ def test_two_writers_at_once_leave_one_whole_file(tmp_path):
     with ThreadPoolExecutor(2) as pool:
         assert set(pool.map(save_and_read, range(20))) <= {(1,), (2,)}
     assert [path.name for path in tmp_path.iterdir()] == ["a.tm"]
+
+
+def nested(depth):
+    return functools.reduce(lambda inner, _: [inner], range(depth), 1)
+
+
+def endless():
+    items = []
+    items.append(items)
+    return items
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "naming"),
+    [
+        ("eval", True, "method 'eval'"),
+        ("__x", 1, "method '__x'"),
+        ("notes", nested(102), "nested deeper"),
+        ("notes", nested(5000), "nested deeper"),
+        ("notes", endless(), "nested deeper"),
+        ("notes", np.ma.ones(2), "MaskedArray"),
+    ],
+    ids=range(6),
+)
+def test_an_attribute_that_could_not_be_loaded_is_not_saved(name, value, naming):
+    traced = holding(layer=tm.nn.ReLU())
+    setattr(traced.layer, name, value)
+    with pytest.raises(tm.TracedModuleError, match=naming):
+        tm.dumps(traced)
+
+
+def test_the_deepest_attribute_that_is_saved_loads():
+    traced = holding()
+    traced.notes = nested(101)
+    assert tm.loads(tm.dumps(traced)).notes == nested(101)
+
+
+def test_a_layer_that_lacks_an_attribute_is_not_saved():
+    traced = holding(unused=tm.nn.Linear(1, 1))
+    del traced.unused.bias
+    with pytest.raises(tm.FormatError, match="lacks"):
+        tm.dumps(traced)
+
+
+def test_a_stream_is_flushed(tmp_path):
+    with open(tmp_path / "open.tm", "wb") as stream:
+        tm.save(holding(), stream)
+        assert_same(tm.load(stream.name)(X), X)
+
+
+def test_a_folder_that_does_not_exist_does_not_become_a_file(tmp_path):
+    with pytest.raises(OSError, match="models"):
+        tm.save(holding(), f"{tmp_path}/models/")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_source_file_whose_name_is_not_unicode_can_be_saved():
+    double = eval(compile("lambda x: x * 2 if x.any() else x", "caf\udce9.py", "eval"))
+    assert_same(tm.loads(tm.dumps(tm.trace_module(double, X)))(X), X * 2)

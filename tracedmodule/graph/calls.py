@@ -370,13 +370,16 @@ class CallMethod(Call):
         if self.method != "__call__" or len(self._inputs) != trees.slot_count((self._args, self._kwargs)):
             raise GuardError("only a traced module has other methods, or hidden inputs")
         if module._category() != "layer":
+            if len(self._outputs) != trees.slot_count(self._result):
+                raise GuardError("only a traced module has hidden outputs")
             return self._outputs
         inputs = list(map(_TYPE, self._inputs))
         return self._results(inference.layer_result(module, (self._args[1:], self._kwargs), inputs))
 
     def __getstate__(self) -> dict[str, Any]:
-        graph = self.graph
-        return Call.__getstate__(self) | {"graph": graph._owner._graphs.index(graph) if graph else None}
+        graph = self.graph if hasattr(self._graph, "_owner") else self._callee  # one just restored has no module
+        number = graph if graph is None or isinstance(graph, int) else graph._owner._graphs.index(graph)
+        return Call.__getstate__(self) | {"graph": number}
 
 
 def called_graphs(expr: Expr) -> list[InternalGraph]:

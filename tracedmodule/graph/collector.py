@@ -10,10 +10,11 @@ from contextlib import contextmanager
 @contextmanager
 def collector_paused() -> Iterator[None]:
     """For work that makes objects by the Expr and no cycles to free, where each collection would walk them all."""
-    enabled = gc.isenabled()
+    if not gc.isenabled():  # perhaps by another thread, which may enable it at any moment
+        yield
+        return
     gc.disable()
     try:
         yield
     finally:
-        if enabled:
-            gc.enable()
+        gc.enable()

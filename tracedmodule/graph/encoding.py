@@ -16,6 +16,7 @@ from tracedmodule.ops.types import MAX_INT_BITS
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes})
 _UNCHANGED = _PLAIN - {int}  # an int may be too large for msgpack
 _SLOTS = tuple(map(Slot, range(16)))  # shared, since nearly every value in a graph is one of these
+_TOO_DEEP = f"a value is nested deeper than the limit of {MAX_NESTING}"
 
 
 def _checked_int(value: int) -> int:
@@ -24,31 +25,33 @@ def _checked_int(value: int) -> int:
     return value
 
 
-def encode_each(values: Iterable[Any], refs: list[Any] | None = None) -> list[Any]:
-    return [value if type(value) in _UNCHANGED else encode(value, refs) for value in values]
+def encode_each(values: Iterable[Any], refs: list[Any] | None = None, depth: int = 0) -> list[Any]:
+    return [value if type(value) in _UNCHANGED else encode(value, refs, depth) for value in values]
 
 
 def encode_named(values: Mapping[str, Any], refs: list[Any] | None = None) -> dict[str, Any]:
     return {name: value if type(value) in _UNCHANGED else encode(value, refs) for name, value in values.items()}
 
 
-def encode(value: Any, refs: list[Any] | None = None) -> Any:
+def encode(value: Any, refs: list[Any] | None = None, depth: int = 0) -> Any:
     """Plain data, in which every list starts with a tag. Any other object is added to `refs`, and named by index."""
     cls = type(value)
+    if cls in _UNCHANGED or (cls is int and -(2**63) <= value < 2**63):
+        return value
+    if depth > MAX_NESTING:
+        raise FormatError(_TOO_DEEP)
     if cls is Slot:
         return ["slot", value.number]
     if cls is int:
-        return value if -(2**63) <= value < 2**63 else ["int", hex(_checked_int(value))]
-    if cls in _UNCHANGED:
-        return value
+        return ["int", hex(_checked_int(value))]
     if cls is tuple or cls is list:
-        return [cls.__name__, *encode_each(value, refs)]
+        return [cls.__name__, *encode_each(value, refs, depth + 1)]
     if cls is dict:
-        return ["dict", *[encode(part, refs) for pair in value.items() for part in pair]]
+        return ["dict", *encode_each([part for pair in value.items() for part in pair], refs, depth + 1)]
     if cls is slice:
-        return ["slice", *encode_each((value.start, value.stop, value.step), refs)]
+        return ["slice", *encode_each((value.start, value.stop, value.step), refs, depth + 1)]
     if cls is Packed:
-        return [value.kind, value.name, encode(value.aux), *encode_each(value.items, refs)]
+        return [value.kind, value.name, encode(value.aux, None, depth + 1), *encode_each(value.items, refs, depth + 1)]
     if cls is Token:
         return ["token", value.text, value.exact]
     if cls is complex:
@@ -58,7 +61,7 @@ def encode(value: Any, refs: list[Any] | None = None) -> Any:
     if isinstance(value, np.dtype) and dtypes.name_of(value) in dtypes.NAMES:
         return ["dtype", dtypes.name_of(value)]
     if isinstance(value, np.generic) and dtypes.name_of(value.dtype) in dtypes.NAMES:
-        return ["scalar", dtypes.name_of(value.dtype), encode(value.item())]
+        return ["scalar", dtypes.name_of(value.dtype), encode(value.item(), None, depth + 1)]
     if refs is None:
         raise FormatError(f"a {cls.__qualname__} cannot be stored in a graph")
     refs.append(value)
@@ -84,7 +87,7 @@ def decode(data: Any, refs: Sequence[Any] = (), depth: int = 0) -> Any:
     """The inverse of `encode`. Data that `encode` could not have made is a `FormatError`."""
     if type(data) is list and data:
         if depth > MAX_NESTING:
-            raise FormatError(f"a value is nested deeper than the limit of {MAX_NESTING}")
+            raise FormatError(_TOO_DEEP)
         tag, last = data[0], data[-1]
         if tag == "slot" and len(data) == 2 and type(last) is int and last >= 0:
             return _SLOTS[last] if last < len(_SLOTS) else Slot(last)

@@ -98,6 +98,7 @@ class InternalGraph(Pickled):
     def eval(self, *inputs: Any) -> list[Any]:
         """`interpret` on the graph's own module."""
         with dispatch.interpreting(dispatch.EAGER):
+            self._owner._prepare()  # type: ignore[attr-defined]
             return self.interpret(self._owner, *inputs)
 
     # Searches

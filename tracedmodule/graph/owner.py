@@ -73,6 +73,8 @@ def _collect(items: Any, prefix: str, holders: tuple[int, ...], found: list[tupl
         if isinstance(value, _MEMBERS):
             found.append((f"{prefix}{key}", value))
         elif isinstance(value, _CONTAINERS) and id(value) not in holders:
+            if len(holders) > MAX_NESTING:
+                raise GraphError(f"an attribute is nested deeper than the limit of {MAX_NESTING}")
             inner = value.items() if isinstance(value, dict) else enumerate(value)
             _collect(inner, f"{prefix}{key}.", (*holders, id(value)), found)
 
@@ -156,8 +158,13 @@ def _places(root: Owner) -> dict[int, tuple[Owner, str]]:
                     places[id(member)] = module, name
                     if isinstance(member, Owner):
                         queue.append(member)
-        root._places = _latest["member"], places
+        _remember_places(root, places)
+        return places
     return root._places[1]
+
+
+def _remember_places(root: Owner, places: dict[int, tuple[Owner, str]]) -> None:
+    object.__setattr__(root, "_places", (_latest["member"], places))
 
 
 def place_of(root: Owner, value: Any) -> tuple[Owner, str] | None:
@@ -174,7 +181,7 @@ def add_child(parent: Owner, name: str, child: Owner, above: Iterable[Owner]) ->
     for root, places in indexes:
         for key, place in added.items():
             places.setdefault(key, place)
-        root._places = _latest["member"], places
+        _remember_places(root, places)
 
 
 class Stamp:

@@ -88,15 +88,23 @@ def _check_form(graph: InternalGraph) -> None:
             raise GraphError(f"`{expr}` is out of place")
 
 
-def _check_types(graph: InternalGraph, repair: bool, passed: set[Any]) -> None:
-    """Check each Expr's outputs against its inputs. With `repair`, take the inferred types where they disagree.
+def _follows(expr: Expr, nodes: set[Node]) -> bool:
+    """Whether an Expr takes one of these Nodes, or calls a graph that returns one."""
+    returned = [node for called in called_graphs(expr) for node in called.outputs]
+    return not nodes.isdisjoint([*expr._inputs, *returned])
+
+
+def _check_types(graph: InternalGraph, passed: set[Any], repaired: set[Node] | None = None) -> None:
+    """Check each Expr's outputs against its inputs.
 
     A type may say more than inference can find, as an importer's does. `passed` collects what need not be checked
-    again, since a loaded model's repeated layers share their Exprs' templates.
+    again, since a loaded model's repeated layers share their Exprs' templates. Given `repaired`, a Node that
+    disagrees takes the inferred type and joins that set, as does all that is computed from it.
     """
     try:
         for expr in (graph._inputs[0].expr, *graph._exprs.snapshot()):
-            key = expr._typing()
+            stale = repaired and _follows(expr, repaired)
+            key = None if stale else expr._typing()
             if key in passed:
                 continue
             inferred = expr._infer()
@@ -106,9 +114,10 @@ def _check_types(graph: InternalGraph, repair: bool, passed: set[Any]) -> None:
                 found = inferred[index]
                 if type(found) is ModuleType and type(node) is ModuleNode:
                     node.type = found
-                elif found is not node.type and not types.compatible(node.type, found):
-                    if not repair or type(found) is not type(node.type):
+                elif stale or (found is not node.type and not types.compatible(node.type, found)):
+                    if repaired is None or type(found) is not type(node.type):
                         raise GraphError(f"{node.name} is {found}, not {node.type}")
+                    repaired.add(node)
                     node.type, node._example, key = found, None, None
             if key:
                 passed.add(key)
@@ -120,7 +129,7 @@ def verify_graph(graph: InternalGraph) -> None:
     """Raise `GraphError` unless this one graph is well formed and well typed."""
     _check_edges(graph)
     _check_form(graph)
-    _check_types(graph, False, set())
+    _check_types(graph, set())
 
 
 def verify_form(modules: list[Owner]) -> None:
@@ -133,8 +142,9 @@ def verify_form(modules: list[Owner]) -> None:
 def verify_types(modules: list[Owner], *, repair: bool = False) -> None:
     """What a loader checks once all calls are of today's versions."""
     passed: set[Any] = set()
+    repaired: set[Node] | None = set() if repair else None
     for graph in graphs_in_order(modules):
-        _check_types(graph, repair, passed)
+        _check_types(graph, passed, repaired)
 
 
 def verify(root: Owner, *, repair: bool = False) -> list[Owner]:

@@ -22,7 +22,6 @@ from tracedmodule.ops.dtypes import Array
 ROLES = ("parameter", "buffer", "non_persistent")
 LAYERS: dict[str, type[Layer]] = {}  # the built-in layers, by the names that files use
 
-_BOOKKEEPING = frozenset({"_graphs", "_places", "_revision", "_roles", "__dict__"})
 _set = object.__setattr__  # past any `__setattr__` of a subclass, and out of a tracer's sight
 
 
@@ -77,9 +76,10 @@ class Module(Owner):
         return interpreter.call_module(self, args, kwargs)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name not in _BOOKKEEPING:
-            dispatch.current().write_member(self, name)
-            self._revision.advance_members()
+        if name in _RESERVED:
+            raise AttributeError(f"tm.nn.Module uses the name {name!r} itself; give the attribute another one")
+        dispatch.current().write_member(self, name)
+        self._revision.advance_members()
         object.__setattr__(self, name, value)
 
     def __delattr__(self, name: str) -> None:
@@ -183,6 +183,9 @@ class Module(Owner):
         self._revision.advance_members()
 
 
+_RESERVED = frozenset(name for name in dir(Module) if name.startswith("_") and not name.startswith("__"))
+
+
 class Layer(Pickled, Module):
     """The base of the built-in layers, which are leaves: a file holds one's name, version and attributes.
 
@@ -208,10 +211,17 @@ class Layer(Pickled, Module):
         settings = {k: v for k, v in vars(self).items() if v is not None and not isinstance(v, np.ndarray)}
         return printable(f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in settings.items())})")
 
+    def __getstate__(self) -> states.ModuleState:
+        self._check_fields()
+        return super().__getstate__()
+
     def _restore(self, state: states.ModuleState) -> None:
         super()._restore(state)
-        if not self._fields().keys() <= vars(self).keys():
-            raise FormatError(f"a {type(self).__name__} lacks {sorted(self._fields().keys() - vars(self).keys())}")
+        self._check_fields()
+
+    def _check_fields(self) -> None:
+        if lacking := type(self)._fields().keys() - vars(self).keys():
+            raise FormatError(f"a {type(self).__name__} lacks {sorted(lacking)}")
 
 
 def register_as_builtin(cls: type | None = None, /, *, name: str | None = None, version: int = 1) -> Any:

@@ -82,7 +82,9 @@ def replacements(current: Mapping[str, Array], given: Mapping[str, Any], strict:
         fits = value.dtype.kind in "biufcV" and (dtypes.kind(value.dtype) in "fc") <= (dtypes.kind(old.dtype) in "fc")
         if value.shape != old.shape or not fits or (value.dtype.kind == "c") > (old.dtype.kind == "c"):
             raise GraphError(f"{key} is {old.dtype}{list(old.shape)}, and cannot take {value.dtype}{list(value.shape)}")
-        value = value.astype(old.dtype, order="C")
+        exact, value = value, value.astype(old.dtype, order="C")
+        if dtypes.kind(old.dtype) not in "fc" and not np.array_equal(value, exact):
+            raise GraphError(f"{key} is {old.dtype}, which cannot hold the state's values")
         if id(old) in new and value.tobytes() != new[id(old)].tobytes():
             raise GraphError(f"{keys[id(old)]} and {key} are one tied weight, but the state gives them other values")
         new[id(old)], keys[id(old)] = value, key

@@ -87,7 +87,10 @@ class UserFunction:
     def __reduce__(self) -> Any:
         """By name where a module holds it, as a plain function pickles."""
         place = getattr(self, "__qualname__", "").split(".")
-        if functools.reduce(lambda at, name: getattr(at, name, None), place, sys.modules.get(self.__module__)) is self:
+        found: object = sys.modules.get(self.__module__)
+        for name in place:
+            found = getattr(found, name, None)
+        if found is self:
             return ".".join(place)
         return functools.partial(wrap, name=self.name, version=self.version), (self.definition(),)
 

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 from tracedmodule.graph import finishing, verifier
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.owner import Owner
+from tracedmodule.graph.owner import Owner, holdings
+from tracedmodule.nn import weights
 from tracedmodule.runtime.attachments import Attachments
 from tracedmodule.runtime.traced_module import TracedModule
 
@@ -37,6 +38,7 @@ def copy_model(root: TracedModule, copies: dict[int, Any] | None = None) -> Trac
     copies = {} if copies is None else copies
     modules: list[Owner] = []
     for module in verifier.verify(root, repair=True):
+        weights.check_files(holdings(module))
         copies |= {id(graph): copy_graph(graph, copies) for graph in module._graphs}
         state: Any = module.__getstate__()
         state["refs"] = [copies.get(id(value), value) for value in state["refs"]]

@@ -46,7 +46,8 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         old = os.stat(path)
     except FileNotFoundError:
         old = None
-    if old and not stat.S_ISREG(old.st_mode):  # a pipe or a device must not be renamed over
+    # A pipe or a device must not be renamed over, and `open` refuses a folder, whether or not it exists.
+    if not os.path.basename(path) or (old and not stat.S_ISREG(old.st_mode)):
         with open(path, "wb") as stream:
             yield stream
         return

@@ -13,6 +13,7 @@ from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.nodes import Node
 from tracedmodule.graph.owner import Owner, join, named_arrays, named_modules
 from tracedmodule.ops import dispatch
+from tracedmodule.ops.kinds import as_tensor
 from tracedmodule.ops.table import Op
 from tracedmodule.ops.types import Type, type_of
 from tracedmodule.runtime.observers import read_only
@@ -51,7 +52,7 @@ class Lowering(dispatch.Recorder):
         if isinstance(value, Owner):  # a branch of `cond`
             return Lowering(self.paths).lower(value._graphs[0])
         if id(value) not in self.constants:
-            self.constants[id(value)] = var = new_var(type_of(value), self.paths.get(id(value), ""), value)
+            self.constants[id(value)] = var = new_var(type_of(as_tensor(value)), self.paths.get(id(value), ""), value)
             self.program.constants.append(var)
         return self.constants[id(value)]
 

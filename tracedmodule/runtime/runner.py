@@ -20,18 +20,21 @@ from tracedmodule.runtime.plan import Plan
 Run = Callable[[Sequence[Any]], Sequence[Any]]
 
 
-def _borrowed(program: Program) -> set[int]:
-    """The ids of the variables that may lie in memory that is not this call's own, or not fit to be written."""
-    borrowed = {id(var) for var in (*program.inputs, *program.constants)}
+def _needs_copy(program: Program) -> list[bool]:
+    """For each output, whether its memory may be not this call's own, not fit to be written, or an earlier output's."""
+    taken = {id(var) for var in (*program.inputs, *program.constants)}
+    bases: dict[int, int] = {}  # for the id of each view, that of the variable whose memory it is in
     for step in program.steps:
         op = step.op
-        if (
-            isinstance(op, UserCall)
-            or op.name in ("cond", "broadcast_to")
-            or (op.view and id(step.args[0]) in borrowed)
-        ):
-            borrowed.update(map(id, step.outputs))
-    return borrowed
+        if isinstance(op, UserCall) or op.name in ("cond", "broadcast_to"):
+            taken.update(map(id, step.outputs))
+        elif op.view:
+            bases[id(step.outputs[0])] = bases.get(id(step.args[0]), id(step.args[0]))
+    needs = []
+    for base in (bases.get(id(var), id(var)) for var in program.outputs):
+        needs.append(base in taken)
+        taken.add(base)
+    return needs
 
 
 def _is_large(value: Any) -> bool:
@@ -46,10 +49,10 @@ class Runner:
         self._bind()
         self._has_large_weight = any(_is_large(var.constant) for var in program.constants)
         # Only our NumPy kernels promise which of their results are fresh.
-        borrowed = _borrowed(program) if backend.name == "numpy" else set(map(id, program.outputs))
+        copied = _needs_copy(program) if backend.name == "numpy" else [True] * len(program.outputs)
         self._finish = [
-            (np.array if id(var) in borrowed else np.asarray) if isinstance(var.type, TensorType) else None
-            for var in program.outputs
+            (np.array if copy else np.asarray) if isinstance(var.type, TensorType) else None
+            for var, copy in zip(program.outputs, copied, strict=True)
         ]
 
     def _bind(self) -> None:

@@ -82,11 +82,21 @@ class TracedModule(Pickled, Module):
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *(graph._method for graph in self._graphs)})
 
-    def __getitem__(self, key: int | str) -> Any:
-        """A member of what was a Sequential, a list or a dict."""
-        if isinstance(key, int) and str(key) not in vars(self):
-            return list(self)[key]
-        return vars(self)[str(key)]
+    def _name_at(self, key: int | str) -> str:
+        name = list(vars(self))[key] if isinstance(key, int) and str(key) not in vars(self) else str(key)
+        if name not in vars(self):
+            raise KeyError(key)
+        return name
+
+    def __getitem__(self, key: int | str | slice) -> Any:
+        """A member of what was a Sequential, a list or a dict. A slice gives a list of them."""
+        return list(self)[key] if isinstance(key, slice) else vars(self)[self._name_at(key)]
+
+    def __setitem__(self, key: int | str, member: Any) -> None:
+        """Replace a member, whatever its name."""
+        name = self._name_at(key)
+        dispatch.current().write_member(self, name)
+        self._set_member(name, member)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(list(vars(self).values()))

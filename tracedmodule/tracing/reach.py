@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tracedmodule.graph.printer import printable
 from tracedmodule.nn.module import Module
 from tracedmodule.ops.types import Symbolic
 from tracedmodule.ops.user_code import UserFunction
@@ -39,7 +40,7 @@ class Line(NamedTuple):
 
     @property
     def file(self) -> str:
-        return os.path.basename(self.path)
+        return printable(os.path.basename(self.path))  # a name that is not UTF-8 could not be saved
 
 
 class Name(NamedTuple):
