@@ -157,3 +157,22 @@ def test_a_state_that_an_integer_weight_cannot_hold_is_refused():
 def test_a_name_that_modules_use_themselves_is_refused():
     with pytest.raises(AttributeError, match="'_graphs'"):
         Net()._graphs = [X]
+
+
+def test_a_weight_of_another_byte_order_is_read_by_its_values():
+    class Bits(tm.nn.Module):
+        def forward(self, x):
+            return self.weight.view("int32") + len(x)
+
+    source = Bits()
+    source.weight = X
+    traced = tm.trace_module(source, X)
+    traced.weight = X.astype(X.dtype.newbyteorder())
+    assert_same(traced(X), source(X))
+
+
+def test_a_deleted_weight_takes_its_role_with_it():
+    traced = traced_net()
+    del traced.offset
+    traced.offset = X[0]
+    assert "offset" in traced.state_dict()

@@ -1,3 +1,4 @@
+import copy
 import errno
 import functools
 import io
@@ -293,3 +294,11 @@ def test_a_folder_that_does_not_exist_does_not_become_a_file(tmp_path):
 def test_a_source_file_whose_name_is_not_unicode_can_be_saved():
     double = eval(compile("lambda x: x * 2 if x.any() else x", "caf\udce9.py", "eval"))
     assert_same(tm.loads(tm.dumps(tm.trace_module(double, X)))(X), X * 2)
+
+
+def test_edits_leave_nothing_that_a_file_cannot_hold():
+    traced = tm.trace_module(lambda x: x * (len(x) * 2**70 % 7), X)
+    traced.graph.outputs[0].name = np.str_("scaled")
+    with pytest.raises(tm.GraphError, match="no tensor has the shape"):
+        traced.graph.add_input_node((2**63,))
+    assert_same(copy.deepcopy(traced).flatten()(X), X * (4 * 2**70 % 7))

@@ -193,7 +193,8 @@ class InternalGraph(Pickled):
         if not isinstance(name, str) or not name or self._names.get(name, node) is not node:
             raise GraphError(f"cannot rename {node.name} to {name!r}: a name must be a string, unique in its graph")
         del self._names[node.name]
-        self._names[name], node._name = node, name
+        node._name = str(name)  # a file holds no subclass
+        self._names[node._name] = node
         self._edited()
 
     def _add_output(self, expr: Expr, type_: Type, name: str) -> Node:

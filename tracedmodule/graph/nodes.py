@@ -77,7 +77,8 @@ class Node(Pickled, Symbolic):
     def _state(self) -> list[Any]:
         """The type and the example. The name and the id are in the graph's state."""
         if type(self.type) is not TensorType:
-            return [str(self.type), None, self._example]
+            fits = type(self._example) is not int or abs(self._example) < 2**63
+            return [str(self.type), None, self._example if fits else None]
         example = None if self._example is None or None not in self.type.shape else list(self._example)
         return [dtypes.name_of(self.type.dtype), list(self.type.shape), example]
 

@@ -236,14 +236,14 @@ def add_input_node(graph: InternalGraph, shape: Sequence[int | None], dtype: Any
         type_ = TensorType(dtypes.as_dtype(dtype), tuple(None if n is None else operator.index(n) for n in shape))
     except TypeError as error:
         raise GraphError(f"an input needs a dtype, and a shape of integers and Nones: {error}") from None
-    if type_.rank > types.MAX_RANK or any(size is not None and size < 0 for size in type_.shape):
+    if type_.rank > types.MAX_RANK or any(size is not None and not 0 <= size < 2**63 for size in type_.shape):
         raise GraphError(f"no tensor has the shape {type_.shape}; write None for a dynamic size")
     with transaction() as changes:
         _require_top(graph)
         signature = graph._signature
         while graph._fresh_name(name) in (*signature.arguments, *signature.positional):
             name += "_"
-        node, slot = _new_input(changes, graph, name, type_), trees.slot_count(signature.arguments)
+        node, slot = _new_input(changes, graph, str(name), type_), trees.slot_count(signature.arguments)
         graph._inputs.insert(1 + slot, graph._inputs.pop())
         # It follows the last traced positional argument. Later parameters can still be given their defaults by name.
         count = max((i + 1 for i, given in enumerate(signature.positional) if given in signature.arguments), default=0)
@@ -255,7 +255,7 @@ def add_input_node(graph: InternalGraph, shape: Sequence[int | None], dtype: Any
 def reset_outputs(graph: InternalGraph, outputs: Any) -> None:
     with _as_edit() as changes:
         _require_top(graph)
-        template, nodes = trees.flatten(outputs)
+        template, nodes = trees.flatten_result(outputs)
         for node in nodes:
             search.require_node(graph, node)
             if isinstance(node, ModuleNode):

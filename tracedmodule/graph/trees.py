@@ -103,6 +103,14 @@ def flatten(value: Any, is_leaf: Callable[[Any], bool] = is_value, *, opaque: bo
     return visit(value, 0), leaves
 
 
+def flatten_result(value: Any) -> tuple[Any, list[Any]]:
+    """`flatten` for what a model's caller gets, which must come back as it was."""
+    template, leaves = flatten(value)
+    for token in tokens(template):
+        raise TraceError(f"a file cannot give back the enum member {token.text}; return its name or value")
+    return template, leaves
+
+
 def _constant(value: Any) -> Any:
     template, leaves = flatten(value)
     if leaves or tokens(template):

@@ -86,6 +86,7 @@ class Module(Owner):
         dispatch.current().write_member(self, name)
         self._revision.advance_members()
         object.__delattr__(self, name)
+        self._roles.pop(name, None)
 
     def _set_member(self, name: str, value: Any, role: str | None = None, requires_grad: bool = False) -> None:
         """Set an attribute of any name, out of any tracer's sight. An array gets `role`, where one is given."""

@@ -52,7 +52,9 @@ class Lowering(dispatch.Recorder):
         if isinstance(value, Owner):  # a branch of `cond`
             return Lowering(self.paths).lower(value._graphs[0])
         if id(value) not in self.constants:
-            self.constants[id(value)] = var = new_var(type_of(as_tensor(value)), self.paths.get(id(value), ""), value)
+            plain = as_tensor(value)
+            array = value if value.dtype == plain.dtype else plain  # `to_torch` knows a weight by its identity
+            self.constants[id(value)] = var = new_var(type_of(array), self.paths.get(id(value), ""), array)
             self.program.constants.append(var)
         return self.constants[id(value)]
 

@@ -170,9 +170,7 @@ class _Trace:
                 with patched(tracer), member_reads():
                     result = self.source.function(*args, **kwargs)
                 with tracer.recording():
-                    template, leaves = trees.flatten(result)
-                    for token in trees.tokens(template):
-                        tracer.refuse(f"a file cannot give back the enum member {token.text}; return its name or value")
+                    template, leaves = trees.flatten_result(result)
                     result = trees.fill(template, [tracer.node_for(leaf) for leaf in leaves], registered=False)
                     tracer.scope.builder.finish(attrs.evolve(self.signature, ordered=self._order_matters()), result)
         finally:
