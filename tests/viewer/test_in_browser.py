@@ -90,6 +90,23 @@ def test_the_panel_describes_what_is_clicked(show):
     assert page.inner_text("#panel h2") == "Net"
 
 
+def test_inputs_stand_in_the_order_of_the_ports_that_they_feed(show):
+    class Inner(tm.nn.Module):
+        def forward(self, a, b, c):
+            return np.tanh(a) * np.sin(b) + np.cos(c)
+
+    class Outer(tm.nn.Module):
+        def __init__(self):
+            self.inner = Inner()
+
+        def forward(self, cos_of, tanh_of, sin_of):
+            return self.inner(tanh_of, sin_of, cos_of)
+
+    page = show(tm.trace_module(Outer(), X, X + 1, X + 2))
+    ops, left = ["tanh", "sin", "cos"], lambda title: box(page, title).bounding_box()["x"]
+    assert sorted(ops, key=left) == sorted(ops, key=lambda op: left(f"{op}_of"))
+
+
 def test_the_panel_lists_guards(show):
     page = show(tm.trace_module(lambda x: x + 1 if x.shape[0] > 2 else x, X))
     claim, origin = page.inner_text(".guard").split("\n")
@@ -165,6 +182,13 @@ def test_the_view_works_in_a_notebook_and_cannot_reach_it(show):
     assert frame.evaluate("() => { try { return parent.document.title } catch (error) { return error.name } }") == (
         "SecurityError"
     )
+
+
+def test_a_frame_that_gets_its_size_late_shows_the_graph(show):
+    page = show(f"<div style='width: 2px'>{traced_net()._repr_html_()}</div>")
+    page.evaluate("document.querySelector('div').style.width = '900px'")
+    box(page.frames[1], "project").click()
+    assert page.frames[1].inner_text("#panel h2") == "project"
 
 
 def tangle(seed):

@@ -7,6 +7,7 @@ Weights, constants and arithmetic on sizes get no box: they are written into the
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -45,6 +46,11 @@ def describe(model: TracedModule) -> Plain:
         "tops": tops,
         "graphs": whole.graphs,
     }
+
+
+def assumption(message: str) -> str:
+    """What a guard checks and where that came from, without the advice that its message goes on to give."""
+    return re.sub(r"^the trace assumed (that )?|\. (To run|Trace again).*", "", message, flags=re.DOTALL)
 
 
 def _text(text: str) -> str:
@@ -169,7 +175,7 @@ class _Graph:
                 self._formulas[expr._outputs[0]] = str(expr.value)
         elif isinstance(expr, Call):
             if expr.op is F.guard:
-                self._guards[_text(expr.named_args["message"])] = None
+                self._guards[_text(assumption(expr.named_args["message"]))] = None
             elif expr.op is F.size or (expr.op is F.size_math and not any(n in self._makers for n in expr._inputs)):
                 self._formulas[expr._outputs[0]] = self._formula(expr)
             else:

@@ -119,7 +119,11 @@ class Canvas {
     const scale = Math.max(this.view.scale, ZOOM.legible);
     const spare = height - box.height * scale;
     const above = spare > 2 * MARGIN ? spare / 2 : bottom ? spare - MARGIN : MARGIN;
-    this.move({ x: width / 2 - (box.x + box.width / 2) * scale, y: above - box.y * scale, scale });
+    let around = box; // the widest module around it that fits is kept whole
+    for (let outer = place.parent; this.drawn.get(outer)?.width * scale < width; outer = outer.parent) {
+      around = this.drawn.get(outer);
+    }
+    this.move({ x: width / 2 - (around.x + around.width / 2) * scale, y: above - box.y * scale, scale });
   }
 
   /** Redraw so that the middle of a place's top edge stays where it is on the screen. */
@@ -152,6 +156,15 @@ class Canvas {
       this.zoom(Math.exp(-Math.max(-25, Math.min(25, event.deltaY)) / 100), event); // a pinch arrives like this too
     };
     element.addEventListener("wheel", wheel, { passive: false });
+
+    // A notebook's frame may have no size yet when the graph is first drawn.
+    let known = element.getBoundingClientRect();
+    new ResizeObserver(() => {
+      const frame = element.getBoundingClientRect();
+      if (known.width && known.height) this.pan((frame.width - known.width) / 2, 0);
+      else this.fit(ZOOM.legible);
+      known = frame;
+    }).observe(element);
 
     let last = null;
     let dragged = false;

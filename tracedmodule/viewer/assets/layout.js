@@ -2,6 +2,7 @@
 
 const HEADER = 30; // of an open module
 const PADDING = 14;
+const GAP = 20; // between the boxes of a row
 const LONGEST_LABEL = 44;
 
 // Graphs of one shape, such as a model's layers, are arranged once, and opening a module redoes only those around it.
@@ -58,19 +59,26 @@ function layout(place) {
   const width = Math.max(inner.width + 2 * PADDING, text.width);
   const shift = { x: (width - inner.width) / 2, y: HEADER + (items.some(isBorderInput) ? 0 : PADDING) };
   const height = shift.y + inner.height + (items.some(isBorderOutput) ? 0 : PADDING);
-  const ports = { input: new Map(), output: new Map() };
   items.forEach((item, index) => {
     item.x = centres[index].x - item.width / 2 + shift.x;
     item.y = centres[index].y - item.height / 2 + shift.y;
-    if (!item.onBorder) return;
+  });
+  const through = (x, y) => ({ x, top: y - rows.get(y) + shift.y, bottom: y + rows.get(y) + shift.y });
+  const courses = links.map((link, index) => {
+    const [start, stop] = [centres[link.from].y, centres[link.to].y];
+    const between = lanes[index].filter(({ y }) => start < y && y < stop).map(({ x, y }) => through(x + shift.x, y));
+    return { ...link, from: items[link.from], to: items[link.to], start, stop, between };
+  });
+  const ports = { input: new Map(), output: new Map() };
+  for (const end of ["top", "bottom"]) {
+    const row = items.filter((item) => endOf(item) === end);
+    align(row, courses, width);
+  }
+  for (const item of items.filter((item) => item.onBorder)) {
     item.y = isBorderInput(item) ? HEADER : height - 1;
     ports[item.place.box.kind].set(item.place.box.port, item.x + item.width / 2);
-  });
-  const wires = links.map((link, index) => {
-    const [from, to] = [items[link.from], items[link.to]];
-    const path = route(link, from, to, centres, lanes[index], rows, shift);
-    return { from, to, path };
-  });
+  }
+  const wires = courses.map((course) => ({ from: course.from, to: course.to, path: route(course, through) }));
   return { place, text, width, height, items, wires, inputs: ports.input, outputs: ports.output };
 }
 
@@ -118,7 +126,7 @@ function laneTargets(count, links) {
 
 function arrange(items, links) {
   const graph = new dagre.graphlib.Graph();
-  graph.setGraph({ nodesep: 20, edgesep: 14, ranksep: 28 });
+  graph.setGraph({ nodesep: GAP, edgesep: 14, ranksep: 28 });
   items.forEach(({ width, height }, index) => graph.setNode(`${index}`, { width, height }));
   const targets = laneTargets(items.length, links);
   links.forEach(({ from }, index) => graph.setEdge(`${from}`, `${targets[index]}`, {}));
@@ -157,19 +165,32 @@ function pinToEnd(graph, items, end) {
   });
 }
 
+const leavesAt = ({ from, fromPort }) => from.x + (from.outputs?.get(fromPort) ?? from.width / 2);
+const arrivesAt = ({ to, toPort }) => to.x + (to.inputs?.get(toPort) ?? to.width / 2);
+
+/** Move a row of inputs or outputs in line with their wires. dagre cannot, as it sees no ports on an open module. */
+function align(row, courses, width) {
+  const pulls = new Map(row.map((item) => [item, []]));
+  for (const course of courses) {
+    pulls.get(course.from)?.push(course.between[0]?.x ?? arrivesAt(course));
+    pulls.get(course.to)?.push(course.between.at(-1)?.x ?? leavesAt(course));
+  }
+  for (const [item, xs] of pulls) if (xs.length) item.x = (Math.min(...xs) + Math.max(...xs) - item.width) / 2;
+  const ordered = row.toSorted((a, b) => a.x + a.width / 2 - (b.x + b.width / 2));
+  let edge = PADDING;
+  for (const item of ordered) edge = (item.x = Math.max(item.x, edge)) + item.width + GAP;
+  edge = width - PADDING;
+  for (const item of ordered.reverse()) edge = (item.x = Math.min(item.x, edge - item.width)) - GAP;
+}
+
 /** A path that runs straight down through each row and bends only between rows, so it never crosses a box. */
-function route(link, from, to, centres, lane, rows, shift) {
-  const [start, stop] = [centres[link.from].y, centres[link.to].y];
-  const passed = lane.filter(({ y }) => start < y && y < stop);
-  const through = (x, y) => ({ x, top: y - rows.get(y) + shift.y, bottom: y + rows.get(y) + shift.y });
-  const between = passed.map(({ x, y }) => through(x + shift.x, y));
-  const source = through(from.x + (from.outputs?.get(link.fromPort) ?? from.width / 2), start);
+function route(course, through) {
+  const { from, to, toPort, start, stop, between } = course;
+  const source = through(leavesAt(course), start);
   // Into a folded box, a line goes a little to the side that it comes from, so that each has its own arrow.
-  const centre = to.x + to.width / 2;
-  const lean = to.onBorder
-    ? 0
-    : Math.max(-to.width / 3, Math.min(to.width / 3, ((between.at(-1) ?? source).x - centre) / 4));
-  const target = through(to.inputs?.has(link.toPort) ? to.x + to.inputs.get(link.toPort) : centre + lean, stop);
+  const reach = to.onBorder || to.inputs?.has(toPort) ? 0 : to.width / 3;
+  const lean = Math.max(-reach, Math.min(reach, ((between.at(-1) ?? source).x - arrivesAt(course)) / 4));
+  const target = through(arrivesAt(course) + lean, stop);
   target.top -= to.onBorder ? 0 : 5; // room for the arrow
 
   let path = `M${source.x} ${from.y + from.height}`;

@@ -25,22 +25,21 @@ function section(title, entries, render, tag = "div") {
 
 /** Text in which a line may break between the words of a long path or class name. */
 const breakable = (text) =>
-  text.split(/(?<=\.)(?=\D)|(?<=[a-z])(?=[A-Z])/).flatMap((piece) => [piece, html("wbr", {})]);
+  text.split(/(?<=[.(])(?=\D)|(?<=[a-z])(?=[A-Z])/).flatMap((piece) => [piece, html("wbr", {})]);
 
 /** Rows of a name, a value and perhaps a remark. */
 function table(title, rows) {
   const row = ([name, value, remark]) => [
     html("dt", {}, name),
-    html("dd", {}, breakable(value), remark && html("small", {}, remark)),
+    html("dd", {}, breakable(value), remark && remark !== name && html("small", {}, remark)),
   ];
   return section(title, rows, row, "dl");
 }
 
-const sentences = (title, texts, style) => section(title, texts, (text) => html("p", { class: style }, text));
+const sentences = (title, texts, style) => section(title, texts, (text) => html("p", { class: style }, breakable(text)));
 
-/** What a guard checks and where that came from, without the advice that its error goes on to give. */
-function guard(message) {
-  const fact = message.replace(/^the trace assumed (that )?/, "").replace(/\. (To run|Trace again).*$/, "");
+/** What a guard checks, and below that where it came from. */
+function guard(fact) {
   const [claim, origin] = fact.split(/(?:,| )(?= because of |at \S+:\d+$)/);
   return html("p", { class: "guard" }, claim, origin && html("small", {}, fact.slice(claim.length + 1)));
 }
