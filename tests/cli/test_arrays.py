@@ -1,4 +1,5 @@
 import io
+import os
 import zipfile
 from pathlib import Path
 
@@ -51,6 +52,8 @@ def zip_of_text(stream, text):
         pytest.param(b"1, 2, 3", id="text"),
         pytest.param(saved(np.save, X)[:-5], id="cut npy"),
         pytest.param(saved(np.savez, X)[:-30], id="cut npz"),
+        pytest.param(saved(np.save, X).replace(b"), }", b",  }"), id="damaged header"),
+        pytest.param(saved(lambda stream, _: np.savez(stream), None), id="no arrays"),
         pytest.param(saved(np.save, np.array([{}])), id="pickle in npy"),
         pytest.param(saved(np.savez, np.array([{}])), id="pickle in npz"),
         pytest.param(saved(np.save, np.array(["a"])), id="strings"),
@@ -61,6 +64,15 @@ def test_anything_else_is_refused_by_name(data):
     Path("bad.npy").write_bytes(data)
     with pytest.raises(CommandError, match="cannot read bad.npy"):
         arrays.read(["bad.npy"])
+
+
+@pytest.mark.parametrize("save", [np.save, np.savez])
+def test_a_pipe_is_read(save):
+    reader, writer = os.pipe()
+    with open(reader), open(writer, "wb") as stream:
+        stream.write(saved(save, X))
+        stream.close()
+        assert_same(arrays.read([f"/dev/fd/{reader}"])[0], (X,))
 
 
 def test_any_name_can_be_written():

@@ -61,6 +61,15 @@ def test_a_closed_pipe_is_quiet_and_is_not_a_difference():
     assert (process.returncode, process.stderr) == (141, b"")
 
 
+@pytest.mark.parametrize(("file", "status"), [("net.tm", 0), ("absent.tm", 2)])
+def test_a_closed_stderr_leaves_the_status_alone(file, status):
+    reader, writer = os.pipe()
+    os.close(reader)
+    process = subprocess.run([*COMMAND, "run", file], stdout=subprocess.DEVNULL, stderr=writer)
+    os.close(writer)
+    assert process.returncode == status
+
+
 def test_a_terminal_sees_progress_and_ctrl_c_loses_nothing():
     Path("slow.py").write_text("import time\ndef model(x):\n    time.sleep(120)")
     before = Path("net.tm").read_bytes()

@@ -51,6 +51,12 @@ def test_the_example_can_be_kept_out_of_the_file(command):
     assert X.tobytes() not in Path("model.tm").read_bytes()
 
 
+def test_a_file_as_windows_saves_it_is_traced(command):
+    Path("MINE.PY").write_text("# café\ndef model(x):\n\treturn x + 1\n", "utf-8-sig", newline="\r\n")
+    command("trace", "MINE.PY:model", "-i", "x.npy", "-o", "model.tm")
+    assert_same(tm.load("model.tm")(X), X + 1)
+
+
 def test_a_file_may_have_the_name_of_another_module(command):
     Path("json.py").write_text("model = lambda x: x + 1")
     command("trace", "json.py:model", "-i", "x.npy", "-o", "model.tm")
@@ -76,6 +82,12 @@ def test_a_fault_of_the_file_is_a_short_error(command, code, source, fault):
     Path("mine.py").write_text(code)
     assert fault in command("trace", source, "-i", "x.npy", "-o", "model.tm", status=2).stderr
     assert not Path("model.tm").exists()
+
+
+def test_a_model_that_fails_on_its_input_is_told_what_it_got(command):
+    Path("mine.py").write_text("model = lambda x: x")
+    result = command("trace", "mine.py:model", "-i", "y=x.npy", "-o", "model.tm", status=2)
+    assert f"--input gave the model (y=float32{list(X.shape)})" in result.stderr
 
 
 def test_a_python_file_needs_an_example(command):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import io
 import zipfile
-import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -13,6 +13,7 @@ import numpy as np
 from tracedmodule.cli.console import CommandError, escaped
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import Array
+from tracedmodule.ops.types import type_of
 from tracedmodule.runtime.files import atomic_write
 
 Arguments: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
@@ -22,8 +23,8 @@ _MAGIC = (np.lib.format.MAGIC_PREFIX, b"PK")
 
 def _split(option: str) -> tuple[str | None, Path]:
     """The two parts of `[NAME=]FILE`. A file's own name may have a `=` in it."""
-    name, equals, file = option.partition("=")
-    return (name, Path(file)) if equals and not Path(option).exists() else (None, Path(option))
+    name, _, file = option.partition("=")
+    return (name, Path(file)) if name and file and not Path(option).exists() else (None, Path(option))
 
 
 def files_of(options: Iterable[str]) -> list[Path]:
@@ -50,18 +51,25 @@ def read(options: Iterable[str]) -> Arguments:
 
 def _entries(path: Path) -> list[tuple[str | None, Array]]:
     """A file's arrays, each with its name if it has one. `np.savez` calls those without one arr_0, arr_1, ..."""
-    try:
-        with path.open("rb") as stream:
-            if not stream.peek().startswith(_MAGIC):  # NumPy would take it for a pickle, and suggest loading it
-                raise ValueError("it is not an .npy or .npz file")
-            loaded = np.load(stream, allow_pickle=False)
-            stored = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-        unnamed: list[tuple[None, Any]] = []
-        while (key := f"arr_{len(unnamed)}") in stored:
-            unnamed.append((None, stored.pop(key)))
-        return [(name, _tensor(array)) for name, array in (*unnamed, *stored.items())]
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise CommandError(f"cannot read {escaped(str(path))}: {error}") from error
+    with path.open("rb") as stream:
+        try:
+            stored = _stored(stream)
+        except Exception as error:  # damage surfaces in zipfile, zlib, NumPy or the parser of its headers
+            raise CommandError(f"cannot read {escaped(str(path))}: {error}") from error
+    unnamed: list[tuple[str | None, Array]] = []
+    while (key := f"arr_{len(unnamed)}") in stored:
+        unnamed.append((None, stored.pop(key)))
+    return [*unnamed, *stored.items()]
+
+
+def _stored(stream: io.BufferedReader) -> dict[str, Array]:
+    if not stream.peek().startswith(_MAGIC):  # NumPy would take it for a pickle, and suggest loading it
+        raise ValueError("it is not an .npy or .npz file")
+    loaded = np.load(stream if stream.seekable() else io.BytesIO(stream.read()), allow_pickle=False)
+    stored = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    if not stored:
+        raise ValueError("it holds no arrays")
+    return {name: _tensor(array) for name, array in stored.items()}
 
 
 def _tensor(stored: Any) -> Array:
@@ -70,6 +78,13 @@ def _tensor(stored: Any) -> Array:
     if stored.dtype == np.dtype("V2"):  # what `np.save` makes of bfloat16
         return stored.view(dtypes.from_name("bfloat16"))
     return stored.astype(dtypes.as_dtype(stored.dtype), copy=False)
+
+
+def described(given: Arguments) -> str:
+    """Arrays as they stand in a call, such as `(float32[2, 3], mask=bool[2])`."""
+    args, kwargs = given
+    parts = [*(str(type_of(array)) for array in args), *(f"{name}={type_of(array)}" for name, array in kwargs.items())]
+    return escaped(f"({', '.join(parts)})")
 
 
 def portable(array: Array) -> Array:

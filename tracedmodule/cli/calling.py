@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.cli import console
-from tracedmodule.cli.arrays import Arguments
+from tracedmodule.cli.arrays import Arguments, described
 from tracedmodule.cli.console import CommandError
 from tracedmodule.errors import GuardError
 from tracedmodule.graph import trees
@@ -40,8 +40,7 @@ def _call_of(graph: InternalGraph, given: Arguments) -> Arguments:
     names = entry.names
     if sorted([*names[: len(args)], *kwargs]) != sorted(names) or len(args) > len(names):
         takes = ", ".join(f"{name}: {type_}" for name, type_ in zip(names, entry.types, strict=False))
-        got = [f"{len(args)} by position"] * bool(args) + list(kwargs)
-        raise GuardError(console.escaped(f"the model takes the inputs ({takes}), but --input gave ({', '.join(got)})"))
+        raise GuardError(f"the model takes the inputs ({console.escaped(takes)}), but --input gave {described(given)}")
     arrays = dict(zip(names, args, strict=False)) | kwargs
     call = graph._signature.call(list(map(_as_input, (arrays[name] for name in names), entry.types)))
     entry.values(*call)  # raises if this trace cannot take them, so that the next is tried

@@ -142,8 +142,13 @@ def trace(
     example = arrays.read(inputs) if inputs else None
     python_files.run(code)
     model, (args, kwargs), metadata = sources.load(source, example)
-    with console.progress("tracing"):
-        traced = tm.trace(model, args, kwargs, tolerance=tolerance)
+    try:
+        with console.progress("tracing"):
+            traced = tm.trace(model, args, kwargs, tolerance=tolerance)
+    except Exception as error:
+        if example and not isinstance(error, TracedModuleError):  # the model's own, most often about its input
+            error.add_note(f"--input gave the model {arrays.described(example)}.")
+        raise
     with console.progress("saving"):
         tm.save(traced, output, metadata=metadata, examples=[] if no_self_test else [(args, kwargs)])
     console.show(format_signature(traced.graph))

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stdout
+from typing import TextIO
 
 import click
 
@@ -37,13 +38,21 @@ def show(text: str = "") -> None:
     try:
         click.echo(_lines(text))
     except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python tries again, aloud, as it exits
+        _abandon(sys.stdout)
         raise
 
 
 def say(text: str) -> None:
-    """Write a message."""
-    click.echo(_CLEAR_LINE * on_terminal() + _lines(text), err=True)
+    """Write a message. One that cannot be written is lost, and changes neither the work nor the exit status."""
+    try:
+        click.echo(_CLEAR_LINE * on_terminal() + _lines(text), err=True)
+    except OSError:
+        _abandon(sys.stderr)
+
+
+def _abandon(stream: TextIO) -> None:
+    """Drop what is left of a broken stream, or Python tries to write it again, aloud, as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def explain(error: BaseException) -> str:

@@ -10,6 +10,7 @@ import sys
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -42,7 +43,7 @@ def model_in(path: Path, name: str) -> Any:
 def _import(path: Path) -> ModuleType:
     """Import a file under the name that a program would, which is part of the default names of what it registers."""
     path.stat()
-    if path.suffix != ".py" or path.is_dir():
+    if path.suffix.lower() != ".py" or path.is_dir():
         raise CommandError(f"{escaped(str(path))} is not a Python file")
     path = Path(os.path.abspath(path))
     root = next((folder for folder in path.parents if not _is_package(folder)), path.parent)
@@ -55,11 +56,12 @@ def _import(path: Path) -> ModuleType:
             importlib.import_module(".".join(packages))
         if (known := sys.modules.get(name)) and getattr(known, "__file__", None) == str(path):
             return known
-        spec = importlib.util.spec_from_file_location(name, path)
-        assert spec and spec.loader
+        loader = SourceFileLoader(name, str(path))  # which the suffix would not choose, in MODEL.PY
+        spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+        assert spec
         module = importlib.util.module_from_spec(spec)
         sys.modules.setdefault(name, module)  # a file called json.py must not take the real one's place
-        spec.loader.exec_module(module)
+        loader.exec_module(module)
     return module
 
 

@@ -13,6 +13,7 @@ from tracedmodule.cli.console import counted, escaped, in_bytes, table
 from tracedmodule.graph.owner import Owner, all_modules, named_modules
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.ops.types import type_of
+from tracedmodule.viewer.description import assumption
 
 _LONGEST_VALUE = 200  # of metadata; --json has all of it
 
@@ -31,7 +32,7 @@ def summary(info: Mapping[str, Any]) -> str:
         ],
         "Signatures": [(signature["text"],) for signature in info["signatures"]],
         "Metadata": [(key, _shortened(value)) for key, value in info["metadata"].items()],
-        "Guards": [(guard,) for guard in info["guards"]],
+        "Guards": [(assumption(guard),) for guard in info["guards"]],
         "Assumed on evidence, without a guard": [(note,) for note in info["notes"]],
         "Needs this code registered": [(n["kind"], n["name"], f"version {n['version']}") for n in info["needs"]],
         "Ops and layers": [

@@ -18,7 +18,7 @@ _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 def _split(source: str) -> tuple[Path, str]:
     """The file and the object of `FILE.py:OBJECT`. Any other source has no object."""
     file, _, name = source.rpartition(":")
-    return (Path(file), name) if file.endswith(".py") else (Path(source), "")
+    return (Path(file), name) if file.lower().endswith(".py") else (Path(source), "")
 
 
 def files_of(source: str) -> list[Path]:
@@ -33,7 +33,7 @@ def load(source: str, example: Arguments | None) -> tuple[Any, Arguments, dict[s
     label = escaped(path.resolve().name)  # the folders above it are nobody else's business
     if path.is_dir():
         return hub.load(source, label, example)
-    if path.suffix == ".py":
+    if path.suffix.lower() == ".py":
         if not name:
             raise CommandError(f"name the model too, as in {escaped(str(path))}:model")
         model = python_files.model_in(path, name)
@@ -47,7 +47,10 @@ def load(source: str, example: Arguments | None) -> tuple[Any, Arguments, dict[s
             "For a .tm file or a MegEngine pickle, there is `tracedmodule convert`"
         )
     if not _HUB_NAME.fullmatch(source):
-        raise CommandError(f"there is no file or folder {escaped(source)}, and a Hugging Face name is OWNER/NAME")
+        raise CommandError(
+            f"there is no file or folder {escaped(source)}, and it is neither a Hugging Face name "
+            "(OWNER/NAME) nor FILE.py:OBJECT"
+        )
     return hub.load(source, source, example)
 
 
