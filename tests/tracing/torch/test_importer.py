@@ -99,7 +99,7 @@ def test_nothing_keeps_the_source_alive():
 def test_traces_leave_no_shape_environments_behind():
     def count():
         gc.collect()
-        return sum(type(held) is capture.ShapeEnv for held in gc.get_objects())
+        return sum(type(held) is ShapeEnv for held in gc.get_objects())
 
     model = nn.Linear(3, 2).eval()
     tm.trace_module(model, rand(2, 3))
