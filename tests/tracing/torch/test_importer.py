@@ -10,7 +10,7 @@ from torch import nn  # noqa: E402
 
 import tracedmodule as tm  # noqa: E402
 from tests.tracing.torch.models import assert_same, line_with, rand, trace  # noqa: E402
-from tracedmodule.tracing.torch import capture  # noqa: E402
+from tracedmodule.tracing.torch import capture, exporting  # noqa: E402
 from tracedmodule.tracing.torch.aten import registry  # noqa: E402
 
 
@@ -99,7 +99,7 @@ def test_nothing_keeps_the_source_alive():
 def test_traces_leave_no_shape_environments_behind():
     def count():
         gc.collect()
-        return sum(type(held) is ShapeEnv for held in gc.get_objects())
+        return sum(type(held) is exporting.ShapeEnv for held in gc.get_objects())
 
     model = nn.Linear(3, 2).eval()
     tm.trace_module(model, rand(2, 3))
