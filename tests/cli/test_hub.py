@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -54,7 +55,14 @@ def test_a_given_example_is_used(model):
 
 def test_without_a_saved_head_the_base_model_is_taken(model):
     configure(architectures=None)
-    assert type(hub.load("saved", "saved", None)[0]) is hf.DistilBertModel
+    with pytest.warns(UserWarning, match="names no class, so classifier.bias, classifier.weight"):
+        assert type(hub.load("saved", "saved", None)[0]) is hf.DistilBertModel
+
+
+@pytest.mark.parametrize(("classes", "head"), [(10, "AutoModelForImageClassification"), (0, "AutoModel")])
+def test_a_timm_checkpoint_keeps_its_classifier(classes, head):
+    config = SimpleNamespace(architectures=None, model_type="timm_wrapper", num_labels=classes)
+    assert hub._head(hf, config) is getattr(hf, head)
 
 
 def test_a_weight_that_the_checkpoint_lacks_is_named(model):

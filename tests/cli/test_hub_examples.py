@@ -1,9 +1,11 @@
 """Each kind of model takes the example that is made for it. Tracing those kinds is the importer's tests' part."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from tracedmodule.cli.console import CommandError
-from tracedmodule.cli.hub_examples import example_for
+from tracedmodule.cli.hub_examples import _image_shape, example_for
 
 torch = pytest.importorskip("torch")
 hf = pytest.importorskip("transformers")
@@ -72,3 +74,7 @@ def test_a_signal_has_the_models_dtype():
 def test_another_kind_of_model_needs_an_input():
     with pytest.raises(CommandError, match="--input"):
         example_for(build("PatchTSTModel", {"d_model": 16, "num_hidden_layers": 1}), {})
+
+
+def test_a_timm_model_gets_the_image_that_it_was_trained_on():
+    assert _image_shape(SimpleNamespace(pretrained_cfg={"input_size": [1, 384, 256]}), {}) == (1, 384, 256)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import textwrap
 import warnings
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -37,9 +38,11 @@ def load(source: str, label: str, example: Arguments | None) -> tuple[Any, Argum
         reason = textwrap.shorten(str(error), _LONGEST_REASON) or type(error).__name__
         origin = "" if local else ", which is no file or folder here, from Hugging Face"
         raise CommandError(f"cannot load {escaped(source)}{origin}: {reason}") from error
-    if missing := sorted(loading["missing_keys"]):
-        listed = ", ".join(missing[:5]) + ", ..." * (len(missing) > 5)
-        warnings.warn(f"the checkpoint has no value for {listed}, so transformers made one up", stacklevel=1)
+    if missing := _listed(loading["missing_keys"]):
+        warnings.warn(f"the checkpoint has no value for {missing}, so transformers made one up", stacklevel=1)
+    if not config.architectures and (unused := _listed(loading["unexpected_keys"])):
+        advice = "To trace its head, name the model's class under `architectures` in its config.json"
+        warnings.warn(f"the checkpoint names no class, so {unused} went unused. {advice}", stacklevel=1)
     example = example or ((), example_for(model, _preprocessing(transformers, source)))
     metadata = {"source": label, **_description(model)}
     if not local:  # the cache keeps each revision in a folder of its name
@@ -64,13 +67,18 @@ def _config(transformers: Any, source: str) -> Any:
 
 
 def _head(transformers: Any, config: Any) -> Any:
-    if not config.architectures:
-        return transformers.AutoModel
+    if not config.architectures:  # timm records its classifier by the number of classes alone
+        classifies = config.model_type == "timm_wrapper" and config.num_labels
+        return transformers.AutoModelForImageClassification if classifies else transformers.AutoModel
     name = config.architectures[0]
     head = getattr(transformers, name, None)
     if not (isinstance(head, type) and issubclass(head, transformers.PreTrainedModel)):
         raise CommandError(f"its class {name!r} is not a model of transformers {transformers.__version__}. {_OWN_CODE}")
     return head
+
+
+def _listed(keys: Collection[str]) -> str:
+    return ", ".join(sorted(keys)[:5]) + ", ..." * (len(keys) > 5)
 
 
 def _preprocessing(transformers: Any, source: str) -> dict[str, Any]:

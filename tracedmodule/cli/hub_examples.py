@@ -73,6 +73,8 @@ def _text(model: Any, random: np.random.Generator) -> dict[str, Array]:
 
 
 def _image_shape(config: Any, preprocessing: Mapping[str, Any]) -> tuple[int, ...]:
+    if shape := (getattr(config, "pretrained_cfg", None) or {}).get("input_size"):  # timm's channels, height and width
+        return tuple(shape)
     cropped = preprocessing.get("crop_size") if preprocessing.get("do_center_crop", True) else None
     match cropped or getattr(config, "image_size", None) or preprocessing.get("size"):
         case {"height": int(height), "width": int(width)} | [int(height), int(width)]:
