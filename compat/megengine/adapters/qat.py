@@ -18,7 +18,8 @@ from tracedmodule.compat.megengine.errors import Unsupported, quoted, supported
 from tracedmodule.compat.megengine.stand_ins import StandIn
 from tracedmodule.compat.megengine.tensor import QParams, Tensor
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops import dispatch, sizes
+from tracedmodule.ops import dispatch
+from tracedmodule.ops.spelling.values import assume_all
 
 _RANGE_OBSERVERS = [f"{sync}{kind}Observer" for sync in ("", "Sync") for kind in ("MinMax", "ExponentialMovingAverage")]
 _SYMMETRIC, _ASYMMETRIC = 1, 2
@@ -69,7 +70,7 @@ def _stored_qparams(holder: Any) -> QParams:
 def _assume_within(x: Tensor, low: float, high: float) -> None:
     slack = 1 + 1e-5  # for a weight that MegEngine folded with other rounding
     inside = F.bitwise_and(F.greater_equal(x.value, low * slack), F.less_equal(x.value, high * slack))
-    sizes.assume(F.item(F.all(inside)), "a SyncMinMaxObserver, which is never disabled, would widen its range here")
+    assume_all(inside, "a SyncMinMaxObserver, which is never disabled, would widen its range here")
 
 
 def _observed(observer: Any, x: Tensor) -> QParams:

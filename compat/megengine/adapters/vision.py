@@ -19,6 +19,7 @@ from tracedmodule.ops import sizes
 from tracedmodule.ops.dtypes import BOOL, FLOAT32, FLOAT64
 from tracedmodule.ops.rules import per_axis
 from tracedmodule.ops.sizes import compute
+from tracedmodule.ops.spelling.values import assume_all
 
 _RESIZE_MODES = {"linear": "linear", "bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
 _NMS_ROUNDS = 32
@@ -212,8 +213,8 @@ def nms(boxes: Tensor, scores: Tensor, iou_thresh: float, max_output: Size | Non
     before = kept = F.full((sizes.dim(order, 0),), True, "bool")
     for _ in range(_NMS_ROUNDS):
         before, kept = kept, F.equal(F.matmul(cast(kept, FLOAT32), suppresses), 0)
-    settled = F.item(F.all(F.equal(before, kept)))
-    sizes.assume(settled, f"nms handles chains of up to {_NMS_ROUNDS} boxes of which each overlaps the next")
+    settled = F.equal(before, kept)
+    assume_all(settled, f"nms handles chains of up to {_NMS_ROUNDS} boxes of which each overlaps the next")
     return F.slice(F.take(order, F.select(F.nonzero(kept), 0, 0)), 0, None, max_output)
 
 

@@ -9,6 +9,7 @@ from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import BOOL, INT64
 from tracedmodule.ops.rules import axis_index, known
 from tracedmodule.ops.sizes import assume, compute, dim, shape_of
+from tracedmodule.ops.spelling.values import assume_all
 from tracedmodule.tracing.torch.aten.dtypes import cast, dtype_of, kind_of
 from tracedmodule.tracing.torch.aten.registry import adapter
 from tracedmodule.tracing.torch.aten.shapes import flatten, head, iota, move_axes, rank, reshape, static, takes_rank_0
@@ -156,7 +157,7 @@ def masked_select(x: Any, mask: Any) -> Any:
 def repeated_indices(counts: Any, *, output_size: Any = None) -> Any:
     """Each index as often as `counts` says."""
     wide_counts = cast(counts, INT64)
-    assume(F.item(F.all(F.greater_equal(wide_counts, 0))), "repeat_interleave() needs counts that are not negative")
+    assume_all(F.greater_equal(wide_counts, 0), "repeat_interleave() needs counts that are not negative")
     total = F.item(F.sum(wide_counts))
     if output_size is not None:
         assume(compute("eq", total, output_size), "the counts of repeat_interleave() must add up to its output_size")

@@ -14,7 +14,8 @@ from tracedmodule.graph.nodes import Node
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import FLOAT64, DType, as_dtype
-from tracedmodule.ops.sizes import assume, compute, dim, shape_of
+from tracedmodule.ops.sizes import compute, dim, shape_of
+from tracedmodule.ops.spelling.values import assume_all
 from tracedmodule.tracing.torch.aten.creation import eye
 from tracedmodule.tracing.torch.aten.dtypes import cast, dtype_of, kind_of, promoted, rounds_once
 from tracedmodule.tracing.torch.aten.elementwise import is_number, scaled
@@ -232,8 +233,8 @@ def matrix_exp(a: Any) -> Any:
     """Halve each matrix until Taylor's series is exact in float64, and square the sum as often."""
     x = cast(a, dtypes.promote([dtype_of(a), FLOAT64]))
     halvings = F.maximum(F.ceil(F.log2(F.sum(F.abs(x), (-2, -1), keepdims=True))), 0)
-    fits = F.item(F.all(F.less_equal(halvings, _MOST_HALVINGS)))
-    assume(fits, f"matrix_exp() needs a finite norm of at most 2**{_MOST_HALVINGS}")
+    fits = F.less_equal(halvings, _MOST_HALVINGS)
+    assume_all(fits, f"matrix_exp() needs a finite norm of at most 2**{_MOST_HALVINGS}")
     x = F.multiply(x, cast(F.power(0.5, halvings), dtype_of(x)))
     total = identity = _identity_like(x)
     for term in range(_TAYLOR_TERMS, 0, -1):

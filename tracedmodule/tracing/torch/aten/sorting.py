@@ -10,7 +10,8 @@ from typing import Any
 
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import FLOAT32, FLOAT64, INT64, as_dtype
-from tracedmodule.ops.sizes import assume, compute, dim, shape_of
+from tracedmodule.ops.sizes import compute, dim, shape_of
+from tracedmodule.ops.spelling.values import assume_all
 from tracedmodule.tracing.torch.aten.dtypes import as_tensor, cast, dtype_of, kind_of, result_type
 from tracedmodule.tracing.torch.aten.indexing import coordinates
 from tracedmodule.tracing.torch.aten.registry import Unsupported, adapter
@@ -173,7 +174,7 @@ def bucketize(values: Any, boundaries: Any, *, out_int32: bool, right: bool) -> 
 @adapter("bincount")
 def bincount(x: Any, weights: Any, least: Any) -> Any:
     x = cast(x, INT64)
-    assume(F.item(F.all(F.greater_equal(x, 0))), "bincount() needs values that are not negative")
+    assume_all(F.greater_equal(x, 0), "bincount() needs values that are not negative")
     length = compute("max", compute("add", F.item(F.max(F.pad(x, [1], [0], value=-1))), 1), least)
     dtype = INT64 if weights is None else FLOAT32 if dtype_of(weights) == FLOAT32 else FLOAT64
     return F.index_put(F.full([length], 0, dtype), [x], 1 if weights is None else cast(weights, dtype), "add")
