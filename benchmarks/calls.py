@@ -8,7 +8,7 @@ import torch
 import tracedmodule as tm
 from benchmarks.measure import Row, interleaved, within
 from benchmarks.models import subjects
-from tracedmodule.runtime.agreement import difference
+from tracedmodule.runtime.comparison import difference
 
 _GAP = 0.3  # seconds; both libraries' threads spin for a while after a call
 

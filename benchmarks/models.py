@@ -9,7 +9,7 @@ import torch
 import transformers
 
 import tracedmodule as tm
-from tracedmodule.runtime.agreement import difference
+from tracedmodule.runtime.comparison import difference
 
 FOLDER = Path("build/bench")
 

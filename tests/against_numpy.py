@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tracedmodule as tm
-from tracedmodule.runtime.agreement import difference
+from tracedmodule.runtime.comparison import difference
 
 SIZES = ((4, 6), (4, 6), (1, 6), (7, 6), (3, 12))
 

@@ -51,6 +51,6 @@ def chain(length):
 
 
 def assert_same(got, want):
-    from tracedmodule.runtime.agreement import difference
+    from tracedmodule.runtime.comparison import difference
 
     assert difference(got, want) is None

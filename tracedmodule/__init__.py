@@ -27,6 +27,8 @@ if TYPE_CHECKING:
         TraceError,
         VersionError,
     )
+    from tracedmodule.export.to_onnx import to_onnx
+    from tracedmodule.export.to_torch import to_torch
     from tracedmodule.graph.calls import Apply, CallFunction, CallMethod
     from tracedmodule.graph.expr import Constant, Expr, GetAttr, Input
     from tracedmodule.graph.internal_graph import InternalGraph
@@ -45,8 +47,6 @@ if TYPE_CHECKING:
     from tracedmodule.ops.user_code import register_supported_type, wrap
     from tracedmodule.runtime.observers import add_global_observer, observe, record
     from tracedmodule.runtime.profiler import profile
-    from tracedmodule.runtime.to_onnx import to_onnx
-    from tracedmodule.runtime.to_torch import to_torch
     from tracedmodule.runtime.traced_module import TracedModule
     from tracedmodule.serialization.inspection import inspect, verify
     from tracedmodule.serialization.loading import load, loads
@@ -72,8 +72,8 @@ _HOMES = {
     "runtime.traced_module": "TracedModule",
     "runtime.observers": "observe add_global_observer record",
     "runtime.profiler": "profile",
-    "runtime.to_torch": "to_torch",
-    "runtime.to_onnx": "to_onnx",
+    "export.to_torch": "to_torch",
+    "export.to_onnx": "to_onnx",
     "tracing": "trace trace_module add_trace disable_default_checker enable_expr_checker",
     "editing": "intervene edit extract optimize diff",
     "compat.loaders": "register_functional_loader register_module_loader register_opdef_loader "

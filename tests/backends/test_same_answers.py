@@ -9,7 +9,7 @@ import pytest
 
 import tracedmodule as tm
 from tests.models import X, assert_same, traced_net, weights
-from tracedmodule.graph import trees
+from tracedmodule.graph import pytree
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.host import SIZE_FUNCTIONS
 from tracedmodule.ops.table import OPS
@@ -27,7 +27,7 @@ def backend(request):
 def agree(backend, function, *inputs):
     with np.errstate(all="ignore"):
         traced = tm.trace(function, inputs, {}, check=False)
-    got, want = (trees.flatten(model(*inputs))[1] for model in (traced.with_backend(backend), traced))
+    got, want = (pytree.flatten(model(*inputs))[1] for model in (traced.with_backend(backend), traced))
     for a, b in zip(got, want, strict=True):
         assert (a.dtype, a.shape) == (b.dtype, b.shape)
         if b.dtype.kind in "biu":
@@ -180,9 +180,11 @@ def test_megengine_file_gives_megengines_results(way, path, case, tmp_path):
         session = runtime.InferenceSession(tmp_path / "model.onnx")
         got = session.run(None, {port.name: x for port, x in zip(session.get_inputs(), inputs, strict=True)})
     elif way == "to_torch":
-        got = [np.asarray(x.detach()) for x in trees.flatten(tm.to_torch(tm.load(path))(*inputs), runtime.is_tensor)[1]]
+        got = [
+            np.asarray(x.detach()) for x in pytree.flatten(tm.to_torch(tm.load(path))(*inputs), runtime.is_tensor)[1]
+        ]
     else:
-        got = trees.flatten(tm.load(path, backend=way)(*inputs))[1]
+        got = pytree.flatten(tm.load(path, backend=way)(*inputs))[1]
     for a, b in zip(got, want, strict=True):
         assert a.dtype == b.dtype
         np.testing.assert_allclose(a, b, case["rtol"], case["atol"], strict=True)

@@ -7,9 +7,9 @@ import torch
 
 import tracedmodule as tm
 from tests.conformance.samples import OPERATORS, UNDEFINED_OPERATORS, Batch, Sample, samples_of
+from tracedmodule import aten
 from tracedmodule.backends.torch.tensors import to_numpy
-from tracedmodule.runtime.agreement import difference
-from tracedmodule.tracing.torch import aten
+from tracedmodule.runtime.comparison import difference
 from tracedmodule.tracing.torch.exporting import exporting
 
 RIGHT, REFUSED, TIED, WRONG = "right", "refused", "tied", "wrong"

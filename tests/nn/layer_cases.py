@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 import tracedmodule as tm
-from tracedmodule.graph import trees
+from tracedmodule.graph import pytree
 from tracedmodule.graph.builder import Builder
-from tracedmodule.graph.finishing import finish_model
+from tracedmodule.graph.finalize import finish_model
 from tracedmodule.graph.signature import Signature
 from tracedmodule.ops import dispatch
 from tracedmodule.ops.types import TensorType
@@ -46,7 +46,7 @@ def model_of(leaf, inputs, dynamic):
     signature, arrays = Signature.of(None, inputs, {})
     nodes = [builder.input("x", TensorType(x.dtype, (None,) * x.ndim if dynamic else x.shape)) for x in arrays]
     with dispatch.interpreting(builder):
-        builder.finish(signature, leaf(*trees.fill(trees.flatten(inputs)[0], nodes)))
+        builder.finish(signature, leaf(*pytree.fill(pytree.flatten(inputs)[0], nodes)))
     finish_model(model)
     return tm.loads(tm.dumps(model))
 

@@ -5,7 +5,7 @@ import pytest
 
 import tracedmodule as tm
 from tests.nn.layer_cases import CASES, draw_inputs, layer, model_of
-from tracedmodule.runtime.agreement import difference
+from tracedmodule.runtime.comparison import difference
 
 
 def build(case):

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import tracedmodule as tm
-from tracedmodule.runtime.agreement import difference
+from tracedmodule.runtime.comparison import difference
 
 
 def generate(model, tokens, length):

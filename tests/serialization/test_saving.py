@@ -19,7 +19,7 @@ import tracedmodule as tm
 from tests.models import Net, X, assert_same, traced_net, weights
 from tests.serialization.by_the_book import File
 from tracedmodule.ops import dtypes
-from tracedmodule.runtime.files import atomic_write
+from tracedmodule.utils.atomic_write import atomic_write
 
 
 class Holder(tm.nn.Module):

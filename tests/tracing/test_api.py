@@ -10,7 +10,7 @@ import pytest
 
 import tracedmodule as tm
 from tests.against_numpy import assert_same, reloaded
-from tracedmodule.ops import spelling
+from tracedmodule.ops import numpy_api
 
 X = np.arange(24, dtype="f4").reshape(4, 6)
 Pair = collections.namedtuple("Pair", "first second")
@@ -124,7 +124,7 @@ def test_the_replay_can_be_switched_off():
 
 
 def test_the_expr_checker_names_the_first_wrong_step(monkeypatch):
-    monkeypatch.setitem(spelling.FUNCTIONS, np.cumsum, lambda a, axis: tm.functional.sin(a))
+    monkeypatch.setitem(numpy_api.FUNCTIONS, np.cumsum, lambda a, axis: tm.functional.sin(a))
     with tm.enable_expr_checker():
         tm.trace_module(lambda x: np.median(x.T[::2] * len(x)), X)
         with pytest.raises(tm.TraceError, match=r"sin\(.*for cumsum, is off by"):

@@ -14,7 +14,7 @@ from tracedmodule.cli.console import CommandError, escaped
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.ops.types import type_of
-from tracedmodule.runtime.files import atomic_write
+from tracedmodule.utils.atomic_write import atomic_write
 
 Arguments: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
 

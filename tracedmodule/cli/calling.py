@@ -11,15 +11,15 @@ from tracedmodule.cli import console
 from tracedmodule.cli.arrays import Arguments, described
 from tracedmodule.cli.console import CommandError
 from tracedmodule.errors import GuardError
-from tracedmodule.graph import trees
+from tracedmodule.export.to_onnx import output_names
+from tracedmodule.graph import pytree
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.ops.kinds import NUMBERS
 from tracedmodule.ops.types import ScalarType, Type, is_value
-from tracedmodule.runtime import agreement
+from tracedmodule.runtime import comparison
 from tracedmodule.runtime.inputs import Entry
-from tracedmodule.runtime.to_onnx import output_names
 from tracedmodule.runtime.traced_module import TracedModule
 
 
@@ -57,7 +57,7 @@ def _as_input(array: Array, declared: Type) -> Any:
 
 def named_outputs(result: Any) -> dict[str, Array]:
     """A result's tensors and numbers, named as ONNX's outputs are: `output`, `output.1`, `logits`, `states.0`."""
-    template, leaves = trees.flatten(result, lambda item: is_value(item) or type(item) in NUMBERS, opaque=True)
+    template, leaves = pytree.flatten(result, lambda item: is_value(item) or type(item) in NUMBERS, opaque=True)
     named: dict[str, Array] = {}
     for number, (name, leaf) in enumerate(zip(output_names(template), leaves, strict=True)):
         name = re.sub(r"^\.+|[^\w.-]", "_", name)  # it becomes the name of a file in an archive
@@ -68,13 +68,13 @@ def named_outputs(result: Any) -> dict[str, Array]:
 
 
 def _examples(model: TracedModule) -> list[tuple[Any, Any, Any]]:
-    return [trees.fill(template, tensors) for template, tensors in model._attachments.examples]
+    return [pytree.fill(template, tensors) for template, tensors in model._attachments.examples]
 
 
 def replayed_examples(original: TracedModule, optimized: TracedModule, tolerance: float | None) -> list[Arguments]:
     """The original's embedded examples, once the optimized model has given their recorded results."""
     examples = _examples(original)
     for number, (args, kwargs, want) in enumerate(examples):
-        if fault := agreement.difference(optimized(*args, **kwargs), want, tolerance):
+        if fault := comparison.difference(optimized(*args, **kwargs), want, tolerance):
             raise CommandError(f"optimizing changes the result of embedded example {number}: {fault}")
     return [(args, kwargs) for args, kwargs, _ in examples]

@@ -135,13 +135,13 @@ def trace(
 
     Text, image and audio models from Hugging Face and .pt2 files need no --input.
     """
-    from tracedmodule.cli import arrays, python_files, sources
+    from tracedmodule.cli import arrays, model_arguments, python_files
     from tracedmodule.graph.printer import format_signature
 
-    paths.check_output(output, ".tm", [*sources.files_of(source), *arrays.files_of(inputs), *code])
+    paths.check_output(output, ".tm", [*model_arguments.files_of(source), *arrays.files_of(inputs), *code])
     example = arrays.read(inputs) if inputs else None
     python_files.run(code)
-    model, (args, kwargs), metadata = sources.load(source, example)
+    model, (args, kwargs), metadata = model_arguments.load(source, example)
     try:
         with console.progress("tracing"):
             traced = tm.trace(model, args, kwargs, tolerance=tolerance)
@@ -295,7 +295,7 @@ def diff(
 def view(file: Path, output: Path) -> None:
     """Draw a file's graph as one HTML page. It works offline and holds no weights."""
     from tracedmodule import viewer
-    from tracedmodule.runtime.files import atomic_write
+    from tracedmodule.utils.atomic_write import atomic_write
 
     paths.check_output(output, ".html", [file])
     with console.progress("drawing"):

@@ -14,7 +14,7 @@ import tracedmodule as tm
 from tracedmodule.cli import report
 from tracedmodule.cli.console import CommandError, in_bytes, show
 from tracedmodule.graph.printer import format_signature
-from tracedmodule.runtime import agreement
+from tracedmodule.runtime import comparison
 
 
 def run_demo() -> None:
@@ -45,6 +45,6 @@ def run_demo() -> None:
         with np.load(outputs) as saved:
             got, want = saved["output"], model(images)
 
-    if fault := agreement.difference(got, want):
+    if fault := comparison.difference(got, want):
         raise CommandError(f"the file does not give the model's answer: {fault}")
     show(f"4. It gives the same answer as the original model: the largest difference is {abs(got - want).max():.2g}.")

@@ -10,7 +10,7 @@ import numpy as np
 
 from tracedmodule.cli.arrays import portable
 from tracedmodule.cli.console import counted, escaped, in_bytes, table
-from tracedmodule.graph.owner import Owner, all_modules, named_modules
+from tracedmodule.graph.module_base import Owner, all_modules, named_modules
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.ops.types import type_of
 from tracedmodule.viewer.description import assumption

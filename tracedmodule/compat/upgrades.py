@@ -8,11 +8,11 @@ from typing import Any
 
 from tracedmodule.compat.loaders import LOADERS, Loader
 from tracedmodule.errors import FormatError, VersionError
-from tracedmodule.graph import encoding, trees
+from tracedmodule.graph import encoding, pytree
 from tracedmodule.graph.builder import Builder
 from tracedmodule.graph.calls import Apply, Call, CallMethod, OtherVersion
+from tracedmodule.graph.module_base import Owner
 from tracedmodule.graph.nodes import ModuleNode
-from tracedmodule.graph.owner import Owner
 from tracedmodule.graph.states import ModuleState
 from tracedmodule.nn.missing import MissingModule
 from tracedmodule.nn.module import LAYERS, Module
@@ -95,7 +95,7 @@ def _function_upgrade(expr: Call, old: UserFunction, builder: Builder) -> tuple[
     def newest(*args: Any, **kwargs: Any) -> Any:
         """The old call's types stand for the new one's, so that loading need not run the function."""
         results = [node.type for node in expr._outputs]
-        return trees.fill(expr._result, builder.call_opaque(function, args, kwargs, expr._result, results))
+        return pytree.fill(expr._result, builder.call_opaque(function, args, kwargs, expr._result, results))
 
     return _chain(f"the function {name!r}", [("function", name)], old.version, version), newest
 
@@ -107,7 +107,7 @@ def _replace(expr: Call, builder: Builder, chain: list[Loader], newest: Callable
         node.type = types.ModuleType(node.owner)
     builder.source = expr.source
     with dispatch.interpreting(builder):
-        results = trees.flatten(call(*expr.args, **expr.kwargs))[1]
+        results = pytree.flatten(call(*expr.args, **expr.kwargs))[1]
     nodes = [builder.node_for(result) for result in results]
     if len(nodes) != len(expr._outputs) or not all(
         types.compatible(new.type, old.type) for new, old in zip(nodes, expr._outputs, strict=True)

@@ -1,8 +1,8 @@
 """Functions that give an edited model, or look into one, and leave their argument untouched."""
 
-from tracedmodule.editing.comparison import diff
-from tracedmodule.editing.extraction import extract
-from tracedmodule.editing.interventions import edit, intervene
-from tracedmodule.editing.passes import optimize
+from tracedmodule.editing.extraction.extract import extract
+from tracedmodule.editing.interventions.api import edit, intervene
+from tracedmodule.editing.model_diff import diff
+from tracedmodule.editing.passes.optimize import optimize
 
 __all__ = ["diff", "edit", "extract", "intervene", "optimize"]

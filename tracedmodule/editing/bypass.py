@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tracedmodule.editing.sites import Side, input_slots
-from tracedmodule.graph import search, trees
+from tracedmodule.graph import pytree, search
 from tracedmodule.graph.calls import Call, CallMethod
 from tracedmodule.graph.nodes import Node, TensorNode
 from tracedmodule.nn import Dropout, Flatten, Identity
@@ -40,7 +40,7 @@ def bypass(chain: Chain, side: Side, index: int) -> str | None:
     if not chain or not (graph := chain[-1].graph):
         return None
     call = chain[-1]
-    escapes = [node for node in call._outputs[trees.slot_count(call._result) :] if _is_own(node)]
+    escapes = [node for node in call._outputs[pytree.slot_count(call._result) :] if _is_own(node)]
     if side == "output":
         if any(_memory(node) is _memory(call._outputs[index]) for node in escapes):
             return "it also leaves the module by another way, such as through memory that is written in place"
@@ -50,7 +50,7 @@ def bypass(chain: Chain, side: Side, index: int) -> str | None:
         types.compatible(node.type, given[index].type) or _memory(node) is _memory(given[index]) for node in escapes
     ):
         return "it may be written in place, and read again outside the module"
-    declared, inputs = trees.slot_count(graph._signature.arguments), graph._inputs[1:]
+    declared, inputs = pytree.slot_count(graph._signature.arguments), graph._inputs[1:]
     for other, port in enumerate(inputs):
         if other != index and _is_own(port) and _memory(given[other]) is _memory(given[index]):
             if other >= declared:

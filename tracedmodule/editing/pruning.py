@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
-from tracedmodule.graph import finishing, verifier
+from tracedmodule.graph import finalize, verifier
 from tracedmodule.graph.calls import called_graphs
 from tracedmodule.graph.expr import GetAttr
 from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.module_base import all_modules, members
 from tracedmodule.graph.nodes import ModuleNode
-from tracedmodule.graph.owner import all_modules, members
 from tracedmodule.runtime.flatten import run_by_user_code
 from tracedmodule.runtime.traced_module import TracedModule
 
@@ -58,6 +58,6 @@ def prune(model: TracedModule, spared: Collection[InternalGraph | Member] = ()) 
 
 def finish(model: TracedModule) -> TracedModule:
     """Number and verify an edited copy."""
-    finishing.renumber(model)
+    finalize.renumber(model)
     model._mark_verified(verifier.verify(model))
     return model

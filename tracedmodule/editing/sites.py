@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from tracedmodule.errors import GraphError
-from tracedmodule.graph import search, trees
+from tracedmodule.graph import pytree, search
 from tracedmodule.graph.calls import CallMethod
 from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.module_base import named_modules
 from tracedmodule.graph.nodes import Node
-from tracedmodule.graph.owner import named_modules
 from tracedmodule.runtime.flatten import Chain
 from tracedmodule.runtime.traced_module import TracedModule
 
@@ -108,5 +108,5 @@ def result_template(graph: InternalGraph, chain: Chain) -> Any:
 def ports(graph: InternalGraph, chain: Chain, side: Side) -> list[Node]:
     """A site's inputs, or the outputs that its result holds."""
     if side == "output":
-        return (chain[-1].outputs if chain else graph.outputs)[: trees.slot_count(result_template(graph, chain))]
+        return (chain[-1].outputs if chain else graph.outputs)[: pytree.slot_count(result_template(graph, chain))]
     return [chain[-1]._inputs[slot] for slot in input_slots(chain[-1])] if chain else graph._inputs[1:]

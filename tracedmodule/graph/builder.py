@@ -9,14 +9,14 @@ import attrs
 import numpy as np
 
 from tracedmodule.errors import GraphError
-from tracedmodule.graph import inference, probing, trees
+from tracedmodule.graph import inference, opaque_types, pytree
 from tracedmodule.graph.calls import Apply, Call, CallFunction, CallMethod, callee_name
 from tracedmodule.graph.expr import Constant, Expr, GetAttr, type_of_member
 from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.module_base import Owner, place_of
 from tracedmodule.graph.nodes import ModuleNode, Node
-from tracedmodule.graph.owner import Owner, place_of
+from tracedmodule.graph.pytree import Slot
 from tracedmodule.graph.signature import Signature
-from tracedmodule.graph.trees import Slot
 from tracedmodule.ops import dispatch, types
 from tracedmodule.ops.methods import METHODS
 from tracedmodule.ops.table import Op, OpDef
@@ -46,7 +46,7 @@ class Builder(dispatch.Recorder):
 
     def finish(self, signature: Signature, result: Any, hidden: Sequence[Any] = ()) -> None:
         """Close the graph: it is called by `signature`, and returns `result`, then any hidden outputs."""
-        template, leaves = trees.flatten(result)
+        template, leaves = pytree.flatten(result)
         self.graph._return._set_inputs([self.node_for(leaf) for leaf in (*leaves, *hidden)])
         self.graph._signature = attrs.evolve(signature, result=template)
 
@@ -112,8 +112,8 @@ class Builder(dispatch.Recorder):
 
     def call_function(self, function: UserFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Record a wrapped function. Its result's types come from one run on made-up arrays."""
-        template, results = probing.result_of(function, args, kwargs)
-        return trees.fill(template, self.call_opaque(function, args, kwargs, template, results))
+        template, results = opaque_types.result_of(function, args, kwargs)
+        return pytree.fill(template, self.call_opaque(function, args, kwargs, template, results))
 
     def call_module(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Record a call of a module, or of a ModuleNode. One that is neither a leaf nor traced is inlined."""
@@ -125,13 +125,13 @@ class Builder(dispatch.Recorder):
         if category == "traced":
             return self.call_graph(module, called._graph_for("forward", args, kwargs), args, kwargs)[0]
         if category == "user":
-            template, results = probing.result_of(called, args, kwargs)
+            template, results = opaque_types.result_of(called, args, kwargs)
         else:
-            call, leaves = trees.flatten((args, kwargs))
+            call, leaves = pytree.flatten((args, kwargs))
             result = inference.layer_result(called, call, [types.type_of(leaf) for leaf in leaves])
-            template, outputs = trees.flatten(result)
+            template, outputs = pytree.flatten(result)
             results = [types.type_of(output) for output in outputs]
-        return trees.fill(template, self.call_opaque(module, args, kwargs, template, results))
+        return pytree.fill(template, self.call_opaque(module, args, kwargs, template, results))
 
     def call_opaque(
         self, callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any, results: Sequence[Type]
@@ -139,7 +139,7 @@ class Builder(dispatch.Recorder):
         """Record a call of a wrapped function or a leaf, given its result's template and types. Gives the outputs."""
         if not isinstance(callee, UserFunction):
             return self._call_module(callee, "__call__", args, kwargs, (), result, results).outputs
-        (templates, named), leaves = trees.flatten((tuple(args), kwargs))
+        (templates, named), leaves = pytree.flatten((tuple(args), kwargs))
         expr = CallFunction(callee, list(map(self.node_for, leaves)), templates, named, result, source=self.source)
         return self._add(expr, results, f"{callee_name(callee).rpartition('.')[2]}_out")
 
@@ -156,7 +156,7 @@ class Builder(dispatch.Recorder):
         The arguments may be given as `graph._signature.call(leaves)` makes them.
         """
         outputs, result = self.add_graph_call(module, graph, args, kwargs, hidden), graph._signature.result
-        return trees.fill(result, outputs), outputs[trees.slot_count(result) :]
+        return pytree.fill(result, outputs), outputs[pytree.slot_count(result) :]
 
     def add_graph_call(
         self,
@@ -184,7 +184,7 @@ class Builder(dispatch.Recorder):
         results: Sequence[Type],
     ) -> CallMethod:
         node = self.node_for(module)
-        (templates, named), leaves = trees.flatten(((node, *args), kwargs), opaque=True)
+        (templates, named), leaves = pytree.flatten(((node, *args), kwargs), opaque=True)
         inputs = [self.node_for(leaf) for leaf in (*leaves, *hidden)]
         expr = CallMethod(None, inputs, templates, named, result, method=method, source=self.source)
         self._add(expr, results, f"{node.name}_out")

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from tracedmodule.errors import FormatError, GraphError, GuardError
-from tracedmodule.graph import encoding, inference, states, trees
+from tracedmodule.graph import encoding, inference, pytree, states
 from tracedmodule.graph.expr import Expr
+from tracedmodule.graph.module_base import Owner
 from tracedmodule.graph.nodes import ModuleNode, Node
-from tracedmodule.graph.owner import Owner
-from tracedmodule.graph.trees import Slot
+from tracedmodule.graph.pytree import Slot
 from tracedmodule.ops import dispatch, host, types
 from tracedmodule.ops.methods import METHODS
 from tracedmodule.ops.table import OPS, Op, OpDef, remembered, static_key
@@ -67,12 +67,12 @@ class Call(Expr):
 
     def _bound(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
         """An op's arguments, with these values for the inputs."""
-        return trees.fill_tuples(self._args, inputs)
+        return pytree.fill_tuples(self._args, inputs)
 
     @property
     def args(self) -> tuple[Any, ...]:
         """The positional arguments, with Nodes in them: for an op, its tensors."""
-        args: tuple[Any, ...] = trees.fill(self._args, self._inputs, registered=False)
+        args: tuple[Any, ...] = pytree.fill(self._args, self._inputs, registered=False)
         return args[: self.op.positional] if self.op else args
 
     @property
@@ -80,7 +80,7 @@ class Call(Expr):
         """The keyword arguments, with Nodes in them: for an op, its attributes."""
         if self.op:
             return dict(list(self.named_args.items())[self.op.positional :])
-        kwargs: dict[str, Any] = trees.fill(self._kwargs, self._inputs, registered=False)
+        kwargs: dict[str, Any] = pytree.fill(self._kwargs, self._inputs, registered=False)
         return kwargs
 
     @property
@@ -98,7 +98,7 @@ class Call(Expr):
 
     @property
     def return_val(self) -> Any:
-        return self.op.pack(self.outputs) if self.op else trees.fill(self._result, self._outputs, registered=False)
+        return self.op.pack(self.outputs) if self.op else pytree.fill(self._result, self._outputs, registered=False)
 
     def interpret(self, *inputs: Any) -> list[Any]:
         if isinstance(self._target, Op):
@@ -111,7 +111,7 @@ class Call(Expr):
     def _call_opaque(self, callee: Any, args: tuple[Any, ...], inputs: Sequence[Any]) -> list[Any]:
         """Call a user's code, whose result is known only from what the trace saw."""
         interpreter, outputs = dispatch.current(), [node.type for node in self._outputs]
-        args, kwargs = trees.fill((args, self._kwargs), inputs)
+        args, kwargs = pytree.fill((args, self._kwargs), inputs)
         if isinstance(interpreter, dispatch.Recorder):
             return interpreter.call_opaque(callee, args, kwargs, self._result, outputs)
         return checked_result(callee, callee(*args, **kwargs), self._result, outputs)
@@ -176,9 +176,9 @@ class Call(Expr):
 
     def _check_form(self) -> None:
         traced = self._target is None and self._callee is not None
-        trees.check_slots((self._args, self._kwargs), len(self._inputs), "a call", hidden=traced)
+        pytree.check_slots((self._args, self._kwargs), len(self._inputs), "a call", hidden=traced)
         if not isinstance(self._target, Op | OtherVersion):
-            trees.check_slots(self._result, len(self._outputs), "a call's result", hidden=traced)
+            pytree.check_slots(self._result, len(self._outputs), "a call's result", hidden=traced)
         if ModuleNode in map(type, self._outputs):
             raise GraphError("a call cannot give a module")
 
@@ -226,11 +226,11 @@ def checked_result(callee: Any, result: Any, template: Any, declared: Sequence[T
     """The leaves of what a user's code returned, which must be as the trace saw it but for dynamic sizes."""
     name = f"the result of {callee_name(callee)}"
     found: dict[int, Any] = {}
-    trees.match(template, result, name, found)
+    pytree.match(template, result, name, found)
     leaves = [found[number] for number in range(len(declared))]
     for leaf, type_ in zip(leaves, declared, strict=True):
         if not (types.is_value(leaf) or type(leaf) in types.SCALAR_TYPES):
-            raise GuardError(f"{name} is {trees.describe(leaf)}, but the trace assumed {type_}")
+            raise GuardError(f"{name} is {pytree.describe(leaf)}, but the trace assumed {type_}")
         inference.admit(name, type_, leaf)
     return [
         leaf if isinstance(leaf, Symbolic) or isinstance(type_, ScalarType) else np.asarray(leaf, type_.dtype)  # type: ignore[union-attr]
@@ -262,7 +262,7 @@ class Apply(Call):
         return dispatch.current().apply_def(self.opdef, args)
 
     def _infer(self) -> Sequence[Type]:
-        if self.op and trees.slot_count(self._args[self.op.positional :]):
+        if self.op and pytree.slot_count(self._args[self.op.positional :]):
             raise GraphError("the attributes of an OpDef must be constants")
         return super()._infer()
 
@@ -310,8 +310,8 @@ class CallMethod(Call):
     def _ports(self, graph: InternalGraph, inputs: Sequence[Any]) -> list[Any]:
         """`inputs`, after the module, in the order of the called graph's; hidden ones come last."""
         call = self._args[1:], self._kwargs
-        ports = graph._signature.bind(*trees.fill(call, inputs, registered=False))
-        ports += inputs[1 + trees.slot_count(call) :]
+        ports = graph._signature.bind(*pytree.fill(call, inputs, registered=False))
+        ports += inputs[1 + pytree.slot_count(call) :]
         if len(ports) != len(graph._inputs) - 1:
             raise GraphError(f"{graph.qualname} takes {len(graph._inputs) - 1} inputs, but is given {len(ports)}")
         return ports
@@ -321,14 +321,14 @@ class CallMethod(Call):
         if type(self._result) is Slot:
             return [result, *hidden]
         found: dict[int, Any] = {}
-        trees.match(self._result, result, "the module's result", found)
+        pytree.match(self._result, result, "the module's result", found)
         return [*(found[number] for number in range(len(found))), *hidden]
 
     def _graph_results(self, graph: InternalGraph, outputs: Sequence[Any]) -> list[Any]:
         template = graph._signature.result
         if type(template) is Slot and template == self._result:
             return list(outputs)
-        return self._results(trees.fill(template, outputs, registered=False), outputs[trees.slot_count(template) :])
+        return self._results(pytree.fill(template, outputs, registered=False), outputs[pytree.slot_count(template) :])
 
     def _parameter_names(self) -> Sequence[str]:
         graph = self.graph
@@ -342,7 +342,7 @@ class CallMethod(Call):
             return self._graph_results(graph, graph.interpret(inputs[0], *self._ports(graph, inputs)))
         if self._called._category() != "layer":
             return self._call_opaque(inputs[0], self._args[1:], inputs)
-        args, kwargs = trees.fill((self._args[1:], self._kwargs), inputs)
+        args, kwargs = pytree.fill((self._args[1:], self._kwargs), inputs)
         return self._results(dispatch.current().call_module(inputs[0], args, kwargs))
 
     def _infer(self) -> Sequence[Type]:
@@ -367,10 +367,10 @@ class CallMethod(Call):
                 if not isinstance(port, Node) or not types.compatible(node.type, port.type):
                     raise GuardError(f"{node.name} is {getattr(port, 'type', port)}, but the trace assumed {node.type}")
             return self._graph_results(graph, graph.outputs)
-        if self.method != "__call__" or len(self._inputs) != trees.slot_count((self._args, self._kwargs)):
+        if self.method != "__call__" or len(self._inputs) != pytree.slot_count((self._args, self._kwargs)):
             raise GuardError("only a traced module has other methods, or hidden inputs")
         if module._category() != "layer":
-            if len(self._outputs) != trees.slot_count(self._result):
+            if len(self._outputs) != pytree.slot_count(self._result):
                 raise GuardError("only a traced module has hidden outputs")
             return self._outputs
         inputs = list(map(_TYPE, self._inputs))

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.errors import FormatError
-from tracedmodule.graph.owner import MAX_NESTING
-from tracedmodule.graph.trees import Packed, Slot, Token
+from tracedmodule.graph.module_base import MAX_NESTING
+from tracedmodule.graph.pytree import Packed, Slot, Token
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.types import MAX_INT_BITS
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from tracedmodule.errors import FormatError, GraphError
 from tracedmodule.graph import printer, states
+from tracedmodule.graph.module_base import Owner, join
 from tracedmodule.graph.nodes import ModuleNode, Node, node_from_state
-from tracedmodule.graph.owner import Owner, join
 from tracedmodule.graph.pickled import Pickled
 from tracedmodule.ops import dispatch
 from tracedmodule.ops.types import ModuleType, Type, type_of
@@ -89,19 +89,19 @@ class Expr(Pickled):
 
     def replace_inputs(self, replacements: Mapping[Node, Node]) -> None:
         """Take other Nodes as inputs. Raises `GraphError`, and changes nothing, if that would break the graph."""
-        from tracedmodule.graph import surgery
+        from tracedmodule.graph.edit import surgery
 
         surgery.replace_inputs(self, replacements)
 
     def set_arg(self, name: str | int, value: Any) -> None:
         """Change one argument of a call, given by name or position."""
-        from tracedmodule.graph import surgery
+        from tracedmodule.graph.edit import surgery
 
         surgery.set_arg(self, name, value)
 
     def set_args_kwargs(self, *args: Any, **kwargs: Any) -> None:
         """Replace all the arguments of a call."""
-        from tracedmodule.graph import surgery
+        from tracedmodule.graph.edit import surgery
 
         surgery.set_args_kwargs(self, args, kwargs)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tracedmodule.errors import GraphError, GuardError
-from tracedmodule.graph import trees
+from tracedmodule.graph import pytree
 from tracedmodule.ops import dispatch, sizes, types
 from tracedmodule.ops.operators import ScalarLike, TensorLike
 from tracedmodule.ops.table import Op, remembered, static_key
@@ -57,7 +57,7 @@ def layer_result(layer: Any, call: Any, inputs: list[Type]) -> Any:
 
 def _run_layer(job: tuple[Any, Any, list[Type]]) -> Any:
     layer, call, inputs = job
-    args, kwargs = trees.fill(call, list(map(stand_in, inputs)), registered=False)
+    args, kwargs = pytree.fill(call, list(map(stand_in, inputs)), registered=False)
     try:
         with dispatch.interpreting(INFERENCE):
             return layer.forward(*args, **kwargs)

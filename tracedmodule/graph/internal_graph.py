@@ -9,12 +9,12 @@ from typing import Any
 from weakref import WeakSet
 
 from tracedmodule.errors import FormatError, GraphError
-from tracedmodule.graph import encoding, inference, printer, restoring, search, states, trees
+from tracedmodule.graph import encoding, inference, printer, pytree, restoring, search, states
 from tracedmodule.graph.calls import CallFunction, CallMethod
 from tracedmodule.graph.expr import Constant, Expr, Input
 from tracedmodule.graph.expr_list import ExprList
+from tracedmodule.graph.module_base import Owner
 from tracedmodule.graph.nodes import Node, new_node
-from tracedmodule.graph.owner import Owner
 from tracedmodule.graph.pickled import Pickled
 from tracedmodule.graph.search import Filter
 from tracedmodule.graph.signature import Signature
@@ -32,7 +32,7 @@ class Ids:
 
 
 def _surgery() -> Any:
-    from tracedmodule.graph import surgery
+    from tracedmodule.graph.edit import surgery
 
     return surgery
 
@@ -246,7 +246,7 @@ class InternalGraph(Pickled):
 
     def _result(self, outputs: Sequence[Any]) -> Any:
         """What a call returns, from the values of the outputs."""
-        return trees.fill(self._signature.result, outputs)
+        return pytree.fill(self._signature.result, outputs)
 
     # State
 

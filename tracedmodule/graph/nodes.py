@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tracedmodule.errors import FormatError, GraphError
-from tracedmodule.graph.owner import Owner, join
+from tracedmodule.graph.module_base import Owner, join
 from tracedmodule.graph.pickled import Pickled
 from tracedmodule.ops import dispatch, dtypes, types
 from tracedmodule.ops.operators import ScalarLike, TensorLike

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from tracedmodule.graph import trees
+from tracedmodule.graph import pytree
 from tracedmodule.ops.types import TensorType
 
 if TYPE_CHECKING:
@@ -29,20 +29,20 @@ def printable(text: str) -> str:
 def format_template(template: Any, names: list[str]) -> str:
     """A template, with a name in each slot."""
     cls = type(template)
-    if cls is trees.Slot:
+    if cls is pytree.Slot:
         return names[template.number] if template.number < len(names) else "?"
     if cls is tuple or cls is list:
         items = ", ".join(format_template(item, names) for item in template)
         return f"[{items}]" if cls is list else f"({items}{',' * (len(template) == 1)})"
     if cls is dict:
         return "{" + ", ".join(f"{key!r}: {format_template(item, names)}" for key, item in template.items()) + "}"
-    if cls is trees.Packed and template.kind == "registered":
+    if cls is pytree.Packed and template.kind == "registered":
         return _call(template.name, template.items, {}, names)
-    if cls is trees.Packed:
+    if cls is pytree.Packed:
         return _call(template.name, (), dict(zip(template.aux[0], template.items, strict=True)), names)
     if cls is slice:
         return _call("slice", (template.start, template.stop, template.step), {}, names)
-    return str(template.text) if cls is trees.Token else repr(template) if cls in trees.ATOMS else str(template)
+    return str(template.text) if cls is pytree.Token else repr(template) if cls in pytree.ATOMS else str(template)
 
 
 def _call(name: str, args: Any, kwargs: dict[str, Any], names: list[str], hidden: int = 0) -> str:
@@ -58,7 +58,7 @@ def _hidden(names: list[str]) -> str:
 def _op_call(expr: Any, names: list[str]) -> str:
     op, args, method = expr.op, list(expr._args), expr._method
     attributes = zip(op.params[op.positional :], args[op.positional :], strict=True)
-    kwargs = {param.name: arg for param, arg in attributes if arg != param.default or type(arg) is trees.Slot}
+    kwargs = {param.name: arg for param, arg in attributes if arg != param.default or type(arg) is pytree.Slot}
     tensors = args[: op.positional]
     while tensors and tensors[-1] is None:
         tensors.pop()
@@ -90,7 +90,7 @@ def format_computation(expr: Any, names: list[str] | None = None) -> str:
         return _op_call(expr, names)
     if expr._target is not None:
         return _call(expr._target.name, expr._args, expr._kwargs, names)
-    hidden = max(0, len(names) - trees.slot_count((expr._args, expr._kwargs)))
+    hidden = max(0, len(names) - pytree.slot_count((expr._args, expr._kwargs)))
     callee = "".join(names[:1]) + ("" if expr._method == "__call__" else f".{expr._method}")
     return _call(callee, expr._args[1:], expr._kwargs, names, hidden)
 
@@ -110,10 +110,10 @@ def format_signature(graph: InternalGraph) -> str:
     inputs, signature = graph._inputs[1:], graph._signature
     types = [str(node.type) for node in inputs]
     listed = [
-        f"{name}{': ' if trees.slot_count(template) else '='}{format_template(template, types)}"
+        f"{name}{': ' if pytree.slot_count(template) else '='}{format_template(template, types)}"
         for name, template in signature.arguments.items()
     ]
-    hidden = _hidden([_typed(node) for node in inputs[trees.slot_count(signature.arguments) :]])
+    hidden = _hidden([_typed(node) for node in inputs[pytree.slot_count(signature.arguments) :]])
     result = format_template(signature.result, [str(node.type) for node in graph.outputs])
     return printable(f"{graph._method}({', '.join(listed)}{hidden}) -> {result}")
 
@@ -123,7 +123,7 @@ def format_graph(graph: InternalGraph) -> str:
         _typed(n) if isinstance(n.type, TensorType) or i else n.name for i, n in enumerate(graph._inputs)
     )
     outputs, result = [node.name for node in graph.outputs], graph._signature.result
-    returned = format_template(result, outputs) + _hidden(outputs[trees.slot_count(result) :])
+    returned = format_template(result, outputs) + _hidden(outputs[pytree.slot_count(result) :])
     lines = [
         printable(f"{graph.qualname}.{graph._method}({inputs}):"),
         *(f"    {format_expr(expr)}" for expr in graph._exprs),

@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 
 from tracedmodule.errors import GuardError, TraceError
-from tracedmodule.graph import trees
+from tracedmodule.graph import pytree
 from tracedmodule.ops.types import is_value
 
 
@@ -51,22 +51,22 @@ class Signature:
         for name in given.keys() & kwargs.keys():
             raise TraceError(f"the argument {name!r} is given both by position and by name")
         given |= {name: kwargs[name] for name in positional if name in kwargs} | dict(kwargs)
-        arguments, leaves = trees.flatten(given, is_leaf, opaque=opaque)
+        arguments, leaves = pytree.flatten(given, is_leaf, opaque=opaque)
         defaults = {}
         for parameter in parameters:
-            template, tensors = trees.flatten(parameter.default, is_leaf, opaque=True)
-            if not tensors and all(token.exact for token in trees.tokens(template)):
+            template, tensors = pytree.flatten(parameter.default, is_leaf, opaque=True)
+            if not tensors and all(token.exact for token in pytree.tokens(template)):
                 defaults[parameter.name] = template
         return cls(tuple(positional), arguments, defaults), leaves
 
     def input_names(self) -> list[str]:
         """What the caller calls each input, such as `x` or `batch['ids']`."""
-        paths = {n: path for name, part in self.arguments.items() for n, path in trees.slot_paths(part, name).items()}
+        paths = {n: path for name, part in self.arguments.items() for n, path in pytree.slot_paths(part, name).items()}
         return [paths[number] for number in range(len(paths))]
 
     def call(self, leaves: Sequence[Any], positional: int = 0) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The `(args, kwargs)` that have these leaves, with the first `positional` arguments by position."""
-        kwargs = trees.fill(self.arguments, leaves)
+        kwargs = pytree.fill(self.arguments, leaves)
         return tuple(kwargs.pop(name) for name in self.positional[:positional]), kwargs
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
@@ -81,14 +81,14 @@ class Signature:
         leaves: dict[int, Any] = {}
         for name in self._required:
             if name not in given:
-                if name in self.defaults and not trees.slot_count(self.arguments[name]):
-                    trees.match(self.arguments[name], self.defaults[name], name, leaves, ordered=self.ordered)
+                if name in self.defaults and not pytree.slot_count(self.arguments[name]):
+                    pytree.match(self.arguments[name], self.defaults[name], name, leaves, ordered=self.ordered)
                 raise GuardError(f"the argument {name!r} is missing, but the trace had it")
         for name, value in given.items():
             if name in self.arguments:
-                trees.match(self.arguments[name], value, name, leaves, ordered=self.ordered)
+                pytree.match(self.arguments[name], value, name, leaves, ordered=self.ordered)
             elif name in self.defaults:
-                trees.match(self.defaults[name], value, name, leaves)
+                pytree.match(self.defaults[name], value, name, leaves)
             else:
                 raise GuardError(f"the argument {name!r} was not traced; the trace had {list(self.arguments)}")
         if self.ordered and [name for name in given if name in self._unnamed] != list(self._unnamed):
@@ -103,7 +103,7 @@ class Signature:
     def _is_default(self, name: str) -> bool:
         leaves: dict[int, Any] = {}
         try:
-            trees.match(self.arguments[name], self.defaults[name], name, leaves, ordered=self.ordered)
+            pytree.match(self.arguments[name], self.defaults[name], name, leaves, ordered=self.ordered)
         except GuardError:
             return False
         return not leaves

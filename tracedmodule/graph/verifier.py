@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from tracedmodule.errors import GraphError
-from tracedmodule.graph import trees
+from tracedmodule.graph import pytree
 from tracedmodule.graph.calls import called_graphs
 from tracedmodule.graph.expr import Expr, GetAttr, Input
 from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.module_base import MAX_EXPRS, MAX_NESTING, Owner, all_modules
 from tracedmodule.graph.nodes import ModuleNode, Node
-from tracedmodule.graph.owner import MAX_EXPRS, MAX_NESTING, Owner, all_modules
 from tracedmodule.graph.printer import printable
 from tracedmodule.ops import types
 from tracedmodule.ops.types import ModuleType
@@ -73,9 +73,9 @@ def _check_form(graph: InternalGraph) -> None:
     exprs, signature, inputs, outputs = graph._exprs.snapshot(), graph._signature, graph._inputs, graph.outputs
     if [isinstance(node, ModuleNode) for node in (*inputs, *outputs)] != [True] + [False] * (len(inputs + outputs) - 1):
         raise GraphError("the first input, and no other input or output, must be a module")
-    trees.check_slots(signature.arguments, len(inputs) - 1, "the signature", hidden=True)
-    trees.check_slots(signature.result, len(outputs), "the result", hidden=True)
-    trees.check_slots(signature.defaults, 0, "the defaults", hidden=False)
+    pytree.check_slots(signature.arguments, len(inputs) - 1, "the signature", hidden=True)
+    pytree.check_slots(signature.result, len(outputs), "the result", hidden=True)
+    pytree.check_slots(signature.defaults, 0, "the defaults", hidden=False)
     if len(set(signature.positional)) != len(signature.positional):
         raise GraphError("two parameters have one name")
     depths: dict[Expr, int] = {}

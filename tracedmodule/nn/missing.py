@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tracedmodule.graph.owner import Category
+from tracedmodule.graph.module_base import Category
 from tracedmodule.nn.module import Module
 from tracedmodule.ops import user_code
 

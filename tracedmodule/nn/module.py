@@ -11,8 +11,8 @@ import numpy as np
 
 import tracedmodule.functional  # noqa: F401  (a module's `forward` needs the ops' kernels)
 from tracedmodule.errors import FormatError
-from tracedmodule.graph import encoding, owner, states
-from tracedmodule.graph.owner import Category, Owner, Revision, join
+from tracedmodule.graph import encoding, module_base, states
+from tracedmodule.graph.module_base import Category, Owner, Revision, join
 from tracedmodule.graph.pickled import Pickled
 from tracedmodule.graph.printer import printable
 from tracedmodule.nn import weights
@@ -109,10 +109,10 @@ class Module(Owner):
 
     def named_modules(self) -> Iterator[tuple[str, Any]]:
         """This module, under the path `""`, and all below it. A shared module comes once."""
-        return owner.named_modules(self)
+        return module_base.named_modules(self)
 
     def named_children(self) -> Iterator[tuple[str, Any]]:
-        return ((name, member) for name, member in owner.members(self) if isinstance(member, Owner))
+        return ((name, member) for name, member in module_base.members(self) if isinstance(member, Owner))
 
     def get_submodule(self, path: str) -> Any:
         """The module at a dotted path, whatever its name hides or is hidden by. Raises `AttributeError`."""
@@ -130,8 +130,8 @@ class Module(Owner):
         """The weights themselves, not copies, by path. A tied weight comes under each of its paths."""
         state = {
             join(path, name): member
-            for path, module in owner.named_modules(self, repeats=True)
-            for name, member in owner.members(module)
+            for path, module in module_base.named_modules(self, repeats=True)
+            for name, member in module_base.members(module)
             if isinstance(member, np.ndarray) and module._role(name, member).name != "non_persistent"  # type: ignore[attr-defined]
         }
         weights.check_files(state.values())

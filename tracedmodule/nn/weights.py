@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.errors import CorruptFileError, GraphError
-from tracedmodule.graph.owner import Owner, all_modules
+from tracedmodule.graph.module_base import Owner, all_modules
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import Array
 

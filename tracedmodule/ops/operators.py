@@ -19,7 +19,7 @@ _COMPARISONS = "eq ne lt le gt ge"
 
 
 def _spelling() -> Any:
-    return import_module("tracedmodule.ops.spelling")
+    return import_module("tracedmodule.ops.numpy_api")
 
 
 class Operable(Symbolic):

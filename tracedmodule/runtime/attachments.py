@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from tracedmodule.graph.owner import Stamp
+from tracedmodule.graph.module_base import Stamp
 from tracedmodule.ops.dtypes import Array
 
 

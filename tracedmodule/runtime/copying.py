@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from tracedmodule.graph import finishing, verifier
+from tracedmodule.graph import finalize, verifier
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.owner import Owner, holdings
+from tracedmodule.graph.module_base import Owner, holdings
 from tracedmodule.nn import weights
 from tracedmodule.runtime.attachments import Attachments
 from tracedmodule.runtime.traced_module import TracedModule
@@ -43,7 +43,7 @@ def copy_model(root: TracedModule, copies: dict[int, Any] | None = None) -> Trac
         state: Any = module.__getstate__()
         state["refs"] = [copies.get(id(value), value) for value in state["refs"]]
         modules.append(copies.setdefault(id(module), from_state(type(module), state)))
-    finishing.share_ids(modules)
+    finalize.share_ids(modules)
     copy: TracedModule = copies[id(root)]
     copy._attachments, copy._backend = Attachments(*root._attachments[:2]), root._backend
     verifier.verify(copy)

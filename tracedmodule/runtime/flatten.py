@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tracedmodule.graph import finishing, inference, verifier
+from tracedmodule.graph import finalize, inference, verifier
 from tracedmodule.graph.builder import Builder
 from tracedmodule.graph.calls import Call, CallMethod, called_graphs
-from tracedmodule.graph.collector import collector_paused
+from tracedmodule.graph.edit.rewiring import callers
 from tracedmodule.graph.expr import Constant, Expr, GetAttr
 from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.module_base import Owner, all_modules, join
 from tracedmodule.graph.nodes import ModuleNode, Node
-from tracedmodule.graph.owner import Owner, all_modules, join
-from tracedmodule.graph.rewiring import callers
 from tracedmodule.ops import dispatch
 from tracedmodule.runtime.copying import copy_model
 from tracedmodule.runtime.traced_module import TracedModule
+from tracedmodule.utils.garbage_collection import collector_paused
 
 Chain = tuple[CallMethod, ...]  # one call in a run: the Exprs that lead to it from the top graph
 
@@ -139,6 +139,6 @@ def flatten(module: TracedModule) -> TracedModule:
     for owner in modules:
         if id(owner) not in done:
             owner._graphs.clear()
-    finishing.renumber(flat)
+    finalize.renumber(flat)
     verifier.verify(flat)
     return flat

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.errors import GuardError, OpError
-from tracedmodule.graph import trees
+from tracedmodule.graph import pytree
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.printer import printable
 from tracedmodule.nn.weights import from_torch
@@ -41,7 +41,7 @@ def _array(name: str, value: Any, declared: TensorType) -> Array:
     if type(value) in NUMBERS or isinstance(value, list | tuple | range):
         return _cast(name, value, declared)
     if not hasattr(value, "__array__") or isinstance(value, Symbolic):
-        raise GuardError(f"{name} is {trees.describe(value)}, but the trace assumed {declared}")
+        raise GuardError(f"{name} is {pytree.describe(value)}, but the trace assumed {declared}")
     if getattr(getattr(value, "device", None), "type", "cpu") != "cpu":
         raise GuardError(f"{name} is on {value.device}; pass a CPU tensor, or move the model with tm.to_torch")
     try:
@@ -65,7 +65,7 @@ def check_type(name: str, declared: TensorType, dtype: Any, shape: Sequence[int]
 def input_value(name: str, value: Any, declared: Type) -> Any:
     if isinstance(declared, ScalarType):
         if type(value) is not declared.kind:
-            raise GuardError(f"{name} is {trees.describe(value)}, but the trace assumed a Python {declared}")
+            raise GuardError(f"{name} is {pytree.describe(value)}, but the trace assumed a Python {declared}")
         return value
     assert isinstance(declared, TensorType)
     if type(value) is not np.ndarray or value.dtype != declared.dtype:

@@ -6,12 +6,12 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from tracedmodule.backends.program import ModuleCall, Program, Step, UserCall, Var, new_var
-from tracedmodule.graph import inference, trees
+from tracedmodule.graph import inference, pytree
 from tracedmodule.graph.calls import Call, CallMethod, callee_name, checked_result
 from tracedmodule.graph.expr import Expr
 from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.module_base import Owner, join, named_arrays, named_modules
 from tracedmodule.graph.nodes import Node
-from tracedmodule.graph.owner import Owner, join, named_arrays, named_modules
 from tracedmodule.ops import dispatch
 from tracedmodule.ops.kinds import as_tensor
 from tracedmodule.ops.table import Op
@@ -21,7 +21,7 @@ from tracedmodule.runtime.observers import read_only
 
 def _user_call(callee: Any, call: Any, result: Any, results: Sequence[Type]) -> UserCall:
     def run(*leaves: Any) -> tuple[Any, ...]:
-        args, kwargs = trees.fill(call, [read_only(leaf) for leaf in leaves])
+        args, kwargs = pytree.fill(call, [read_only(leaf) for leaf in leaves])
         return tuple(checked_result(callee, callee(*args, **kwargs), result, results))
 
     return UserCall(callee_name(callee), run)
@@ -69,7 +69,7 @@ class Lowering(dispatch.Recorder):
         return op.pack(self._op_step(op, args, [new_var(result) for result in op.infer(args)]))
 
     def call_opaque(self, callee: Any, args: Any, kwargs: Any, result: Any, results: Any) -> list[Any]:
-        call, leaves = trees.flatten((args, kwargs))
+        call, leaves = pytree.flatten((args, kwargs))
         user = _user_call(callee, call, result, results)
         return self._step(user, tuple(map(self.var_for, leaves)), [new_var(type_) for type_ in results])
 

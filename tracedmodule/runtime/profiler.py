@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from tracedmodule.graph.printer import printable
-from tracedmodule.runtime.files import atomic_write
 from tracedmodule.runtime.observers import Event, observe
+from tracedmodule.utils.atomic_write import atomic_write
 
 _SECTIONS = {"user": "Block", "module": "Module", "op": "Op"}
 

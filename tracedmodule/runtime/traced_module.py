@@ -10,11 +10,10 @@ from typing import Any, NamedTuple, Self
 
 from tracedmodule.backends.registry import get_backend
 from tracedmodule.errors import FormatError, GraphError, GuardError
-from tracedmodule.graph import states, trees, verifier
-from tracedmodule.graph.collector import collector_paused
+from tracedmodule.graph import pytree, states, verifier
 from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.module_base import Category, Owner, Stamp, holdings
 from tracedmodule.graph.nodes import Node
-from tracedmodule.graph.owner import Category, Owner, Stamp, holdings
 from tracedmodule.graph.pickled import Pickled
 from tracedmodule.nn import weights
 from tracedmodule.nn.module import Module
@@ -24,6 +23,7 @@ from tracedmodule.runtime.inputs import Entry
 from tracedmodule.runtime.lowering import lower
 from tracedmodule.runtime.runner import Runner
 from tracedmodule.runtime.watching import Watch
+from tracedmodule.utils.garbage_collection import collector_paused
 
 _planning = threading.RLock()
 
@@ -125,7 +125,7 @@ class TracedModule(Pickled, Module):
 
         def fit(name: str, value: Any, declared: Any) -> None:
             if not types.is_value(value) or not types.compatible(declared, types.type_of(value)):
-                raise GuardError(f"{name} is {getattr(value, 'type', trees.describe(value))}, not {declared}")
+                raise GuardError(f"{name} is {getattr(value, 'type', pytree.describe(value))}, not {declared}")
 
         def attempt(graph: InternalGraph) -> InternalGraph:
             Entry(graph).values(args, kwargs, fit)

@@ -9,8 +9,8 @@ from tracedmodule.backends.program import Program
 from tracedmodule.errors import GraphError
 from tracedmodule.graph.calls import called_graphs
 from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.module_base import Owner
 from tracedmodule.graph.nodes import ModuleNode, Node
-from tracedmodule.graph.owner import Owner
 
 
 def _expanded(graph: InternalGraph) -> set[InternalGraph]:

@@ -20,7 +20,7 @@ from tracedmodule.ops.dtypes import Array, DType
 from tracedmodule.ops.kinds import as_tensor
 from tracedmodule.ops.types import MAX_RANK
 from tracedmodule.serialization import limits
-from tracedmodule.serialization.sources import Source
+from tracedmodule.serialization.byte_streams import Source
 
 GRAPH_KEY, VERSION_KEY, WRITER_KEY = "__graph__", "tracedmodule", "tracedmodule_writer"
 CHUNK = 16 * 2**20

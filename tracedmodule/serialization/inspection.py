@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.errors import FormatError
-from tracedmodule.graph import printer, trees
+from tracedmodule.graph import printer, pytree
 from tracedmodule.graph.calls import Call
 from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.module_base import Owner, all_modules, holdings, members, named_modules
 from tracedmodule.graph.nodes import Node
-from tracedmodule.graph.owner import Owner, all_modules, holdings, members, named_modules
 from tracedmodule.graph.results import Record
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.types import TensorType
-from tracedmodule.runtime import agreement
-from tracedmodule.serialization import loading, needs, sources
+from tracedmodule.runtime import comparison
+from tracedmodule.serialization import byte_streams, loading, requirements
 
 
 def _port(name: str, node: Node) -> dict[str, Any]:
@@ -28,7 +28,7 @@ def _port(name: str, node: Node) -> dict[str, Any]:
 
 def _signature(graph: InternalGraph) -> dict[str, Any]:
     signature = graph._signature
-    places = trees.slot_paths(signature.result, "output")
+    places = pytree.slot_paths(signature.result, "output")
     return {
         "method": graph._method,
         "text": printer.format_signature(graph),
@@ -65,7 +65,7 @@ def describe(loaded: loading.Loaded, file_size: int) -> Record:
         "signatures": [_signature(graph) for graph in model._graphs],
         "guards": list(dict.fromkeys(guards)),
         "notes": list(dict.fromkeys(note for graph in graphs for note in graph._signature.notes)),
-        "needs": [need._asdict() for need in needs.needs_of(modules)],
+        "needs": [need._asdict() for need in requirements.needs_of(modules)],
         "ops": {
             op.name: {"version": op.version, "count": count}
             for op, count in Counter(call.op for call in calls if call.op).most_common()
@@ -79,27 +79,27 @@ def describe(loaded: loading.Loaded, file_size: int) -> Record:
     return Record(fields, "FileInfo")
 
 
-def inspect(f: sources.File) -> Record:
+def inspect(f: byte_streams.File) -> Record:
     """Describe a file without reading its weights, and without needing its user code.
 
     The result is a mapping of plain data, fit for JSON, which also takes attributes. docs/files.md lists its keys.
     """
-    with sources.opened(f) as source:
+    with byte_streams.opened(f) as source:
         return describe(
             loading.read(source, verify=False, mmap=None, strict=False, formats=loading.FORMATS), source.size
         )
 
 
-def verify(f: sources.File, *, tolerance: float | None = None) -> Record:
+def verify(f: byte_streams.File, *, tolerance: float | None = None) -> Record:
     """Check every digest, and replay the embedded examples. Raises `FormatError`, or gives what `inspect` does."""
-    with sources.opened(f) as source:
+    with byte_streams.opened(f) as source:
         loaded = loading.read(source, verify=True, mmap=True, strict=False, formats=loading.FORMATS)
-    with sources.naming(sources.name_of(f), "verify"):
+    with byte_streams.naming(byte_streams.name_of(f), "verify"):
         examples = loaded.model._attachments.examples
         if examples:
-            needs.require_registered(all_modules(loaded.model))
+            requirements.require_registered(all_modules(loaded.model))
         for number, (template, tensors) in enumerate(examples):
-            args, kwargs, want = trees.fill(template, tensors)
-            if fault := agreement.difference(loaded.model(*args, **kwargs), want, tolerance):
+            args, kwargs, want = pytree.fill(template, tensors)
+            if fault := comparison.difference(loaded.model(*args, **kwargs), want, tolerance):
                 raise FormatError(f"embedded example {number} does not give its recorded result: {fault}")
     return describe(loaded, source.size)

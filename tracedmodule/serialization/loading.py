@@ -12,12 +12,12 @@ import numpy as np
 from tracedmodule.backends.registry import get_backend
 from tracedmodule.compat import migrations
 from tracedmodule.errors import CorruptFileError, FormatError, VersionError
-from tracedmodule.graph.collector import collector_paused
-from tracedmodule.graph.owner import all_modules
+from tracedmodule.graph.module_base import all_modules
 from tracedmodule.runtime.traced_module import TracedModule
-from tracedmodule.serialization import container, needs, rebuilding, record, sniffing, sources
+from tracedmodule.serialization import byte_streams, container, rebuilding, record, requirements, sniffing
+from tracedmodule.serialization.byte_streams import File, Source
 from tracedmodule.serialization.container import VERSION_KEY, WRITER_KEY, Layout, TensorInfo
-from tracedmodule.serialization.sources import File, Source
+from tracedmodule.utils.garbage_collection import collector_paused
 
 FORMATS = ("tm", "megengine")
 
@@ -53,7 +53,7 @@ def read(source: Source, *, verify: bool, mmap: bool | None, strict: bool, forma
 
         model = reader.read(source.read(0, source.size), strict=strict)
         if strict:
-            needs.require_registered(all_modules(model))
+            requirements.require_registered(all_modules(model))
         return Loaded(model, found)
     layout = container.read_layout(source)
     metadata = {key: value for key, value in layout.metadata.items() if key not in (VERSION_KEY, WRITER_KEY)}
@@ -94,7 +94,7 @@ def load(
     if unknown := set(formats) - set(FORMATS):
         raise ValueError(f"formats may name {FORMATS}, not {sorted(unknown)}")
     get_backend(backend)
-    with sources.opened(f) as source, collector_paused():
+    with byte_streams.opened(f) as source, collector_paused():
         model = read(source, verify=verify, mmap=bool(mmap), strict=strict, formats=formats).model
     model._backend = backend
     return model

@@ -10,19 +10,19 @@ import numpy as np
 import tracedmodule
 from tracedmodule.compat import migrations, upgrades
 from tracedmodule.errors import FormatError, VersionError
-from tracedmodule.graph.collector import collector_paused
 from tracedmodule.graph.expr import Expr
 from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.module_base import all_modules
 from tracedmodule.graph.nodes import Node
-from tracedmodule.graph.owner import all_modules
 from tracedmodule.graph.results import Named, Record, named_tuple
 from tracedmodule.nn import weights
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.ops.table import OPS, OpDef
 from tracedmodule.runtime.copying import from_state
 from tracedmodule.runtime.traced_module import TracedModule
-from tracedmodule.serialization import container, needs, rebuilding, record
+from tracedmodule.serialization import container, rebuilding, record, requirements
 from tracedmodule.serialization.container import TensorInfo
+from tracedmodule.utils.garbage_collection import collector_paused
 
 
 def _reduce_module(module: TracedModule, protocol: int) -> tuple[Any, ...]:
@@ -35,7 +35,7 @@ def _reduce_module(module: TracedModule, protocol: int) -> tuple[Any, ...]:
         "writer": record.WRITER,
         "metadata": attached.metadata,
         "backend": module._backend,
-        "strict": all(need.registered for need in needs.needs_of(modules)),
+        "strict": all(need.registered for need in requirements.needs_of(modules)),
     }
     buffers = [wrap(container.raw_bytes(array).data) for _, array in tensors]
     return "module", migrations.FORMAT_VERSION, tables, buffers, options

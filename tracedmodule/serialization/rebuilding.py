@@ -8,10 +8,10 @@ from typing import Any, cast
 
 from tracedmodule.compat import upgrades
 from tracedmodule.errors import FormatError, GraphError, GuardError, VersionError
-from tracedmodule.graph import finishing, verifier
+from tracedmodule.graph import finalize, verifier
 from tracedmodule.graph.expr import Expr
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.owner import all_modules
+from tracedmodule.graph.module_base import all_modules
 from tracedmodule.graph.printer import printable
 from tracedmodule.graph.restoring import expr_from_state
 from tracedmodule.graph.states import RecordState
@@ -20,7 +20,7 @@ from tracedmodule.ops.dtypes import Array
 from tracedmodule.runtime.attachments import Attachments
 from tracedmodule.runtime.copying import from_state
 from tracedmodule.runtime.traced_module import TracedModule
-from tracedmodule.serialization import limits, needs, record
+from tracedmodule.serialization import limits, record, requirements
 from tracedmodule.serialization.record import WRITER
 
 
@@ -102,13 +102,13 @@ def rebuild(state: RecordState, tensors: Sequence[Array], metadata: dict[str, st
     if not isinstance(root, TracedModule):
         raise FormatError("it holds no module, or its last one is not traced")
     modules = all_modules(root)
-    finishing.share_ids(modules)
+    finalize.share_ids(modules)
     verifier.verify_form(modules)
     if upgrades.upgrade_calls(modules, strict):
         modules = all_modules(root)
     verifier.verify_types(modules)
     if strict:
-        needs.require_registered(modules)
+        requirements.require_registered(modules)
     examples = tuple(record.example_from(row, tensors) for row in state["examples"])
     root._attachments = Attachments(metadata, state["extra"], examples, root._mark_verified(modules, tensors).stamp)
     return root

@@ -12,17 +12,17 @@ import numpy as np
 from tracedmodule import __version__
 from tracedmodule.compat import migrations
 from tracedmodule.errors import FormatError, VersionError
-from tracedmodule.graph import encoding, states, trees
-from tracedmodule.graph.collector import collector_paused
-from tracedmodule.graph.finishing import content_key
+from tracedmodule.graph import encoding, pytree, states
+from tracedmodule.graph.finalize import content_key
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.owner import Owner, members, named_arrays
+from tracedmodule.graph.module_base import Owner, members, named_arrays
 from tracedmodule.graph.states import RecordState
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.runtime.attachments import Example
 from tracedmodule.serialization import limits
 from tracedmodule.serialization.container import TensorInfo
+from tracedmodule.utils.garbage_collection import collector_paused
 
 WRITER = f"tracedmodule {__version__}"
 FEATURES: frozenset[str] = frozenset()  # what a record may list in `requires`
@@ -154,7 +154,7 @@ def example_from(row: Any, tensors: Sequence[Array]) -> Example:
                 case (tuple(args), dict(kwargs), _) if (
                     type(template) is type(args) is tuple
                     and all(type(name) is str for name in kwargs)
-                    and sorted(trees.slot_numbers(template)) == list(range(len(indices)))
+                    and sorted(pytree.slot_numbers(template)) == list(range(len(indices)))
                 ):
                     return Example(template, tuple(tensors[index] for index in indices))
     raise FormatError("an embedded example is malformed")

@@ -10,16 +10,16 @@ import numpy as np
 
 from tracedmodule.compat import migrations
 from tracedmodule.errors import FormatError
-from tracedmodule.graph import trees
-from tracedmodule.graph.owner import all_modules
+from tracedmodule.graph import pytree
+from tracedmodule.graph.module_base import all_modules
 from tracedmodule.nn.weights import from_torch
 from tracedmodule.ops.kinds import as_tensor
-from tracedmodule.runtime.agreement import is_tensor
 from tracedmodule.runtime.attachments import Example
-from tracedmodule.runtime.files import atomic_write
+from tracedmodule.runtime.comparison import is_tensor
 from tracedmodule.runtime.traced_module import TracedModule
-from tracedmodule.serialization import container, record, sources
+from tracedmodule.serialization import byte_streams, container, record
 from tracedmodule.serialization.container import VERSION_KEY, WRITER_KEY
+from tracedmodule.utils.atomic_write import atomic_write
 
 Examples = Iterable[tuple[Sequence[Any], Mapping[str, Any]]]
 
@@ -27,7 +27,7 @@ Examples = Iterable[tuple[Sequence[Any], Mapping[str, Any]]]
 def _example(traced: TracedModule, call: Any) -> Example:
     match call:
         case (tuple() | list() as args, Mapping() as kwargs):
-            template, leaves = trees.flatten((tuple(args), dict(kwargs), traced(*args, **kwargs)), is_tensor)
+            template, leaves = pytree.flatten((tuple(args), dict(kwargs), traced(*args, **kwargs)), is_tensor)
             return Example(template, tuple(np.array(as_tensor(from_torch(leaf)), order="C") for leaf in leaves))
     raise TypeError("examples must be a list of (args, kwargs), such as [((x,), {})]")
 
@@ -71,7 +71,7 @@ def _write(stream: Any, pieces: Iterator[Any]) -> None:
 
 def save(
     traced: TracedModule,
-    f: sources.File,
+    f: byte_streams.File,
     *,
     metadata: Mapping[str, str] | None = None,
     examples: Examples | None = None,
@@ -87,9 +87,9 @@ def save(
     >>> tm.loads(stream.getvalue())(np.ones(2))
     array([2., 2.])
     """
-    with sources.naming(sources.name_of(f), "save"):
+    with byte_streams.naming(byte_streams.name_of(f), "save"):
         pieces = _pieces(traced, metadata, examples)
-        if sources.is_path(f, "write"):
+        if byte_streams.is_path(f, "write"):
             with atomic_write(f) as stream:  # type: ignore[arg-type]
                 _write(stream, pieces)
         else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tracedmodule.errors import CorruptFileError, FormatError
 from tracedmodule.serialization import limits
-from tracedmodule.serialization.sources import Source
+from tracedmodule.serialization.byte_streams import Source
 
 _TORCH = "a torch archive (from torch.save, torch.export or TorchScript). Load it with torch, then trace the model"
 _OLD_TORCH = b"\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19"  # the number that the older torch.save pickles first

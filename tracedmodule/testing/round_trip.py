@@ -13,10 +13,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from tracedmodule.graph.owner import all_modules
+from tracedmodule.graph.module_base import all_modules
 from tracedmodule.ops import user_code
 from tracedmodule.runtime.traced_module import TracedModule
-from tracedmodule.serialization import loading, needs, saving
+from tracedmodule.serialization import loading, requirements, saving
 from tracedmodule.testing.subject import Subject
 
 _UNREGISTERED = 3  # the fresh process's exit status
@@ -44,7 +44,7 @@ except tm.TracedModuleError as error:
 def _homes(traced: TracedModule) -> dict[str, str]:
     """The file of each Python module that defines user code which the model needs."""
     homes = {}
-    for need in needs.needs_of(all_modules(traced)):
+    for need in requirements.needs_of(all_modules(traced)):
         value = user_code.find(need.kind, need.name).value
         home = sys.modules.get(getattr(value.cls if need.kind == "type" else value, "__module__", ""))
         if home and home.__name__ != "__main__" and getattr(home, "__file__", None):

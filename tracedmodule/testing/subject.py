@@ -8,8 +8,8 @@ from typing import Any
 
 from tracedmodule.editing import diff
 from tracedmodule.errors import TracedModuleError
-from tracedmodule.graph.owner import Owner
-from tracedmodule.runtime import agreement
+from tracedmodule.graph.module_base import Owner
+from tracedmodule.runtime import comparison
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.tracing import api, trace
 
@@ -39,7 +39,7 @@ class Subject:
                 got = traced(*args, **kwargs)
             except TracedModuleError as error:
                 raise AssertionError(f"{what} refuses {inputs}: {error}") from error
-            if fault := agreement.difference(got, self._answer(call), self.tolerance):
+            if fault := comparison.difference(got, self._answer(call), self.tolerance):
                 raise AssertionError(
                     f"{what} disagrees with the source on {inputs}: {fault}{self._blame(traced, call)}"
                 )

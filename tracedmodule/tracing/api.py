@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
-from tracedmodule.graph import trees
+from tracedmodule.graph import pytree
 from tracedmodule.nn.module import Module
 from tracedmodule.ops import dispatch
 from tracedmodule.runtime.traced_module import TracedModule
@@ -23,14 +23,14 @@ def _is_torch(model: Any, example: Any) -> bool:
         return False
     if isinstance(holder, torch.nn.Module | torch.export.ExportedProgram):
         return True
-    return callable(model) and bool(trees.flatten(example, torch.is_tensor, opaque=True)[1])
+    return callable(model) and bool(pytree.flatten(example, torch.is_tensor, opaque=True)[1])
 
 
 def _trace(model: Any, args: Any, kwargs: Any, *, check: bool = True, **options: Any) -> TracedModule:
     if _is_torch(model, (args, kwargs)):
         tracer = import_module("tracedmodule.tracing.torch").trace_torch
     elif callable(model):
-        tracer = import_module("tracedmodule.tracing.source").trace_numpy
+        tracer = import_module("tracedmodule.tracing.numpy.front_end").trace_numpy
     else:
         raise TypeError(f"a model is a function, a tm.nn.Module or a torch.nn.Module, not a {type(model).__name__}")
     if not isinstance(args, tuple | list):

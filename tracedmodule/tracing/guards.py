@@ -8,11 +8,11 @@ from typing import Any
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import host, sizes
 from tracedmodule.ops.dtypes import FLOAT64
-from tracedmodule.ops.spelling import values
+from tracedmodule.ops.numpy_api import values
 from tracedmodule.ops.table import Op
 from tracedmodule.ops.types import BOOL, FLOAT
 from tracedmodule.tracing.proxy import FROM_VALUES, Proxy
-from tracedmodule.tracing.reach import Line
+from tracedmodule.tracing.reachable_state import Line
 
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**"}
 _SYMBOLS |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "and": "&", "or": "|", "xor": "^"}

@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tracedmodule.graph.owner import MAX_NESTING, Owner
+from tracedmodule.graph.module_base import MAX_NESTING, Owner
 from tracedmodule.graph.results import Record
 from tracedmodule.ops.types import is_value
 from tracedmodule.ops.user_code import CONTAINER_CLASSES

@@ -21,11 +21,11 @@ from typing import Any
 import attrs
 import numpy as np
 
-from tracedmodule.ops import dispatch, sizes, spelling
+from tracedmodule.ops import dispatch, numpy_api, sizes
 from tracedmodule.ops.host import SIZE_FUNCTIONS
-from tracedmodule.ops.spelling import creation, joining, reductions, values
+from tracedmodule.ops.numpy_api import creation, joining, reductions, values
 from tracedmodule.tracing.proxy import Proxy, TensorProxy, arrays_in, call_numpy, mapped, real
-from tracedmodule.tracing.reach import Name, package_of
+from tracedmodule.tracing.reachable_state import Name, package_of
 from tracedmodule.tracing.state import randomness_refusal
 from tracedmodule.tracing.tracer import Tracer, watching
 
@@ -129,7 +129,7 @@ _DRAWS = [
     if not isinstance(vars(module)[name], type) and name not in ("get_state", "getstate")
 ]
 _HANDLERS: dict[int, Callable[..., Any]] = {
-    **dict.fromkeys(map(id, spelling.FUNCTIONS), _numpy),
+    **dict.fromkeys(map(id, numpy_api.FUNCTIONS), _numpy),
     **dict.fromkeys(map(id, [*_MATH, *(vars(math)[name] for name in SIZE_FUNCTIONS if name in vars(math))]), _math),
     **dict.fromkeys((id(name.get()) for name in _DRAWS), _draw),
     **dict.fromkeys(map(id, reductions.UFUNCS), _stacking),

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tracedmodule.ops import spelling
+from tracedmodule.ops import numpy_api
+from tracedmodule.ops.numpy_api import attributes
+from tracedmodule.ops.numpy_api.ufuncs import IN_PLACE, is_operand
 from tracedmodule.ops.operators import Operable, ScalarLike, TensorLike
-from tracedmodule.ops.spelling import attributes
-from tracedmodule.ops.spelling.ufuncs import IN_PLACE, is_operand
-from tracedmodule.tracing.memory import Memory, View, method_label
+from tracedmodule.tracing.views import Memory, View, method_label
 
 if TYPE_CHECKING:
     from tracedmodule.tracing.tracer import Tracer
@@ -77,7 +77,7 @@ class Proxy(Operable):
             return wrapped(*inputs, **kwargs)
 
         def spell(*inputs: Any, **kwargs: Any) -> Any:
-            return spelling.ufunc(ufunc, method, inputs, kwargs)
+            return numpy_api.ufunc(ufunc, method, inputs, kwargs)
 
         return self._tracer.call(ufunc.__name__, getattr(ufunc, method), spell, inputs, kwargs)
 
@@ -133,7 +133,9 @@ def _same(value: Any) -> Any:
 
 def _spell_operator(method: str, x: Any, *others: Any) -> Any:
     return (
-        x._spell(method, *others) if isinstance(x, TensorProxy | ScalarProxy) else spelling.operator(method, x, *others)
+        x._spell(method, *others)
+        if isinstance(x, TensorProxy | ScalarProxy)
+        else numpy_api.operator(method, x, *others)
     )
 
 
@@ -141,7 +143,7 @@ def call_numpy(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dic
     """A call of a NumPy function that a protocol or the patcher has caught."""
     if wrapped := tracer.wrapped(function):
         return wrapped(*args, **kwargs)
-    return tracer.call(function.__name__, function, lambda *a, **k: spelling.function(function, a, k), args, kwargs)
+    return tracer.call(function.__name__, function, lambda *a, **k: numpy_api.function(function, a, k), args, kwargs)
 
 
 class TensorProxy(Proxy, TensorLike):
@@ -150,7 +152,7 @@ class TensorProxy(Proxy, TensorLike):
     __slots__ = ()
 
     def _spell(self, method: str, *others: Any) -> Any:
-        return spelling.operator(method, self, *others)
+        return numpy_api.operator(method, self, *others)
 
     @property
     def dtype(self) -> Any:
@@ -162,7 +164,7 @@ class TensorProxy(Proxy, TensorLike):
 
     @property
     def shape(self) -> Any:
-        return self._attribute("shape", lambda x: spelling.function(np.shape, (x,), {}))
+        return self._attribute("shape", lambda x: numpy_api.function(np.shape, (x,), {}))
 
     def _attribute(self, name: str, spell: Callable[[Any], Any]) -> Any:
         return self._tracer.call(name, operator.attrgetter(name), spell, (self,))
@@ -176,7 +178,7 @@ class TensorProxy(Proxy, TensorLike):
             return _Flat(self)
         if self._is_constant and not attributes.is_property(name):
             return getattr(self._real(name), name)
-        return self._attribute(name, lambda x: spelling.attribute(x, name))
+        return self._attribute(name, lambda x: numpy_api.attribute(x, name))
 
     def _method(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         def compute(x: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -185,18 +187,18 @@ class TensorProxy(Proxy, TensorLike):
         return self._tracer.call(method_label(name), compute, partial(attributes.method, name), (self, *args), kwargs)
 
     def __getitem__(self, key: Any) -> Any:
-        return self._tracer.call("__getitem__", operator.getitem, spelling.getitem, (self, key))
+        return self._tracer.call("__getitem__", operator.getitem, numpy_api.getitem, (self, key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         view = value._view if isinstance(value, Proxy) and value._memory is self._memory else None
         if view and view.parent is self._view and view.key and view.key[0] is key:
             return  # the second half of `x[key] += y`, whose first half has written through the view
-        self._tracer.call("__setitem__", operator.setitem, spelling.setitem, (self, key, value))
+        self._tracer.call("__setitem__", operator.setitem, numpy_api.setitem, (self, key, value))
 
     def _length(self) -> Any:
         if not self.ndim:
             raise TypeError("len() of unsized object")
-        return self._tracer.call("len", len, lambda x: spelling.function(np.size, (x, 0), {}), (self,))
+        return self._tracer.call("len", len, lambda x: numpy_api.function(np.size, (x, 0), {}), (self,))
 
     def __len__(self) -> int:
         length = self._length()

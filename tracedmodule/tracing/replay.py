@@ -11,7 +11,7 @@ import numpy as np
 from tracedmodule.backends.registry import get_backend
 from tracedmodule.errors import TracedModuleError, TraceError
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.runtime.agreement import difference
+from tracedmodule.runtime.comparison import difference
 from tracedmodule.runtime.inputs import Entry
 from tracedmodule.runtime.lowering import lower
 from tracedmodule.runtime.runner import Runner

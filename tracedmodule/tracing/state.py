@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.errors import TraceError
-from tracedmodule.tracing.reach import GENERATORS, Found, Line, Reach
+from tracedmodule.tracing.reachable_state import GENERATORS, Found, Line, Reach
 
 # Every thread draws from these, so their states prove nothing. The patcher watches their functions instead.
 _SHARED_GENERATORS = (np.random.random.__self__, random.random.__self__)  # type: ignore[attr-defined]

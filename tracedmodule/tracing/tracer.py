@@ -17,21 +17,21 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tracedmodule.errors import TracedModuleError, TraceError
+from tracedmodule.graph.module_base import Owner
 from tracedmodule.graph.nodes import Node
-from tracedmodule.graph.owner import Owner
 from tracedmodule.ops import dispatch, host, types
-from tracedmodule.ops.spelling import values
+from tracedmodule.ops.numpy_api import values
 from tracedmodule.ops.table import Op, OpDef
 from tracedmodule.ops.types import TensorType, type_of
 from tracedmodule.ops.user_code import DEFINITIONS, UserFunction
-from tracedmodule.tracing import guards, memory
-from tracedmodule.tracing.memory import BARE_ARRAY, Family, Memory
-from tracedmodule.tracing.mirror import Mirror
-from tracedmodule.tracing.outcomes import NumpyCall, outcome
+from tracedmodule.tracing import guards, views
+from tracedmodule.tracing.module_copy import Mirror
+from tracedmodule.tracing.numpy.results import NumpyCall, outcome
 from tracedmodule.tracing.proxy import FROM_VALUES, Proxy, ScalarProxy, TensorProxy, arrays_in, mapped, real
-from tracedmodule.tracing.reach import Reach, package_of
+from tracedmodule.tracing.reachable_state import Reach, package_of
 from tracedmodule.tracing.scope import Scope
 from tracedmodule.tracing.state import located
+from tracedmodule.tracing.views import BARE_ARRAY, Family, Memory
 
 
 class Tracer(dispatch.Interpreter):
@@ -186,7 +186,7 @@ class Tracer(dispatch.Interpreter):
         if self._recording and self._is_current():
             return self._record(op, args, add)
         return self.call(
-            memory.VIEW_OP if op.view else "op",
+            views.VIEW_OP if op.view else "op",
             lambda *args: dispatch.EAGER.apply(op, args),
             lambda *args: self._record(op, args, add),
             args,

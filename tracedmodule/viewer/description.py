@@ -13,16 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from tracedmodule.graph import printer, trees
+from tracedmodule.export.to_onnx import output_names
+from tracedmodule.graph import printer, pytree
 from tracedmodule.graph.calls import Call, CallMethod
 from tracedmodule.graph.expr import Constant, Expr, GetAttr
 from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.module_base import Owner, all_modules, holdings, join, members, named_arrays, named_modules
 from tracedmodule.graph.nodes import ModuleNode, Node, SizeNode, TensorNode
-from tracedmodule.graph.owner import Owner, all_modules, holdings, join, members, named_arrays, named_modules
 from tracedmodule.graph.printer import printable
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.types import type_of
-from tracedmodule.runtime.to_onnx import output_names
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.viewer.grouping import Plain, grouped
 
@@ -231,5 +231,5 @@ class _Graph:
             if isinstance(value, TensorNode):
                 yield name, str(value.type), self._name(value)
             elif not isinstance(value, ModuleNode | None):
-                template, nodes = trees.flatten(value, lambda item: isinstance(item, Node), opaque=True)
+                template, nodes = pytree.flatten(value, lambda item: isinstance(item, Node), opaque=True)
                 yield name, printer.format_template(template, list(map(self._name, nodes)))

@@ -9,7 +9,7 @@ import json
 from importlib import resources
 from string import Template
 
-from tracedmodule.graph.owner import all_modules
+from tracedmodule.graph.module_base import all_modules
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.viewer.description import describe
 

@@ -6,8 +6,8 @@ import re
 import torch
 
 import tracedmodule as tm
-from tracedmodule.graph.owner import all_modules
-from tracedmodule.runtime.agreement import difference
+from tracedmodule.graph.module_base import all_modules
+from tracedmodule.runtime.comparison import difference
 
 
 class Net(torch.nn.Module):

@@ -5,7 +5,7 @@ torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 
 from tests.tracing.torch.models import Net, assert_same, rand, trace  # noqa: E402
-from tracedmodule.runtime.agreement import difference  # noqa: E402
+from tracedmodule.runtime.comparison import difference  # noqa: E402
 
 
 def test_torchs_transformer_layers_trace_with_their_defaults_and_any_mask():

@@ -10,8 +10,8 @@ from torch import nn  # noqa: E402
 
 import tracedmodule as tm  # noqa: E402
 from tests.tracing.torch.models import assert_same, line_with, rand, trace  # noqa: E402
+from tracedmodule.aten import registry  # noqa: E402
 from tracedmodule.tracing.torch import capture, exporting  # noqa: E402
-from tracedmodule.tracing.torch.aten import registry  # noqa: E402
 
 
 class Coder(nn.Module):

@@ -7,7 +7,7 @@ pytest.importorskip("transformers")
 import tracedmodule as tm  # noqa: E402
 from tests import zoo  # noqa: E402
 from tests.tracing.torch.models import assert_same, trace  # noqa: E402
-from tracedmodule.runtime.agreement import difference  # noqa: E402
+from tracedmodule.runtime.comparison import difference  # noqa: E402
 
 
 @pytest.mark.parametrize("name", zoo.CASES)

@@ -5,7 +5,7 @@ A kernel here is a translation: it takes variables, and writes its op as ONNX no
 
 from importlib import import_module
 
-from tracedmodule.ops.extras import import_extra
+from tracedmodule.utils.extras import import_extra
 
 import_extra("onnx")
 for _part in (

@@ -12,9 +12,9 @@ from tracedmodule.backends.onnx.model import Model, embed
 from tracedmodule.backends.program import Program, Step, UserCall, Var
 from tracedmodule.backends.registry import Backend, Kernel, Runner, add_backend, get_backend
 from tracedmodule.errors import BackendError
-from tracedmodule.ops.extras import import_extra
 from tracedmodule.ops.table import Op
 from tracedmodule.ops.types import TensorType, Type
+from tracedmodule.utils.extras import import_extra
 
 
 class Session:

@@ -7,7 +7,7 @@ import itertools
 import math
 from typing import Any
 
-from tracedmodule.backends.onnx.carriers import Inexpressible
+from tracedmodule.backends.onnx.dtype_emulation import Inexpressible
 from tracedmodule.backends.onnx.graph import Value, branch, check, emit, tensor
 from tracedmodule.backends.onnx.layout import Sizes
 from tracedmodule.backends.onnx.reduction import move_axis

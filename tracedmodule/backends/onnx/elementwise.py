@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tracedmodule.backends.onnx.carriers import Inexpressible
+from tracedmodule.backends.onnx.dtype_emulation import Inexpressible
 from tracedmodule.backends.onnx.graph import Value, check, emit, loop, tensor
 from tracedmodule.backends.onnx.translation import kernel
 from tracedmodule.ops import catalog as F

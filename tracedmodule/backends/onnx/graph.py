@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from tracedmodule.backends.onnx.carriers import carrier, data_inputs
+from tracedmodule.backends.onnx.dtype_emulation import carrier, data_inputs
 from tracedmodule.backends.program import Var, new_var
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dispatch, dtypes

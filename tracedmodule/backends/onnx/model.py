@@ -11,7 +11,7 @@ import onnx
 from onnx import helper
 
 import tracedmodule
-from tracedmodule.backends.onnx.carriers import Inexpressible
+from tracedmodule.backends.onnx.dtype_emulation import Inexpressible
 from tracedmodule.backends.onnx.graph import (
     Graph,
     Value,

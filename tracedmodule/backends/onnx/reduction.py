@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from tracedmodule.backends.onnx.carriers import carrier
+from tracedmodule.backends.onnx.dtype_emulation import carrier
 from tracedmodule.backends.onnx.elementwise import UINT64, is_float
 from tracedmodule.backends.onnx.graph import Value, check, emit, emit_all, loop, tensor, vector
 from tracedmodule.backends.onnx.translation import kernel

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tracedmodule.backends.onnx.carriers import Inexpressible
+from tracedmodule.backends.onnx.dtype_emulation import Inexpressible
 from tracedmodule.backends.onnx.graph import Value, tensor, tensor_type
 from tracedmodule.backends.program import TensorVar, Var, new_var
 from tracedmodule.backends.registry import Backend

@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from tracedmodule.ops.extras import import_extra
+from tracedmodule.utils.extras import import_extra
 
 import_extra("torch")
 for _family in ("elementwise", "reduction", "layout", "indexing", "linalg", "spatial", "neural"):

@@ -18,7 +18,7 @@ from tracedmodule.compat.megengine.errors import Allowance, supported
 from tracedmodule.compat.megengine.module_tree import storable
 from tracedmodule.compat.megengine.structures import leaves_of, mapped
 from tracedmodule.compat.megengine.tensor import QParams, Tensor
-from tracedmodule.graph import trees
+from tracedmodule.graph import pytree
 from tracedmodule.graph.builder import Builder
 from tracedmodule.graph.calls import Call
 from tracedmodule.graph.internal_graph import InternalGraph
@@ -104,13 +104,13 @@ def tensors_in(value: Any) -> list[Tensor]:
 
 def template_of(value: Any) -> Any:
     """A template with a slot for each tensor. Constants that a signature cannot check leave a token."""
-    slots = map(trees.Slot, itertools.count())
+    slots = map(pytree.Slot, itertools.count())
 
     def part(leaf: Any) -> Any:
         if isinstance(leaf, Tensor):
             return next(slots)
         if isinstance(leaf, np.ndarray):
-            return trees.Token("<ndarray>", False)
+            return pytree.Token("<ndarray>", False)
         return leaf.item() if isinstance(leaf, np.generic) else storable(leaf)
 
     return mapped(value, part)
@@ -144,7 +144,7 @@ def finish(recorder: Recorder, signature: Signature, inputs: list[Tensor], resul
     returned = {tensor.identity for tensor in outputs}
     outputs += [tensor for tensor in inputs if tensor.identity.written and tensor.identity not in returned]
     stored, template = [tensor.stored for tensor in outputs], template_of(result)
-    recorder.finish(signature, trees.fill(template, stored, registered=False), stored[trees.slot_count(template) :])
+    recorder.finish(signature, pytree.fill(template, stored, registered=False), stored[pytree.slot_count(template) :])
     recorder.drop_unused()
     first: dict[Any, int] = {}
     places = [first.setdefault(tensor.identity, place) for place, tensor in enumerate(inputs + outputs)]
@@ -158,7 +158,7 @@ def call(recorder: Recorder, callee: Converted, arguments: Arguments) -> Any:
     count = len(tensors)
     if callee.written:
         supported(len({tensor.identity for tensor in tensors}) == count, "it writes to a tensor that it is given twice")
-    values = trees.fill(template_of(arguments), [tensor.stored for tensor in tensors], registered=False)
+    values = pytree.fill(template_of(arguments), [tensor.stored for tensor in tensors], registered=False)
     nodes = recorder.add_graph_call(callee.graph._owner, callee.graph, *values)
     for node, port, place in zip(nodes, callee.outputs, callee.same_as, strict=True):
         if place in callee.written:
@@ -166,4 +166,4 @@ def call(recorder: Recorder, callee: Converted, arguments: Arguments) -> Any:
         else:
             tensors.append(tensors[place].renamed(node) if place < len(tensors) else port.tensor(node))
         tensors[-1].qparams = port.qparams
-    return trees.fill(callee.result, tensors[count:], registered=False)
+    return pytree.fill(callee.result, tensors[count:], registered=False)

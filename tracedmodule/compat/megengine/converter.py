@@ -36,7 +36,7 @@ from tracedmodule.compat.megengine.stand_ins import (
 from tracedmodule.compat.megengine.structures import Structures, leaves_of, mapped
 from tracedmodule.compat.megengine.tensor import Tensor
 from tracedmodule.compat.megengine.traces import Trace, Traces, traced_port, traced_shape
-from tracedmodule.graph import trees
+from tracedmodule.graph import pytree
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.nodes import Node
 from tracedmodule.nn.module import Module
@@ -187,7 +187,7 @@ class Converter:
     def _call_users(self, callee: Any, arguments: Arguments, expr: StoredExpr) -> Any:
         """Record a call of a user's function or module, whose result has the types that the file gives."""
         ports = [traced_port(node) for node in expr.items("outputs", StoredNode)]
-        slots = [trees.Slot(number) for number in range(len(ports))]
+        slots = [pytree.Slot(number) for number in range(len(ports))]
         result = self.structures.filled(expr.field("out_def", StoredTree), slots) if ports else None
         args, kwargs = mapped(arguments, _users_argument)
         nodes = self._recorders[-1].call_opaque(callee, args, kwargs, result, [port.type for port in ports])

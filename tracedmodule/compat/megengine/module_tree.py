@@ -15,7 +15,7 @@ from tracedmodule.compat.megengine.leaves import LEAVES, Leaf
 from tracedmodule.compat.megengine.stand_ins import Global, StandIn, StoredModule, StoredTensor
 from tracedmodule.compat.megengine.structures import Structures, mapped
 from tracedmodule.compat.megengine.tensor import Tensor
-from tracedmodule.graph.trees import Token
+from tracedmodule.graph.pytree import Token
 from tracedmodule.nn.missing import MissingModule
 from tracedmodule.nn.module import Module
 from tracedmodule.ops import catalog as F

@@ -10,8 +10,8 @@ from tracedmodule.compat.megengine.errors import REFUSALS, malformed, quoted
 from tracedmodule.compat.megengine.stand_ins import StoredModule
 from tracedmodule.compat.megengine.unpickler import unpickle
 from tracedmodule.errors import FormatError
-from tracedmodule.graph import finishing
-from tracedmodule.graph.owner import all_modules
+from tracedmodule.graph import finalize
+from tracedmodule.graph.module_base import all_modules
 from tracedmodule.graph.printer import printable
 from tracedmodule.runtime.traced_module import TracedModule
 
@@ -38,7 +38,7 @@ def read(data: bytes, *, strict: bool) -> TracedModule:
             raise FormatError(f"this MegEngine model uses what is not supported:{listed}")
         assert isinstance(model, TracedModule)
         upgrades.upgrade_calls(all_modules(model), strict)
-        finishing.finish_model(model)
+        finalize.finish_model(model)
     except REFUSALS as error:
         raise malformed(quoted(str(error))) from error
     except RecursionError:  # each kind of nesting is within the limit, but they are nested in one another

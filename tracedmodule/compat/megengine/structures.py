@@ -11,7 +11,7 @@ from tracedmodule.compat.megengine.allowed import NUMPY_SCALARS
 from tracedmodule.compat.megengine.arrays import PickledArray, PickledDType
 from tracedmodule.compat.megengine.errors import BYTES_PER_STEP, Allowance, malformed
 from tracedmodule.compat.megengine.stand_ins import Device, Global, StandIn, StoredTree
-from tracedmodule.graph.trees import Packed
+from tracedmodule.graph.pytree import Packed
 
 _DTYPE_CLASSES = {
     **{f"numpy.{name}": name.rstrip("_") for name in NUMPY_SCALARS.split()},

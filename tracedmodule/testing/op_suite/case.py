@@ -11,14 +11,14 @@ import numpy as np
 from tracedmodule import functional as F
 from tracedmodule.errors import BackendError, GuardError, OpError
 from tracedmodule.graph.builder import Builder
-from tracedmodule.graph.finishing import finish_model
+from tracedmodule.graph.finalize import finish_model
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.signature import Signature
 from tracedmodule.ops import dispatch, dtypes
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.ops.table import OPS, Op
 from tracedmodule.ops.types import TensorType
-from tracedmodule.runtime.agreement import difference
+from tracedmodule.runtime.comparison import difference
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.testing.op_suite import elementwise, numerical, structural  # noqa: F401  (each adds examples)
 from tracedmodule.testing.op_suite.examples import EXAMPLES, REFUSED, Draw, Examples

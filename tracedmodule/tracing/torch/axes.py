@@ -11,7 +11,7 @@ from torch.export import Dim
 from torch.utils._sympy.functions import FloorDiv
 
 from tracedmodule.errors import TraceError
-from tracedmodule.tracing.arguments import dynamic_axes
+from tracedmodule.tracing.dynamic_shapes import dynamic_axes
 from tracedmodule.tracing.torch.capture import Capture
 from tracedmodule.tracing.torch.guards import Assumption
 from tracedmodule.tracing.torch.recording import Axis

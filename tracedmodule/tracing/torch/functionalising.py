@@ -7,9 +7,10 @@ import operator
 import torch
 from torch.export.graph_signature import OutputKind
 
+from tracedmodule import aten
 from tracedmodule.errors import TraceError
 from tracedmodule.tracing.state import write_refusal
-from tracedmodule.tracing.torch import aten, recurrent
+from tracedmodule.tracing.torch import recurrent
 from tracedmodule.tracing.torch.lines import line_of_node, refusal
 from tracedmodule.tracing.torch.markers import MARK
 from tracedmodule.tracing.torch.sizes import PYTHON_FUNCTIONS

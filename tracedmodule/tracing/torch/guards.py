@@ -11,7 +11,7 @@ from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.printers import PythonPrinter
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
-from tracedmodule.tracing.reach import Line
+from tracedmodule.tracing.reachable_state import Line
 from tracedmodule.tracing.torch.lines import at
 
 

@@ -14,10 +14,10 @@ import torch
 
 from tracedmodule.backends.torch.tensors import to_numpy
 from tracedmodule.errors import TraceError
-from tracedmodule.graph.finishing import finish_model
+from tracedmodule.graph.finalize import finish_model
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.owner import all_modules
-from tracedmodule.runtime.agreement import difference
+from tracedmodule.graph.module_base import all_modules
+from tracedmodule.runtime.comparison import difference
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.tracing.replay import replay
 from tracedmodule.tracing.torch import axes, op_check

@@ -15,7 +15,7 @@ import torch
 
 import tracedmodule
 from tracedmodule.errors import TraceError
-from tracedmodule.tracing.reach import Line
+from tracedmodule.tracing.reachable_state import Line
 from tracedmodule.tracing.state import located
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep

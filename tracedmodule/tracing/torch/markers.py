@@ -13,7 +13,7 @@ from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.utils._pytree import tree_leaves
 
 from tracedmodule.graph.signature import Signature
-from tracedmodule.tracing.reach import Line
+from tracedmodule.tracing.reachable_state import Line
 from tracedmodule.tracing.torch.liberties import Liberties
 from tracedmodule.tracing.torch.lines import current_line
 from tracedmodule.tracing.torch.values import Replacer, is_tensor, without_caches

@@ -8,11 +8,12 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from tracedmodule import aten
 from tracedmodule.backends.torch.tensors import to_numpy, to_tensor
 from tracedmodule.errors import TraceError
-from tracedmodule.graph import trees
-from tracedmodule.runtime.agreement import array_difference
-from tracedmodule.tracing.torch import aten, recurrent
+from tracedmodule.graph import pytree
+from tracedmodule.runtime.comparison import array_difference
+from tracedmodule.tracing.torch import recurrent
 from tracedmodule.tracing.torch.capture import Capture
 from tracedmodule.tracing.torch.lines import at, line_of_node
 from tracedmodule.tracing.torch.wrapped import WRAPPED
@@ -28,8 +29,8 @@ class _Comparison(torch.fx.Interpreter):  # type: ignore[misc]
         op = recurrent.ORIGINALS.get(node.target, node.target)
         if op is WRAPPED:
             call = self._functions[node.args[1]]
-            args, kwargs = trees.fill(call.arguments, [to_numpy(self.env[tensor]) for tensor in node.args[0]])
-            return list(map(to_tensor, trees.flatten(call.function(*args, **kwargs))[1]))
+            args, kwargs = pytree.fill(call.arguments, [to_numpy(self.env[tensor]) for tensor in node.args[0]])
+            return list(map(to_tensor, pytree.flatten(call.function(*args, **kwargs))[1]))
         if not aten.supports(op):
             return super().run_node(node)
         args, kwargs = self.fetch_args_kwargs_from_env(node)

@@ -15,9 +15,9 @@ from typing import Any
 import sympy
 import torch
 
+from tracedmodule.aten import Unsupported
 from tracedmodule.ops import sizes
 from tracedmodule.ops.host import SIZE_FUNCTIONS
-from tracedmodule.tracing.torch.aten import Unsupported
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 

@@ -15,8 +15,8 @@ import torch
 
 from tracedmodule.backends.torch.tensors import to_numpy, to_tensor
 from tracedmodule.errors import TraceError
-from tracedmodule.graph import trees
-from tracedmodule.graph.owner import join
+from tracedmodule.graph import pytree
+from tracedmodule.graph.module_base import join
 from tracedmodule.graph.signature import Signature
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.types import is_value
@@ -96,7 +96,7 @@ class Source:
     def depends_on_order(self, is_expected: Callable[[Any], bool]) -> bool:
         """Whether the answer changes when the keys of each mapping among the arguments come in reverse."""
         arguments = self.signature.arguments
-        mappings = [part for part in trees.parts(list(arguments.values())) if type(part) is dict]
+        mappings = [part for part in pytree.parts(list(arguments.values())) if type(part) is dict]
         if all(len(keys) < 2 for keys in (self.signature._unnamed, *mappings)):
             return False
         backwards = copy.copy(self)
@@ -119,7 +119,7 @@ class Source:
         if has_cache(result):
             self.notes["the model's key-value cache is left out: its place in the result holds None"] = None
         template, leaves = without_caches(result, is_tensor)
-        return trees.fill(template, [to_numpy(require_dense(leaf, "a result")) for leaf in leaves])
+        return pytree.fill(template, [to_numpy(require_dense(leaf, "a result")) for leaf in leaves])
 
 
 def _reversed(value: Any) -> Any:

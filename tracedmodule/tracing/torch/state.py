@@ -13,8 +13,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tracedmodule.errors import TraceError
-from tracedmodule.graph.owner import join
-from tracedmodule.tracing.reach import GENERATORS, Found
+from tracedmodule.graph.module_base import join
+from tracedmodule.tracing.reachable_state import GENERATORS, Found
 from tracedmodule.tracing.state import SavedGenerator, write_refusal
 from tracedmodule.tracing.torch.aliasing import storages, written_arguments
 from tracedmodule.tracing.torch.lines import current_line, refusal

@@ -11,17 +11,18 @@ import torch
 from torch.fx import Node
 from torch.utils._pytree import tree_map
 
+from tracedmodule import aten
 from tracedmodule.errors import GraphError, TraceError
-from tracedmodule.graph import trees
+from tracedmodule.graph import pytree
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.owner import join
+from tracedmodule.graph.module_base import join
 from tracedmodule.graph.signature import Signature
 from tracedmodule.nn.module import Module
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dispatch, sizes, types
 from tracedmodule.ops.dtypes import FLOAT32
 from tracedmodule.runtime.traced_module import TracedModule
-from tracedmodule.tracing.torch import aten, frames, recurrent, shortcuts
+from tracedmodule.tracing.torch import frames, recurrent, shortcuts
 from tracedmodule.tracing.torch.capture import Capture
 from tracedmodule.tracing.torch.frames import Frame
 from tracedmodule.tracing.torch.guards import Assumption
@@ -70,7 +71,7 @@ class Translation:
         self._steps(scope, frame)
         outputs = [scope.value(port) for port in frame.outputs]
         escapes = [scope.tensor_or_size(port) for port in frame.escapes]
-        scope.builder.finish(signature, trees.fill(result, outputs, registered=False), escapes)
+        scope.builder.finish(signature, pytree.fill(result, outputs, registered=False), escapes)
         scope.sweep()
 
     def _steps(self, scope: Scope, frame: Frame) -> None:
@@ -116,7 +117,7 @@ class Translation:
         result, escapes = scope.builder.call_graph(module, graph, args, kwargs, hidden)
         scope.sizes.forget()
         outputs: dict[int, Any] = {}
-        trees.match(call.result, result, "the result", outputs)
+        pytree.match(call.result, result, "the result", outputs)
         for port, value in zip((*frame.outputs, *frame.escapes), (*outputs.values(), *escapes), strict=True):
             scope.define(port, value)
 
@@ -128,7 +129,7 @@ class Translation:
         args, kwargs = call.signature.call([scope.value(port) for port in frame.inputs], call.positional)
         outputs: dict[int, Any] = {}
         try:
-            trees.match(call.result, scope.builder.call_module(layer, args, kwargs), "the result", outputs)
+            pytree.match(call.result, scope.builder.call_module(layer, args, kwargs), "the result", outputs)
         except (GraphError, TraceError):
             return False
         pairs = list(zip(frame.outputs, outputs.values(), strict=True))
@@ -185,7 +186,7 @@ class Translation:
         scope = Scope(InternalGraph(module), {}, plain)
         with dispatch.interpreting(scope.builder):
             scope.open(signature.input_names(), inputs, guarded=False)
-            self._body(scope, frame, signature, tuple(map(trees.Slot, range(len(frame.outputs)))))
+            self._body(scope, frame, signature, tuple(map(pytree.Slot, range(len(frame.outputs)))))
         if scope.hidden:
             raise aten.Unsupported("a branch uses a size that is not among its operands")
         return module
@@ -230,9 +231,9 @@ def _assert(node: Node, condition: Any, message: str = "an assertion") -> None:
 
 def _with_fixed_sizes(signature: Signature, ports: list[Any]) -> tuple[Signature, list[Any]]:
     """The signature, and its ports, once each size that turned out to be fixed is a constant in it."""
-    given = [int(port) if getattr(port, "is_Integer", False) else trees.Slot(i) for i, port in enumerate(ports)]
-    filled = trees.fill(signature.arguments, given, registered=False)
-    arguments, slots = trees.flatten(filled, lambda item: type(item) is trees.Slot)
+    given = [int(port) if getattr(port, "is_Integer", False) else pytree.Slot(i) for i, port in enumerate(ports)]
+    filled = pytree.fill(signature.arguments, given, registered=False)
+    arguments, slots = pytree.flatten(filled, lambda item: type(item) is pytree.Slot)
     return attrs.evolve(signature, arguments=arguments), [ports[slot.number] for slot in slots]
 
 
@@ -240,7 +241,7 @@ def _refusal(call: Call, scope: Scope, unsettled: Sequence[Assumption]) -> str |
     """Why a child's graph is right only when its parent calls it."""
     if call.merges_arguments:
         return "it was traced with one tensor as several of its arguments"
-    if any(type(part) is trees.Token for part in trees.parts(call.result)):
+    if any(type(part) is pytree.Token for part in pytree.parts(call.result)):
         return "it returns an object that a graph cannot hold"
     if scope.hidden:
         return "it uses sizes or tensors that are not among its arguments"

@@ -11,8 +11,8 @@ from torch.nn.modules import module as torch_modules
 
 from tracedmodule.backends.torch.tensors import to_numpy
 from tracedmodule.errors import TraceError
-from tracedmodule.graph import owner, trees
-from tracedmodule.graph.finishing import content_key
+from tracedmodule.graph import module_base, pytree
+from tracedmodule.graph.finalize import content_key
 from tracedmodule.nn.module import LAYERS, Layer, Module
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.runtime.traced_module import TracedModule
@@ -61,10 +61,10 @@ def layer_settings(module: torch.nn.Module) -> dict[str, Any] | None:
     if replaced or module._modules or not cls.forward.__code__.co_filename.startswith(torch.__path__[0]):
         return None
     names = [name for name in LAYERS[cls.__name__]._fields() if name not in own_tensors(module)]
-    template, numbers = trees.flatten({name: getattr(module, name, None) for name in names}, opaque=True)
-    if any(type(part) is trees.Token for part in trees.parts(template)) or any(map(np.ndim, numbers)):
+    template, numbers = pytree.flatten({name: getattr(module, name, None) for name in names}, opaque=True)
+    if any(type(part) is pytree.Token for part in pytree.parts(template)) or any(map(np.ndim, numbers)):
         return None
-    settings: dict[str, Any] = trees.fill(template, [number.item() for number in numbers])
+    settings: dict[str, Any] = pytree.fill(template, [number.item() for number in numbers])
     return settings
 
 
@@ -98,12 +98,12 @@ class Mirror:
                 ours._set_member(key, self._weights.array(value), "non_persistent")
         for key, child in module._modules.items():
             if child is not None:
-                ours._set_member(key, self.copy(child, owner.join(path, key)))
+                ours._set_member(key, self.copy(child, module_base.join(path, key)))
         return ours
 
     def match(self, root: torch.nn.Module, traced: Module) -> None:
         """Take the modules and weights of an earlier trace, or raise unless it is of the same model."""
-        theirs: dict[str, Any] = dict(owner.named_modules(traced, repeats=True))
+        theirs: dict[str, Any] = dict(module_base.named_modules(traced, repeats=True))
         for path, module in root.named_modules():
             if path not in theirs:
                 raise TraceError(f"add_trace needs the model that was traced, but that has no module {path!r}")
@@ -112,7 +112,7 @@ class Mirror:
             for key, (tensor, _) in own_tensors(module).items():
                 if not _equal(vars(ours).get(key), tensor):
                     raise TraceError(
-                        f"add_trace needs the weights that were traced, but {owner.join(path, key)} differs; "
+                        f"add_trace needs the weights that were traced, but {module_base.join(path, key)} differs; "
                         "give both the same with load_state_dict"
                     )
                 self._weights.adopt(tensor, vars(ours)[key])

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from tracedmodule.graph import trees
+from tracedmodule.graph import pytree
 from tracedmodule.ops import user_code
 
 
@@ -24,14 +24,14 @@ def is_cache(value: Any) -> bool:
 
 
 def has_cache(value: Any) -> bool:
-    return bool(trees.flatten(value, is_cache, opaque=True)[1])
+    return bool(pytree.flatten(value, is_cache, opaque=True)[1])
 
 
 def without_caches(value: Any, is_leaf: Callable[[Any], bool], *, opaque: bool = False) -> tuple[Any, list[Any]]:
     """`trees.flatten`, with None in the place of each key-value cache."""
-    template, leaves = trees.flatten(value, lambda item: is_leaf(item) or is_cache(item), opaque=opaque)
-    plain = trees.fill(template, [None if is_cache(leaf) else leaf for leaf in leaves], registered=False)
-    return trees.flatten(plain, is_leaf)
+    template, leaves = pytree.flatten(value, lambda item: is_leaf(item) or is_cache(item), opaque=opaque)
+    plain = pytree.fill(template, [None if is_cache(leaf) else leaf for leaf in leaves], registered=False)
+    return pytree.flatten(plain, is_leaf)
 
 
 class Replacer:

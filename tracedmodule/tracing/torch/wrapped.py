@@ -10,9 +10,9 @@ import numpy as np
 import torch
 
 from tracedmodule.backends.torch.tensors import to_numpy_dtype
-from tracedmodule.graph import trees
+from tracedmodule.graph import pytree
 from tracedmodule.graph.builder import Builder
-from tracedmodule.graph.probing import result_types
+from tracedmodule.graph.opaque_types import result_types
 from tracedmodule.ops import dispatch, dtypes, sizes
 from tracedmodule.ops.types import TensorType
 from tracedmodule.ops.user_code import UserFunction
@@ -43,7 +43,7 @@ class FunctionCall(NamedTuple):
 
     def record(self, builder: Builder, inputs: Sequence[Any], all_sizes: Sequence[Any]) -> list[Any]:
         """Add the call, with guards that its results have the sizes that export was told."""
-        args, kwargs = trees.fill(self.arguments, inputs)
+        args, kwargs = pytree.fill(self.arguments, inputs)
         outputs = builder.call_opaque(self.function, args, kwargs, self.result, self.types)
         claim = f"each size of the result of {self.function.name} is fixed, or follows the same size of an argument"
         found = [size for output in outputs for size in sizes.shape_of(output)]
@@ -62,11 +62,11 @@ class Functions(dispatch.Eager):
         return dispatch.EAGER.apply(op, args)
 
     def call_function(self, function: UserFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        arguments, tensors = trees.flatten((args, kwargs), is_tensor, opaque=True)
+        arguments, tensors = pytree.flatten((args, kwargs), is_tensor, opaque=True)
         if not tensors:
             return super().call_function(function, args, kwargs)
         try:
-            args, kwargs = trees.fill(trees.flatten((args, kwargs), is_tensor)[0], list(map(_made_up, tensors)))
+            args, kwargs = pytree.fill(pytree.flatten((args, kwargs), is_tensor)[0], list(map(_made_up, tensors)))
             with dispatch.interpreting(dispatch.EAGER), np.errstate(all="ignore"):
                 result = function(*args, **kwargs)
             template, types = result_types(result)
@@ -75,11 +75,11 @@ class Functions(dispatch.Eager):
         except Exception as error:
             message = f"{function.name} is registered with tm.wrap, so it must take NumPy arrays and return them"
             raise refusal(f"{message}, but: {error}", current_line()) from error
-        arrays = trees.flatten(result)[1]
+        arrays = pytree.flatten(result)[1]
         all_sizes = [_size(size, axis, tensors) for array in arrays for axis, size in enumerate(array.shape)]
         codes = [dtypes.NAMES.index(dtypes.name_of(array.dtype)) for array in arrays]
         self.calls.append(FunctionCall(function, arguments, template, types))
-        return trees.fill(template, WRAPPED(tensors, len(self.calls) - 1, all_sizes, [a.ndim for a in arrays], codes))
+        return pytree.fill(template, WRAPPED(tensors, len(self.calls) - 1, all_sizes, [a.ndim for a in arrays], codes))
 
 
 def _made_up(fake: torch.Tensor) -> Any:

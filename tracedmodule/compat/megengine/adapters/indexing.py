@@ -11,7 +11,7 @@ from tracedmodule.compat.megengine.adapters.registry import METHODS, Size, as_si
 from tracedmodule.compat.megengine.errors import supported
 from tracedmodule.compat.megengine.tensor import INT32, Tensor, cast
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops import spelling
+from tracedmodule.ops import numpy_api
 from tracedmodule.ops.rules import axis_index
 from tracedmodule.ops.types import Symbolic
 
@@ -43,7 +43,7 @@ def getitem(self: Tensor, index: Any) -> Any:
     if self.sizes is not None and self.rank == 1 and len(key) == 1 and _is_static(key[0]):
         picked = self.sizes[key[0]]
         return Tensor.of_sizes(picked) if isinstance(key[0], slice) else Tensor.of_sizes([picked], rank=0)
-    return self.like(spelling.getitem(self.stored, key))
+    return self.like(numpy_api.getitem(self.stored, key))
 
 
 @registered(METHODS, "__setitem__")
@@ -51,7 +51,7 @@ def setitem(self: Tensor, index: Any, value: Any) -> Any:
     if index is ...:  # takes the value's own shape
         return self.reset(value if isinstance(value, Tensor) else Tensor(as_tensor(value).to(self.dtype)))
     new = fill_value(value, self.dtype) if type(value) in (bool, int, float) else as_tensor(value).to(self.dtype)
-    return self.reset(Tensor(spelling.updated(self.value, _key(index), new)))
+    return self.reset(Tensor(numpy_api.updated(self.value, _key(index), new)))
 
 
 def _everywhere(index: Tensor, axis: int) -> list[Any]:

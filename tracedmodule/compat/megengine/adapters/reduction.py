@@ -13,7 +13,7 @@ from tracedmodule.compat.megengine.adapters.registry import FUNCTIONS, Adapter, 
 from tracedmodule.compat.megengine.errors import supported
 from tracedmodule.compat.megengine.tensor import INT32, Tensor, cast, together
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops import sizes, spelling
+from tracedmodule.ops import numpy_api, sizes
 from tracedmodule.ops.dtypes import BOOL, FLOAT32
 from tracedmodule.ops.rules import axis_indices
 from tracedmodule.ops.types import type_of
@@ -172,4 +172,4 @@ def matinv(inp: Tensor) -> Any:
 @function
 def einsum(equation: Any, *args: Tensor) -> Any:
     supported(isinstance(equation, str) and len(equation) < 1000, "its equation is not a short string")
-    return spelling.function(np.einsum, (equation, *together(*args)), {})
+    return numpy_api.function(np.einsum, (equation, *together(*args)), {})

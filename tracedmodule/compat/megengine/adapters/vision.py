@@ -17,9 +17,9 @@ from tracedmodule.compat.megengine.tensor import INT32, Tensor, cast
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import sizes
 from tracedmodule.ops.dtypes import BOOL, FLOAT32, FLOAT64
+from tracedmodule.ops.numpy_api.values import assume_all
 from tracedmodule.ops.rules import per_axis
 from tracedmodule.ops.sizes import compute
-from tracedmodule.ops.spelling.values import assume_all
 
 _RESIZE_MODES = {"linear": "linear", "bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
 _NMS_ROUNDS = 32

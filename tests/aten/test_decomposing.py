@@ -1,0 +1,55 @@
+import pytest
+import torch
+
+import tracedmodule as tm
+from tests.aten.checks import check_shapes, op_names, randn, trace
+
+nn = torch.nn.functional
+
+
+def test_the_ops_that_passes_look_for_stay_whole():
+    def model(x, w):
+        y = nn.conv1d(x, w)
+        y = nn.gelu(nn.layer_norm(nn.linear(y, y[0]), [4]))
+        y = nn.scaled_dot_product_attention(y, y, y).softmax(-1)
+        return torch.einsum("...ij->...ji", nn.interpolate(nn.max_pool1d(y, 2), scale_factor=2))
+
+    names = op_names(trace(model, randn(2, 3, 6), randn(4, 3, 3)))
+    assert " ".join(names) == "conv select linear layer_norm gelu attention softmax max_pool resize einsum"
+
+
+def test_ops_without_an_adapter_follow_dynamic_sizes():
+    def model(x):
+        return {
+            "shuffle": nn.pixel_shuffle(nn.pixel_unshuffle(x.repeat(1, 1, 2, 2), 2), 2),
+            "glu": nn.glu(torch.cat([x, x], 1), 1),
+            "lerp": x.lerp(x.flip(0), 0.3),
+            "normalize": nn.normalize(x),
+            "diagonal": torch.diag_embed(x),
+            "loss": nn.cross_entropy(x, x.argmax(1)),
+            "patches": nn.unfold(x, 2),
+        }
+
+    check_shapes(model, (2, 3, 4, 5), (3, 2, 6, 3), (1, 3, 4, 5))
+
+
+def test_as_strided_reads_the_memory_of_a_dense_tensor():
+    def model(x):
+        y = x + 1
+        return y.as_strided((x.shape[0] - 1, 2), (x.shape[1], 1), 1), (y.t() * 2).as_strided((3,), (2,))
+
+    check_shapes(model, (4, 3), (5, 6))
+
+
+def test_a_write_through_as_strided_reaches_its_base():
+    def model(x):
+        y = x.t() + 1
+        y.as_strided((3,), (2,), 1).zero_()
+        return y
+
+    check_shapes(model, (4, 3), (5, 6))
+
+
+def test_as_strided_past_its_own_tensor_is_refused():
+    with pytest.raises(tm.TraceError, match="as_strided"):
+        trace(lambda x: (x + 1)[1].as_strided((2,), (1,), 0), randn(4, 3))

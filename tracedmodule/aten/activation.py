@@ -1,0 +1,111 @@
+"""Activation functions. torch decomposes the rarer ones into these and arithmetic."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tracedmodule.aten.dtypes import cast, dtype_of, float_type, rounds_once
+from tracedmodule.aten.elementwise import is_number, scaled
+from tracedmodule.aten.registry import Random, adapter
+from tracedmodule.aten.shapes import takes_rank_0
+from tracedmodule.ops import catalog as F
+from tracedmodule.ops.dtypes import BOOL, FLOAT32, DType
+from tracedmodule.ops.sizes import shape_of
+
+adapter("relu")(F.relu)
+adapter("silu")(F.silu)
+adapter("gelu")(F.gelu)
+adapter("leaky_relu")(F.leaky_relu)
+
+
+@adapter("sigmoid")
+def sigmoid(x: Any) -> Any:
+    return F.sigmoid(cast(x, float_type(x)))
+
+
+@adapter("hardtanh")
+def hardtanh(x: Any, low: Any, high: Any) -> Any:
+    return F.clip(x, cast(low, dtype_of(x)), cast(high, dtype_of(x)))
+
+
+@adapter("relu6")
+def relu6(x: Any) -> Any:
+    return F.clip(x, 0, 6)
+
+
+@adapter("hardsigmoid")
+@rounds_once
+def hardsigmoid(x: Any) -> Any:
+    return F.divide(relu6(F.add(x, 3)), 6)
+
+
+@adapter("hardswish")
+@rounds_once
+def hardswish(x: Any) -> Any:
+    return F.multiply(x, hardsigmoid(x))
+
+
+@adapter("elu")
+@rounds_once
+def elu(x: Any, alpha: float, scale: float, input_scale: float) -> Any:
+    if is_number(input_scale, 1):
+        return scaled(F.elu(x, alpha), scale)
+    return scaled(F.where(F.greater(x, 0), x, scaled(F.expm1(scaled(x, input_scale)), alpha)), scale)
+
+
+@adapter("softplus")
+@rounds_once
+def softplus(x: Any, beta: float, threshold: float) -> Any:
+    steep = scaled(x, beta)
+    smooth = scaled(F.softplus(steep), 1 / beta)
+    # Past the default threshold, float32 cannot tell the curve from the line that torch switches to.
+    if threshold >= 20 and dtype_of(x) == FLOAT32:
+        return smooth
+    return F.where(F.greater(steep, threshold), x, smooth)
+
+
+@adapter("mish")
+@rounds_once
+def mish(x: Any) -> Any:
+    return F.multiply(x, F.tanh(F.softplus(x)))
+
+
+@adapter("log_sigmoid")
+def log_sigmoid(x: Any) -> Any:
+    return F.negative(F.softplus(F.negative(x)))
+
+
+@adapter("softmax.int")
+@takes_rank_0
+def softmax(x: Any, axis: int, dtype: DType) -> Any:
+    return F.softmax(cast(x, dtype), axis)
+
+
+@adapter("log_softmax.int")
+@takes_rank_0
+def log_softmax(x: Any, axis: int, dtype: DType) -> Any:
+    return F.log_softmax(cast(x, dtype), axis)
+
+
+@adapter("_softmax")
+def core_softmax(x: Any, axis: int, half_to_float: bool) -> Any:
+    return softmax(x, axis, FLOAT32 if half_to_float else dtype_of(x))
+
+
+@adapter("_log_softmax")
+def core_log_softmax(x: Any, axis: int, half_to_float: bool) -> Any:
+    return log_softmax(x, axis, FLOAT32 if half_to_float else dtype_of(x))
+
+
+@adapter("rrelu_with_noise_functional")
+def rrelu(x: Any, noise: Any, lower: float, upper: float, training: bool, generator: Any) -> Any:
+    if training:
+        raise Random
+    return F.leaky_relu(x, (lower + upper) / 2), noise
+
+
+@adapter("native_dropout")
+def native_dropout(x: Any, p: float, train: bool | None) -> Any:
+    if train is not False and p != 0:
+        raise Random
+    return x, F.full(shape_of(x), True, BOOL)

@@ -1,0 +1,175 @@
+"""Replacing parts of a tensor, which is also what in-place writes through views become."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracedmodule.aten import indexing
+from tracedmodule.aten.dtypes import cast, dtype_of, kind_of
+from tracedmodule.aten.elementwise import scaled
+from tracedmodule.aten.registry import adapter
+from tracedmodule.aten.shapes import (
+    flatten,
+    head,
+    iota,
+    move_axes,
+    positions,
+    rank,
+    reshape,
+    static,
+    takes_rank_0,
+    with_rank,
+)
+from tracedmodule.ops import catalog as F
+from tracedmodule.ops.dtypes import BOOL, INT64, DType
+from tracedmodule.ops.rules import axis_index, known
+from tracedmodule.ops.sizes import assume, compute, dim, shape_of
+from tracedmodule.ops.table import is_scalar
+
+Put = Callable[[Any, Any, str], Any]  # (target, values, reduce), at places that it knows
+
+_REDUCTIONS = {"sum": "add", "mean": "add", "prod": "multiply", "amax": "max", "amin": "min"}
+
+
+@adapter("slice_scatter")
+def slice_scatter(x: Any, values: Any, axis: int, start: Any, stop: Any, step: Any) -> Any:
+    start, stop = indexing.slice_bounds(start, stop)
+    values = cast(values, dtype_of(x))
+    if start is None and stop is None and known(step) == 1:
+        return values
+    return F.set_slice(x, values, [axis], [start], [stop], [step])
+
+
+@adapter("select_scatter")
+def select_scatter(x: Any, values: Any, axis: int, index: Any) -> Any:
+    length = dim(x, axis)
+    inside = compute("lt", compute("max", index, compute("sub", -1, index)), length)
+    assume(inside, f"an index that is written to must lie within axis {axis}")
+    if known(index) is None:
+        index = compute("mod", index, length)
+    stop = None if known(index) == -1 else compute("add", index, 1)
+    return F.set_slice(x, F.expand_dims(cast(values, dtype_of(x)), axis), [axis], [index], [stop], [1])
+
+
+@adapter("diagonal_scatter")
+def diagonal_scatter(x: Any, values: Any, offset: int, first: int, second: int) -> Any:
+    places = indexing.diagonal_indices(x, offset, first, second)
+    values = move_axes(cast(values, dtype_of(x)), [-1], [0])
+    return move_axes(F.index_put(move_axes(x, (first, second), (0, 1)), places, values), (0, 1), (first, second))
+
+
+@adapter("index_put.default _unsafe_index_put")
+def index_put(x: Any, items: Sequence[Any], values: Any, accumulate: bool) -> Any:
+    return _put_at(x, items, cast(values, dtype_of(x)), "add" if accumulate else "replace")
+
+
+def _put_at(x: Any, items: Sequence[Any], values: Any, reduce: str) -> Any:
+    given = [(axis, item) for axis, item in enumerate(items) if item is not None]
+    is_one_value = is_scalar(values) or set(static(values)) <= {1}
+    if reduce == "replace" and is_one_value and len(given) == 1 and indexing.is_mask(given[0][1]):
+        return _fill_masked(x, *given[0], values)
+    found = indexing.advanced(x, items)
+    leading = range(len(found.axes))
+    if not is_scalar(values) and rank(values):
+        values = with_rank(values, rank(x) - len(found.axes) + len(found.result_axes))
+        values = move_axes(values, found.result_axes, range(len(found.result_axes)))
+    return move_axes(F.index_put(move_axes(x, found.axes, leading), found.indices, values, reduce), leading, found.axes)
+
+
+def _fill_masked(x: Any, axis: int, mask: Any, value: Any) -> Any:
+    """`x[mask] = value`, without a size that depends on the mask's values."""
+    indexing.assume_mask_fits(x, axis, mask)
+    trailing = range(rank(mask), rank(x) - axis)
+    mask = cast(mask, BOOL)
+    return F.where(F.expand_dims(mask, trailing) if trailing else mask, reshape(value, ()), x)
+
+
+@adapter("masked_scatter")
+def masked_scatter(x: Any, mask: Any, source: Any) -> Any:
+    x, mask = indexing.broadcast_mask(x, mask)
+    places = indexing.coordinates(flatten(mask))
+    values = F.take(flatten(source), iota(dim(places[0], 0)))
+    return reshape(F.index_put(flatten(x), places, values), shape_of(x))
+
+
+@adapter("put")
+def put(x: Any, indices: Any, source: Any, accumulate: bool) -> Any:
+    return reshape(index_put(flatten(x), [flatten(indices)], flatten(source), accumulate), shape_of(x))
+
+
+@adapter("scatter.src scatter.value scatter.reduce scatter.value_reduce")
+@takes_rank_0
+def scatter(x: Any, axis: int, indices: Any, source: Any, *, reduce: str = "replace") -> Any:
+    if 0 in static(indices):
+        return x
+    axis, indices = axis_index(axis, rank(x)), with_rank(indices, rank(x))
+    source = cast(source, dtype_of(x))
+    if not is_scalar(source):
+        source = with_rank(source, rank(x))
+        for other in range(rank(x)):
+            source = head(source, other, dim(indices, other))
+    others = [other for other in range(rank(x)) if other != axis]
+    if all(static(x)[other] is not None and static(x)[other] == static(indices)[other] for other in others):
+        return F.put_along_axis(x, indices, source, axis, reduce)
+    # The indices may cover only a corner of the other axes.
+    places = [indices if other == axis else positions(indices, other) for other in range(rank(x))]
+    return F.index_put(x, places, source, reduce)
+
+
+@adapter("scatter_add.default")
+def scatter_add(x: Any, axis: int, indices: Any, source: Any) -> Any:
+    return scatter(x, axis, indices, source, reduce="add")
+
+
+@adapter("scatter_reduce.two")
+def scatter_reduce(x: Any, axis: int, indices: Any, source: Any, reduce: str, *, include_self: bool) -> Any:
+    def put_values(target: Any, values: Any, how: str) -> Any:
+        return scatter(target, axis, indices, values, reduce=how)
+
+    return reduce_into(x, source, put_values, reduce, include_self)
+
+
+@adapter("index_copy.default")
+@takes_rank_0
+def index_copy(x: Any, axis: int, indices: Any, source: Any, reduce: str = "replace") -> Any:
+    items = [None] * axis_index(axis, rank(x)) + [flatten(indices)]
+    return _put_at(x, items, cast(source, dtype_of(x)), reduce)
+
+
+adapter("index_fill.int_Scalar index_fill.int_Tensor")(index_copy)
+
+
+@adapter("index_add.default")
+def index_add(x: Any, axis: int, indices: Any, source: Any, *, alpha: Any) -> Any:
+    return index_copy(x, axis, indices, scaled(source, alpha), "add")
+
+
+@adapter("index_reduce")
+def index_reduce(x: Any, axis: int, indices: Any, source: Any, reduce: str, *, include_self: bool) -> Any:
+    def put_values(target: Any, values: Any, how: str) -> Any:
+        return index_copy(target, axis, indices, values, how)
+
+    return reduce_into(x, source, put_values, reduce, include_self)
+
+
+def reduce_into(x: Any, source: Any, put_values: Put, reduce: str, include_self: bool) -> Any:
+    """Combine `source` with `x` by one of torch's reductions. A place that gets no value keeps that of `x`."""
+    how = _REDUCTIONS[reduce]
+    combined = put_values(x if include_self else put_values(x, _identity(how, dtype_of(x)), "replace"), source, how)
+    if reduce != "mean":
+        return combined
+    counts = F.maximum(put_values(F.full(shape_of(x), int(include_self), INT64), 1, "add"), 1)
+    return (F.divide if kind_of(x) in "fc" else F.floor_divide)(combined, cast(counts, dtype_of(x)))
+
+
+def _identity(reduce: str, dtype: DType) -> Any:
+    if reduce in ("add", "multiply"):
+        return int(reduce == "multiply")
+    if dtype == BOOL:
+        return reduce == "min"
+    low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (-math.inf, math.inf)
+    return low if reduce == "max" else high

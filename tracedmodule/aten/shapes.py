@@ -1,0 +1,116 @@
+"""Axes and shapes as ATen has them, for the adapters of every family. Each helper emits nothing where it can."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tracedmodule.aten.dtypes import is_tensor
+from tracedmodule.ops import catalog as F
+from tracedmodule.ops.dtypes import INT64
+from tracedmodule.ops.rules import axis_index, known
+from tracedmodule.ops.sizes import compute, dim, product
+from tracedmodule.ops.types import Shape, type_of
+
+
+def rank(x: Any) -> int:
+    return len(static(x))
+
+
+def static(x: Any) -> Shape:
+    """The shape, with None for each dynamic size."""
+    shape: Shape = type_of(x).shape
+    return shape
+
+
+def has_shape(x: Any, shape: Sequence[Any]) -> bool:
+    """Whether `x` has this shape on every run."""
+    return None not in static(x) and static(x) == tuple(map(known, shape))
+
+
+def axes_of(x: Any, dims: int | Sequence[int] | None) -> tuple[int, ...]:
+    """A reduction's axes, where None and an empty list stand for all. A tensor of rank 0 has none."""
+    dims = [dims] if isinstance(dims, int) else dims
+    return tuple(axis_index(axis, rank(x)) for axis in dims) if dims and rank(x) else tuple(range(rank(x)))
+
+
+def count(x: Any, axes: Sequence[int]) -> Any:
+    """The product of these axes' sizes."""
+    return product(dim(x, axis) for axis in axes)
+
+
+def reshape(x: Any, shape: Sequence[Any]) -> Any:
+    return x if has_shape(x, shape) else F.reshape(x, shape)
+
+
+def flatten(x: Any) -> Any:
+    return x if rank(x) == 1 else F.reshape(x, (-1,))
+
+
+def broadcast_to(x: Any, shape: Sequence[Any]) -> Any:
+    return x if has_shape(x, shape) else F.broadcast_to(x, shape)
+
+
+def with_rank(x: Any, wanted: int) -> Any:
+    """`x` with leading axes of size 1 added or removed."""
+    extra = wanted - rank(x)
+    return x if extra == 0 else F.expand_dims(x, range(extra)) if extra > 0 else F.squeeze(x, range(-extra))
+
+
+def along(vector: Any, axis: int, total: int) -> Any:
+    """A vector that broadcasts along one axis of a tensor of rank `total`."""
+    after = total - 1 - axis_index(axis, total)
+    return F.expand_dims(vector, range(1, 1 + after)) if after else vector
+
+
+def iota(length: Any) -> Any:
+    return F.arange(0, length, 1, INT64)
+
+
+def positions(x: Any, axis: int) -> Any:
+    """Each element's index along an axis, in a shape that broadcasts to that of `x`."""
+    return along(iota(dim(x, axis)), axis, rank(x))
+
+
+def permute(x: Any, order: Sequence[int]) -> Any:
+    axes = [axis_index(axis, rank(x)) for axis in order]
+    return x if axes == sorted(axes) else F.transpose(x, axes)
+
+
+def move_axes(x: Any, source: Sequence[int], destination: Sequence[int]) -> Any:
+    """`np.moveaxis`."""
+    moved = {axis_index(to, rank(x)): axis_index(axis, rank(x)) for axis, to in zip(source, destination, strict=True)}
+    others = (axis for axis in range(rank(x)) if axis not in moved.values())
+    return permute(x, [moved[place] if place in moved else next(others) for place in range(rank(x))])
+
+
+def swap_axes(x: Any, first: int = -2, second: int = -1) -> Any:
+    order = list(range(rank(x)))
+    order[first], order[second] = order[second], order[first]
+    return permute(x, order)
+
+
+def head(x: Any, axis: int, length: Any) -> Any:
+    """The first `length` parts of `x` along an axis."""
+    return x if known(length) is not None and static(x)[axis] == length else F.slice(x, axis, None, length)
+
+
+def ceil_divide(size: Any, divisor: Any) -> Any:
+    return compute("floordiv", compute("add", size, compute("sub", divisor, 1)), divisor)
+
+
+def takes_rank_0(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Let an adapter along one axis take a first tensor of rank 0, which torch treats as a vector of one element."""
+
+    def lift(value: Any) -> Any:
+        return F.reshape(value, (1,)) if is_tensor(value) and rank(value) == 0 else value
+
+    @functools.wraps(function)
+    def adapted(x: Any, *args: Any, **kwargs: Any) -> Any:
+        if rank(x):
+            return function(x, *args, **kwargs)
+        results = function(lift(x), *map(lift, args), **kwargs)
+        return tuple(reshape(one, ()) for one in results) if isinstance(results, tuple) else reshape(results, ())
+
+    return adapted

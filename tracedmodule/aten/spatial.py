@@ -1,0 +1,182 @@
+"""Convolution, pooling and resampling, in one to three dimensions."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tracedmodule.aten.dtypes import cast, dtype_of, kind_of
+from tracedmodule.aten.registry import Unsupported, adapter
+from tracedmodule.aten.shapes import rank
+from tracedmodule.ops import catalog as F
+from tracedmodule.ops.dtypes import FLOAT32, FLOAT64, is_half
+from tracedmodule.ops.rules import per_axis
+from tracedmodule.ops.sizes import compute, dim
+
+Function = Callable[..., Any]
+Ints = Sequence[int]
+
+
+def in_dimensions(pattern: str, dimensions: Ints = (1, 2, 3)) -> Callable[[Function], Function]:
+    """Register an adapter for names in which `#` is the number of dimensions. Its input may lack the batch axis."""
+
+    def register(function: Function) -> Function:
+        for spatial in dimensions:
+            adapter(pattern.replace("#", str(spatial)))(functools.partial(_with_batch_axis, function, spatial))
+        return function
+
+    return register
+
+
+def _with_batch_axis(function: Function, spatial: int, x: Any, *args: Any) -> Any:
+    if rank(x) == spatial + 2:
+        return function(x, *args)
+    results = function(F.expand_dims(x, 0), *args)
+    return tuple(F.squeeze(one, 0) for one in results) if isinstance(results, tuple) else F.squeeze(results, 0)
+
+
+@in_dimensions("conv#d")
+def conv(x: Any, weight: Any, bias: Any, stride: Ints, padding: Ints | str, dilation: Ints, groups: int) -> Any:
+    if padding == "same":
+        spacings = enumerate(per_axis(tuple(dilation), rank(x) - 2), 2)
+        totals = [compute("mul", compute("sub", dim(weight, axis), 1), spacing) for axis, spacing in spacings]
+        padding = [total // 2 for total in totals]
+        if any(total % 2 for total in totals):
+            x = F.pad(x, [0] * rank(x), [0, 0, *(total % 2 for total in totals)])
+    return F.conv(x, weight, bias, stride, 0 if padding == "valid" else padding, dilation, groups)
+
+
+@in_dimensions("conv_transpose#d")
+def conv_transpose(
+    x: Any, weight: Any, bias: Any, stride: Ints, padding: Ints, extra: Ints, groups: int, dilation: Ints
+) -> Any:
+    return F.conv_transpose(x, weight, bias, stride, padding, extra, dilation, groups)
+
+
+@adapter("convolution _convolution")
+def convolution(
+    x: Any,
+    weight: Any,
+    bias: Any,
+    stride: Ints,
+    padding: Ints,
+    dilation: Ints,
+    transposed: bool,
+    extra: Ints,
+    groups: int,
+    *tuning: bool,
+) -> Any:
+    if transposed:
+        return conv_transpose(x, weight, bias, stride, padding, extra, groups, dilation)
+    return conv(x, weight, bias, stride, padding, dilation, groups)
+
+
+@in_dimensions("max_pool#d")
+def max_pool(x: Any, kernel: Ints, stride: Ints, *window: Any) -> Any:
+    return F.max_pool(x, kernel, stride or None, *window)
+
+
+@in_dimensions("max_pool#d_with_indices")
+def max_pool_with_indices(x: Any, kernel: Ints, stride: Ints, *window: Any) -> Any:
+    return max_pool(x, kernel, stride, *window), F.argmax_pool(x, kernel, stride or None, *window)
+
+
+@in_dimensions("avg_pool#d")
+def avg_pool(x: Any, kernel: Ints, stride: Ints, *window: Any) -> Any:
+    # torch truncates the mean of integers.
+    return cast(F.avg_pool(x if kind_of(x) == "f" else cast(x, FLOAT64), kernel, stride or None, *window), dtype_of(x))
+
+
+in_dimensions("adaptive_avg_pool#d")(F.adaptive_avg_pool)
+in_dimensions("_adaptive_avg_pool#d", (2, 3))(F.adaptive_avg_pool)
+
+
+@in_dimensions("adaptive_max_pool#d")
+def adaptive_max_pool(x: Any, size: Sequence[Any]) -> Any:
+    return F.adaptive_max_pool(x, size), F.adaptive_argmax_pool(x, size)
+
+
+def _resize(x: Any, size: Any, scales: Any, mode: str, align_corners: bool = False, antialias: bool = False) -> Any:
+    if size is None:
+        size = [_scaled_length(dim(x, axis), scale) for axis, scale in enumerate(scales, 2)]
+    if kind_of(x) == "f":
+        return F.resize(x, size, mode, align_corners, scales, antialias)
+    if not mode.startswith("nearest"):
+        raise Unsupported("torch interpolates integers in fixed point; convert the image to float first")
+    return cast(F.resize(cast(x, FLOAT32), size, mode, scales=scales), dtype_of(x))
+
+
+def _scaled_length(length: Any, scale: Any) -> Any:
+    if isinstance(scale, float) and scale.is_integer():
+        return compute("mul", length, int(scale))
+    return compute("floor", compute("mul", length, scale))
+
+
+def _all_or_none(scales: Sequence[float | None]) -> Sequence[float | None] | None:
+    given = [scale is not None and scale > 0 for scale in scales]
+    if any(given) and not all(given):
+        raise Unsupported("it has a scale for only some of the axes")
+    return scales if all(given) else None
+
+
+def _register_nearest(name: str, mode: str) -> None:
+    adapter(f"{name}.vec")(lambda x, size, scales: _resize(x, size, scales, mode))
+    adapter(f"{name}.default")(lambda x, size, *scales: _resize(x, size, _all_or_none(scales), mode))
+
+
+def _register_smooth(name: str, mode: str, antialias: bool = False) -> None:
+    @adapter(f"{name}.vec")
+    def by_size_or_scales(x: Any, size: Any, align_corners: bool, scales: Any) -> Any:
+        return _resize(x, size, scales, mode, align_corners, antialias)
+
+    @adapter(f"{name}.default")
+    def by_size(x: Any, size: Any, align_corners: bool, *scales: float | None) -> Any:
+        return by_size_or_scales(x, size, align_corners, _all_or_none(scales))
+
+
+for _spatial in (1, 2, 3):
+    _register_nearest(f"upsample_nearest{_spatial}d", "nearest")
+    _register_nearest(f"_upsample_nearest_exact{_spatial}d", "nearest_exact")
+for _name in ("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"):
+    _register_smooth(_name, "linear")
+_register_smooth("upsample_bicubic2d", "cubic")
+_register_smooth("_upsample_bilinear2d_aa", "linear", antialias=True)
+_register_smooth("_upsample_bicubic2d_aa", "cubic", antialias=True)
+
+
+@adapter("grid_sampler grid_sampler_2d grid_sampler_3d")
+def grid_sample(x: Any, grid: Any, mode_number: int, padding_number: int, align_corners: bool, *, result: Any) -> Any:
+    mode, padding = ("linear", "nearest", "cubic")[mode_number], ("zeros", "border", "reflection")[padding_number]
+    if not is_half(dtype_of(x)) or result.device.type != "cpu":
+        return F.grid_sample(x, grid, mode, padding, align_corners)
+    # On the CPU torch works out positions in half precision, which moves them by much of a pixel.
+    if mode == "cubic":
+        raise Unsupported("on the CPU torch rounds each of its steps to half precision; sample in float32")
+    coordinates = []
+    for axis in range(rank(x) - 2):
+        length = dim(x, -1 - axis)
+        position = _half_position(F.select(grid, -1, axis), length, align_corners)
+        if padding == "reflection":
+            position = _reflected(position, length, align_corners)
+        position = cast(F.round(position) if mode == "nearest" else position, FLOAT32)
+        edge, span = _extent(length, align_corners)
+        coordinates.append(F.subtract(F.divide(F.subtract(position, edge), compute("max", span / 2, 0.5)), 1))
+    return cast(F.grid_sample(cast(x, FLOAT32), F.stack(coordinates, -1), mode, padding, align_corners), dtype_of(x))
+
+
+def _extent(length: Any, align_corners: bool) -> tuple[float, Any]:
+    """The position that a coordinate of -1 stands for, and how far it is from there to that of 1."""
+    return (0.0, length - 1) if align_corners else (-0.5, length)
+
+
+def _half_position(coordinate: Any, length: Any, align_corners: bool) -> Any:
+    edge, span = _extent(length, align_corners)
+    return F.add(F.multiply(F.add(coordinate, 1), span / 2), edge)
+
+
+def _reflected(position: Any, length: Any, align_corners: bool) -> Any:
+    edge, span = _extent(length, align_corners)
+    travelled, period = F.abs(F.subtract(position, edge)), compute("max", 2 * span, 1)
+    rest = F.subtract(travelled, F.multiply(F.trunc(F.divide(travelled, period)), period))
+    return F.add(F.minimum(rest, F.subtract(period, rest)), edge)

@@ -1,0 +1,1 @@
+"""`extract`, and the guards of the part that it cuts out."""

@@ -1,0 +1,255 @@
+"""`extract`: the part of a model between named sites."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from tracedmodule.editing import pruning
+from tracedmodule.editing.extraction.cut_guards import restate_guards
+from tracedmodule.editing.sites import Key, Site, Sites, entry_graphs, require_traced, result_template
+from tracedmodule.errors import GraphError
+from tracedmodule.graph import finalize, pytree, search
+from tracedmodule.graph.calls import Call, CallMethod
+from tracedmodule.graph.edit.transaction import apart
+from tracedmodule.graph.expr import Expr, GetAttr
+from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.module_base import named_modules
+from tracedmodule.graph.nodes import Node
+from tracedmodule.graph.printer import printable
+from tracedmodule.graph.signature import Signature
+from tracedmodule.ops import host, types
+from tracedmodule.runtime.copying import copy_model
+from tracedmodule.runtime.flatten import Chain, Inlining
+from tracedmodule.runtime.traced_module import TracedModule
+
+_SHOWN = 6
+
+
+def _descendants(graph: InternalGraph, is_source: Callable[[Expr], bool]) -> set[Expr]:
+    """The Exprs that are sources, or are computed from one."""
+    found: set[Expr] = set()
+    for expr in search.exprs(graph, recursive=False):
+        if is_source(expr) or any(node.expr in found for node in expr._inputs):
+            found.add(expr)
+    return found
+
+
+def _enclosing(chains: Iterable[Chain]) -> set[Chain]:
+    """These calls, and all that they are inside."""
+    return {chain[:length] for chain in set(chains) for length in range(len(chain) + 1)}
+
+
+def _gives_python_values(call: CallMethod) -> bool:
+    """Whether the caller may have built on something that the call's guards fixed: a number, or a list's length."""
+    return any(type(part) in (bool, int, float, complex, str, list) for part in pytree.parts(call._result))
+
+
+class _Part(Inlining):
+    """A copy of a graph with new inputs for the `given` sites, and what in it the `wanted` ones need.
+
+    An item of `given` is a site's call, or None for the model's own argument of that name. All calls but
+    the `whole` ones are inlined.
+    """
+
+    def __init__(
+        self,
+        source: InternalGraph,
+        wanted: Mapping[Key, Chain],
+        given: Mapping[str, Chain | None],
+        whole: Collection[Chain],
+    ) -> None:
+        super().__init__(source, lambda chain: chain not in whole)
+        self._wanted, self._given = wanted, given
+        self._ends, self._starts = set(wanted.values()), {chain: name for name, chain in given.items()}
+        self._chains: dict[Expr, Chain] = {}
+        self._inputs: dict[Chain, Sequence[Node]] = {}
+        self._outputs: dict[Chain, list[Node]] = {}
+        self._replaced: dict[Node, Node] = {}  # for each new input, the value that it stands for
+        self._horizon = 0  # the order of the last Expr that runs before a wanted site is complete
+        self._cut = 0  # the same for the given sites
+        self.run()
+        self._find_needs()
+        self._keep_guards()
+
+    def entered(self, chain: Chain, inputs: Sequence[Node]) -> None:
+        self._inputs[chain] = inputs
+
+    def made(self, chain: Chain, expr: Expr) -> None:
+        self._chains[expr] = chain
+
+    def left(self, chain: Chain, outputs: list[Node]) -> list[Node]:
+        if chain in self._starts:
+            outputs = list(outputs)
+            for slot in range(pytree.slot_count(result_template(self.source, chain))):
+                old = outputs[slot]
+                outputs[slot] = self._builder.input(self._starts[chain], old.type, old._example)
+                self._replaced[outputs[slot]] = old
+        order = self.graph._return._previous._order if self.graph._exprs else 0
+        self._cut = order if chain in self._starts else self._cut
+        self._horizon = order if chain in self._ends else self._horizon
+        self._outputs[chain] = outputs
+        return outputs
+
+    def _value(self, chain: Chain) -> Any:
+        return pytree.fill(result_template(self.source, chain), self._outputs[chain], registered=False)
+
+    def _find_needs(self) -> None:
+        """Find the Exprs that are `_live`, those `_lacking` an input that is gone, and those computed from weights."""
+        graph, signature = self.graph, self.source._signature
+        own = pytree.fill(signature.arguments, graph._inputs[1:], registered=False)
+        self._arguments = {name: own[name] if c is None else self._value(c) for name, c in self._given.items()}
+        self._result = {key: self._value(chain) for key, chain in self._wanted.items()}
+        named = set(pytree.flatten(self._arguments)[1]) if self._given else set(graph._inputs)
+        unnamed = {node.expr for node in graph._inputs[1:] if node not in named}
+        self._lacking = _descendants(graph, unnamed.__contains__)
+        self._weighted = _descendants(graph, lambda expr: isinstance(expr, GetAttr))
+        results = pytree.flatten(self._result)[1]
+        self._live = search.ancestors(node.expr for node in results)
+        if self._live & self._lacking:
+            raise self._crossing_error(results)
+
+    def _keep_guards(self) -> None:
+        """Make the guards that matter `_live`, or list them as `_lost` with the model's inputs.
+
+        One inside a call that nothing needs can go, if it would take weights along and the caller cannot depend on it.
+        """
+        graph = self.graph
+        active = _enclosing([*self._ends, *(self._chains[expr] for expr in self._live if expr in self._chains)])
+        on_values = _descendants(graph, lambda expr: isinstance(expr, Call) and expr.op is host.item)
+        earlier = [expr for expr in graph._exprs if expr._order <= self._horizon]
+        kept: list[Expr] = [expr for expr in graph._exprs if isinstance(expr, CallMethod) and expr.graph]
+        kept += [expr for expr in earlier if expr._kept and expr not in self._lacking]
+        self._lost: list[Expr] = []
+        for guard in (expr for expr in earlier if isinstance(expr, Call) and expr.op is host.guard):
+            chain = self._chains[guard]
+            idle = next((call for depth, call in enumerate(chain, 1) if chain[:depth] not in active), None)
+            matters = idle is None or _gives_python_values(idle)
+            if guard not in self._lacking:
+                if matters or guard in on_values or guard not in self._weighted:
+                    kept.append(guard)
+            elif matters:
+                self._lost.append(guard)
+        self._live |= search.ancestors(kept)
+
+    def _crossing_error(self, results: Sequence[Node]) -> GraphError:
+        starts = {node.expr for node in self._replaced}
+        after = _descendants(self.graph, starts.__contains__)
+        taken = [node for expr in search.in_order(self._live & after) for node in expr._inputs]
+        crossing = {node: None for node in (*taken, *results) if node.expr in self._lacking and node.expr not in after}
+        paths = {id(module): path for path, module in named_modules(self.graph._owner)}
+        makers = {n: paths.get(id(c[-1]._called)) for c, nodes in self._outputs.items() if c for n in nodes}
+        arguments = [node.name for node in self.graph._inputs[1:] if node.expr in self._live & self._lacking]
+        lines = [
+            f"the output of {makers[node]!r}" if makers.get(node) else printable(f"{node.name}: {node.type}")
+            for node in list(crossing)[:_SHOWN]
+        ]
+        lines += [f"and {len(crossing) - _SHOWN} more"] * (len(crossing) > _SHOWN)
+        return GraphError(
+            "these values cross the cut, but inputs= does not name them:\n  " + "\n  ".join(lines) + "\n"
+            f"Add the modules that give them, or the model's arguments that they come from: {arguments}"
+        )
+
+    def whole_calls(self) -> set[Chain]:
+        """The calls that can stay calls, since all that they take and do is needed and no site is inside them."""
+
+        def costs(expr: Expr) -> bool:
+            return expr not in self._live and (expr in self._lacking or expr in self._weighted)
+
+        def computes(expr: Expr) -> bool:
+            return isinstance(expr, Call) and expr.op not in (host.size, host.size_math)
+
+        sites = [chain for chain in (*self._ends, *self._starts) if chain]
+        dropped = [chain for expr, chain in self._chains.items() if expr not in self._live and computes(expr)]
+        broken = _enclosing([*dropped, *(chain[:-1] for chain in sites)]) | self._starts.keys()
+        needed = _enclosing(self._chains[expr] for expr in self._live if expr in self._chains)
+        return {chain for chain in needed - broken if chain and not any(costs(n.expr) for n in self._inputs[chain])}
+
+    def finish(self) -> None:
+        """Drop all that is not needed, and give the graph its signature."""
+        graph = self.graph
+        template, results = pytree.flatten(self._result)
+        graph._return._set_inputs(results)
+        graph._signature = attrs.evolve(graph._signature, result=template)
+        guards = restate_guards(graph, self._lost, self._cut, self._lacking, self._replaced) if self._lost else []
+        live = self._live | search.ancestors(guards)
+        for expr in reversed(graph._exprs):
+            if expr not in live:
+                graph._remove(expr)
+        if self._given:
+            arguments, inputs = pytree.flatten(self._arguments)
+            for node in set(graph._inputs[1:]).difference(inputs):
+                del graph._names[node.name]
+            graph._inputs[1:] = inputs
+            old = graph._signature
+            graph._signature = Signature(tuple(arguments), arguments, {}, template, False, old.refusal, old.notes)
+        self.replace_source()
+
+
+def _given(sites: Sites, keys: Sequence[Key]) -> dict[str, Chain | None]:
+    """For each of the new module's parameters, the call whose output it takes, or None for the model's argument."""
+    given: dict[str, Chain | None] = {}
+    for site in map(Site.of, keys):
+        name = f"{site.path}_{site.call}" if site.call else site.path
+        is_argument = name in sites.graph._signature.arguments and sites.get(site) is None
+        chain = None if is_argument else sites.find(site)
+        if name in given or (chain is not None and chain in given.values()):
+            raise GraphError(f"inputs= names {site} twice")
+        given[name] = chain
+    return given
+
+
+def _require_distinct(half: TracedModule) -> None:
+    """What chose between the model's traces lies before the cut, so the half must be able to choose by types."""
+    finalize.merge_equal_graphs(half)
+    for one, other in itertools.combinations([[node.type for node in g._inputs[1:]] for g in half._graphs], 2):
+        if len(one) == len(other) and all(map(types.compatible, one, other)):
+            raise GraphError(
+                "the model has several traces that differ after the cut, and the values at the cut do not say which "
+                "is meant. Cut a model that has one trace"
+            )
+
+
+def _listed(keys: Any) -> list[Key]:
+    match keys:
+        case str() | (str(), int()):
+            return [keys]
+    return list(keys)
+
+
+def extract(
+    traced: TracedModule, outputs: Key | Iterable[Key], *, inputs: Key | Iterable[Key] | None = None
+) -> TracedModule:
+    """A module that returns `{path: output}` for these modules, and holds only the Exprs and weights that they need.
+
+    A path stands for a module's first call, and `(path, 1)` for its second. With `inputs`, the new module takes
+    those modules' outputs, by position or by path, instead of the model's arguments; these may be named too. Any
+    other value that crosses the cut is a `GraphError`. The weights' arrays are shared, not copied.
+
+    >>> import numpy as np, tracedmodule as tm
+    >>> x = np.ones((1, 2), "float32")
+    >>> model = tm.trace_module(tm.nn.Sequential(tm.nn.Linear(2, 3), tm.nn.ReLU(), tm.nn.Linear(3, 1)), x)
+    >>> first, rest = tm.extract(model, ["1"]), tm.extract(model, ["2"], inputs=["1"])
+    >>> list(rest.state_dict()), bool(rest(**first(x))["2"] == model(x))
+    (['2.weight', '2.bias'], True)
+    """
+    require_traced(traced)
+    outputs, inputs = _listed(outputs), _listed(inputs or ())
+    if not outputs:
+        raise GraphError("name at least one module whose output is wanted")
+    with apart():
+        model = copy_model(traced)
+        model._graphs[:] = entry_graphs(model)
+        for graph in list(model._graphs):
+            sites = Sites(graph)
+            wanted, given = {key: sites.find(Site.of(key)) for key in outputs}, _given(sites, inputs)
+            flat = _Part(graph, wanted, given, whole=())
+            model._graphs.remove(flat.graph)
+            _Part(graph, wanted, given, flat.whole_calls()).finish()
+        pruning.prune(model)
+        if inputs and len(model._graphs) > 1:
+            _require_distinct(model)
+        return pruning.finish(model)

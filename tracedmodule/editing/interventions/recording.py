@@ -1,0 +1,139 @@
+"""The interpreter under which the block of an intervention runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracedmodule.editing.interventions import views
+from tracedmodule.editing.interventions.proxies import Proxy, ScalarProxy, TensorProxy
+from tracedmodule.errors import GraphError
+from tracedmodule.graph import pytree
+from tracedmodule.graph.builder import Builder
+from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.module_base import Owner, all_modules, holdings
+from tracedmodule.graph.nodes import Node, TensorNode
+from tracedmodule.ops import dispatch
+from tracedmodule.ops.table import Op, OpDef
+from tracedmodule.ops.types import Symbolic, is_value
+from tracedmodule.ops.user_code import UserFunction
+from tracedmodule.runtime.traced_module import TracedModule
+from tracedmodule.tracing.views import VIEW_OP
+
+
+class _Scratch(Builder):
+    """Records in a graph of its own. It copies arrays, except the model's weights."""
+
+    def __init__(self, model: TracedModule) -> None:
+        super().__init__(InternalGraph(TracedModule("intervention")))
+        self._weights = {id(held) for module in all_modules(model) for held in holdings(module)}
+
+    def node_for(self, value: Any) -> Node:
+        if isinstance(value, np.ndarray) and id(value) not in self._weights:
+            return self.constant(np.array(value, order="C"))
+        return super().node_for(value)
+
+
+class Recording(dispatch.Interpreter):
+    """Records what is computed from proxies. Whatever involves none is computed at once, as it would be outside."""
+
+    def __init__(self, model: TracedModule, *, keeps_values: bool) -> None:
+        self.builder, self.open = _Scratch(model), True
+        self.saved: dict[Node, Any] | None = {} if keeps_values else None  # each value, once the model has run
+        self.ran = False
+        self.holders: dict[Proxy, object] = {}  # the port that each site's own array belongs to
+        self.sized: Callable[[Node], Any] | None = None  # finds a size's value, where the run's inputs are known
+        self._written: list[Proxy] | None = None  # by the NumPy call in progress, if there is one
+
+    def proxy(self, node: Node) -> Any:
+        return (TensorProxy if isinstance(node, TensorNode) else ScalarProxy)(self, node)
+
+    def node(self, value: Any) -> Node:
+        """The Node for an array, or for what a proxy holds now."""
+        self.require_open()
+        if not isinstance(value, Symbolic):
+            return self.builder.node_for(value)
+        if not isinstance(value, Proxy) or value._recording is not self:
+            raise GraphError(f"{value!r} is not from this block; for a value saved in another, use its .value")
+        return value._current()
+
+    def require_open(self) -> None:
+        if not self.open:
+            raise GraphError("this value's `with` block has ended. Call .save() on it in there, and read .value here")
+
+    def _record(self, method: Callable[..., Any], target: Any, *arguments: Any) -> Any:
+        """Call a method of the builder, with Nodes for the proxies among its arguments and proxies for its results."""
+        template, leaves = pytree.flatten(arguments, lambda item: is_value(item) or isinstance(item, Owner))
+        nodes = [self.node(leaf) if isinstance(leaf, Symbolic) else leaf for leaf in leaves]
+        with dispatch.interpreting(self.builder):
+            template, results = pytree.flatten(method(target, *pytree.fill(template, nodes)))
+        return pytree.fill(template, [self.proxy(self.builder.node_for(result)) for result in results])
+
+    def _record_or_run(self, name: str, target: Any, *arguments: Any) -> Any:
+        if self._written is not None or pytree.flatten(arguments, lambda x: isinstance(x, Symbolic), opaque=True)[1]:
+            return self._record(getattr(self.builder, name), target, *arguments)
+        with dispatch.interpreting(dispatch.EAGER):
+            return getattr(dispatch.EAGER, name)(target, *arguments)
+
+    def apply(self, op: Op, args: tuple[Any, ...]) -> Any:
+        result = self._record_or_run("apply", op, args)
+        if op.view and self._written is None and isinstance(result, TensorProxy):
+            views.relate(result, VIEW_OP, args, {})
+        return result
+
+    def apply_def(self, opdef: OpDef, args: tuple[Any, ...]) -> Any:
+        return self._record_or_run("apply_def", opdef, args)
+
+    def call_function(self, function: UserFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self._record_or_run("call_function", function, args, kwargs)
+
+    def call_module(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if module._category() == "plain":  # its code gets the proxies themselves, so that it may write in place
+            return module.forward(*args, **kwargs)
+        return self._record_or_run("call_module", module, args, kwargs)
+
+    def concretize(self, value: Any, use: str) -> Any:
+        size = self.sized(self.node(value)) if self.sized and isinstance(value, ScalarProxy) else value
+        if not isinstance(size, Symbolic):
+            return size
+        raise GraphError(
+            f"{use} needs the value of {value!r}, but the model runs only when the `with` block ends. Use NumPy calls "
+            "that take it as it is (np.where, np.zeros_like), a function wrapped with tm.wrap, or .save() and .value"
+        )
+
+    def assign(self, target: Any, new: Any) -> None:
+        if not isinstance(target, TensorProxy):
+            raise GraphError("a real array cannot be written with a value that is not known yet; compute a new one")
+        target._write(new)
+        if self._written is not None:
+            self._written.append(target)
+
+    def call(self, name: str, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """A NumPy call on proxies. Each result is a new array, a view, or the array that the call wrote to."""
+        self.require_open()
+        if self._written is not None:  # a step of an adapter, whose values nobody else can reach
+            return function(*args, **kwargs)
+        written = self._written = []
+        try:
+            with dispatch.interpreting(self):
+                result = function(*args, **kwargs)
+        finally:
+            self._written = None
+
+        def own(item: Any, place: int | None) -> Any:
+            if not isinstance(item, TensorProxy) or any(item is target for target in written):
+                return item
+            fresh = self.proxy(item._current())
+
+            def get(x: Any) -> Any:
+                found = function(x, *args[1:], **kwargs)
+                return found if place is None else found[place]
+
+            views.relate(fresh, name, args, kwargs, get)
+            return fresh
+
+        if type(result) in (tuple, list):
+            return type(result)(own(item, place) for place, item in enumerate(result))
+        return own(result, None)

@@ -1,0 +1,197 @@
+"""`diff`: how two models differ in structure, in weights, and in what their modules give on one input."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import attrs
+import numpy as np
+
+from tracedmodule.backends.registry import get_backend
+from tracedmodule.editing.sites import module_calls, require_traced, result_template
+from tracedmodule.graph import encoding, printer, pytree
+from tracedmodule.graph.calls import Call, CallMethod
+from tracedmodule.graph.expr import Constant, Expr, GetAttr
+from tracedmodule.graph.finalize import content_key
+from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.module_base import Owner, join, members, named_modules
+from tracedmodule.ops import dtypes
+from tracedmodule.ops.dtypes import Array
+from tracedmodule.ops.types import type_of
+from tracedmodule.runtime.comparison import difference
+from tracedmodule.runtime.lowering import lower
+from tracedmodule.runtime.runner import Runner
+from tracedmodule.runtime.traced_module import TracedModule
+
+_SHOWN = 20
+
+
+class ModuleOutput(NamedTuple):
+    """What call number `call` of the module at `path` returned."""
+
+    path: str
+    call: int
+    value: Any
+
+
+def module_outputs(traced: TracedModule, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[ModuleOutput]:
+    """The result of every module call in one run, in the order that they end; so the model's own is the last."""
+    prepared = traced._prepare()
+
+    def run(graph: InternalGraph) -> list[ModuleOutput]:
+        inputs, program = prepared.entries[graph].values(args, kwargs), lower(graph)
+        program.outputs = [var for call in program.calls for var in call.outputs]
+        values = iter(Runner(program, get_backend(traced._backend))(inputs))
+        counts: Counter[str] = Counter()
+        ended: list[ModuleOutput] = []
+        running: list[ModuleOutput] = []
+        for call, chain in zip(program.calls, [(), *module_calls(graph)], strict=True):
+            while len(running) > len(chain):
+                ended.append(running.pop())
+            leaves = list(itertools.islice(values, len(call.outputs)))
+            value = pytree.fill(result_template(graph, chain), leaves, registered=False)
+            running.append(ModuleOutput(call.path, counts[call.path], value))
+            counts[call.path] += 1
+        return ended + running[::-1]
+
+    found: list[ModuleOutput] = traced._first_that_fits(traced.graph._method, run)
+    return found
+
+
+@attrs.frozen(repr=False)
+class Diff:
+    """How `b` differs from `a`. It is true if it does at all.
+
+    `structure` and `weights` say, for each path that changed, how. `first_difference` is the path of the first module
+    to end a call with another answer (`""` for the model itself), and None if none does or no inputs were given.
+    """
+
+    structure: dict[str, str]
+    weights: dict[str, str]
+    first_difference: str | None
+    _outputs: str
+
+    def __bool__(self) -> bool:
+        return bool(self.structure or self.weights) or self.first_difference is not None
+
+    def __repr__(self) -> str:
+        lines = []
+        for title, changes in (("structure", self.structure), ("weights", self.weights)):
+            lines.append(f"{title}: {f'{len(changes)} changed' if changes else 'the same'}")
+            lines += [f"  {path or '(the model)'}: {change}" for path, change in list(changes.items())[:_SHOWN]]
+            lines += [f"  and {len(changes) - _SHOWN} more"] * (len(changes) > _SHOWN)
+        return "\n".join(map(printer.printable, [*lines, f"outputs: {self._outputs}"]))
+
+
+def _held(value: Any) -> Any:
+    """What a Constant holds, as data to compare."""
+    if not isinstance(value, Owner):
+        return content_key(value)
+    graphs = [[step for step, _ in _steps(graph)] for graph in value._graphs]
+    return value._type_name(), _settings(value), graphs, [(name, _held(member)) for name, member in members(value)]
+
+
+def _step(expr: Expr) -> Any:
+    """What an Expr does, whatever its names, its place in the source and its spelling."""
+    if isinstance(expr, Constant):
+        return _held(expr.value)
+    if isinstance(expr, GetAttr):
+        return expr.name
+    assert isinstance(expr, Call)
+    method = expr.method if isinstance(expr, CallMethod) and expr._target is None else None
+    return getattr(expr._target, "name", method), repr((expr._args, expr._kwargs))
+
+
+def _steps(graph: InternalGraph) -> list[tuple[Any, str]]:
+    """For the signature, each Expr and the result: data to compare, and text to show."""
+    numbers = {node: number for number, node in enumerate(graph._inputs)}
+    signature = printer.format_signature(graph).rpartition(" -> ")[0]
+    steps: list[tuple[Any, str]] = [
+        ((graph._method, repr(graph._signature.arguments), [node.type for node in graph._inputs[1:]]), signature)
+    ]
+    for expr in graph._exprs:
+        steps.append(((_step(expr), [numbers[node] for node in expr._inputs]), printer.format_computation(expr)))
+        numbers.update((node, len(numbers)) for node in expr._outputs)
+    returned = printer.format_template(graph._signature.result, [node.name for node in graph.outputs])
+    return [*steps, ((repr(graph._signature.result), [numbers[node] for node in graph.outputs]), f"return {returned}")]
+
+
+def _settings(module: Owner) -> dict[str, str]:
+    """The attributes that are neither weights nor children."""
+    plain = {name: value for name, value in vars(module).items() if not isinstance(value, np.ndarray | Owner)}
+    return {name: repr(encoding.encode(value, [])) for name, value in plain.items() if value is not None}
+
+
+def _module_change(a: Owner, b: Owner) -> str | None:
+    if (a._type_name(), a._category()) != (b._type_name(), b._category()):
+        return f"{a._type_name()} became {'a traced ' * (b._category() == 'traced')}{b._type_name()}"
+    old, new = _settings(a), _settings(b)
+    if names := [name for name in old | new if old.get(name) != new.get(name)]:
+        return ", ".join(f"{name} was {vars(a).get(name)!r}, and is {vars(b).get(name)!r}" for name in names)
+    if len(a._graphs) != len(b._graphs):
+        return f"it had {len(a._graphs)} graphs, and has {len(b._graphs)}"
+    for one, other in zip(a._graphs, b._graphs, strict=True):
+        for (was, was_text), (now, now_text) in zip(_steps(one), _steps(other), strict=False):
+            if was != now:
+                changed = "has other values or inputs" if was_text == now_text else f"became `{now_text}`"
+                return f"the graph of {one._method} differs from where `{was_text}` {changed}"
+    return None
+
+
+def _weight_change(a: Array, b: Array) -> str | None:
+    if type_of(a) != type_of(b):
+        return f"{type_of(a)} became {type_of(b)}"
+    if a is b or content_key(a) == content_key(b):
+        return None
+    wide = np.complex128 if dtypes.kind(a.dtype) == "c" else np.float64
+    with np.errstate(all="ignore"):
+        changed = (a != b) & ((a == a) | (b == b))
+        largest = np.abs(a[changed].astype(wide) - b[changed].astype(wide)).max(initial=0)
+    return f"{np.count_nonzero(changed)} of {a.size} values differ, by up to {largest:.3g}" if changed.any() else None
+
+
+def _changes(a: Mapping[str, Any], b: Mapping[str, Any], compare: Any) -> dict[str, str]:
+    found = {path: compare(old, b[path]) if path in b else "removed" for path, old in a.items()}
+    return {path: change for path, change in found.items() if change} | {path: "added" for path in b if path not in a}
+
+
+def _first_difference(
+    a: Sequence[ModuleOutput], b: Sequence[ModuleOutput], tolerance: float | None
+) -> tuple[str | None, str]:
+    """Only the calls that both models make are compared. The model's own is always one."""
+    others = {output[:2]: output.value for output in b}
+    for path, call, value in (output for output in a if output[:2] in others):
+        if sentence := difference(others[path, call], value, tolerance):
+            return path, f"first differ at {path or '(the model)'}{f', call {call}' * bool(call)}: its {sentence}"
+    return None, "the same"
+
+
+def diff(a: TracedModule, b: TracedModule, /, *args: Any, tolerance: float | None = None, **kwargs: Any) -> Diff:
+    """Compare two models' module trees, graphs and weights; and, given inputs, what each module returns.
+
+    Weights must be equal exactly, and outputs be the same answer within `tolerance`.
+
+    >>> import numpy as np, tracedmodule as tm
+    >>> x = np.ones(2)
+    >>> a, b = (tm.trace_module(tm.nn.Sequential(tm.nn.LeakyReLU(slope)), x) for slope in (0.1, 0.2))
+    >>> tm.diff(a, b, -x)
+    structure: 1 changed
+      0: negative_slope was 0.1, and is 0.2
+    weights: the same
+    outputs: first differ at 0: its output is off by 0.1, where 1e-07 is allowed
+    """
+    modules, weights = [], []
+    for model in (a, b):
+        require_traced(model)
+        model._prepare()
+        modules.append(dict(named_modules(model, repeats=True)))
+        held = [(join(path, name), member) for path, module in modules[-1].items() for name, member in members(module)]
+        weights.append({path: member for path, member in held if isinstance(member, np.ndarray)})
+    first, outputs = None, "not compared, since no inputs were given"
+    if args or kwargs or not pytree.slot_count(a.graph._signature.arguments):
+        first, outputs = _first_difference(module_outputs(a, args, kwargs), module_outputs(b, args, kwargs), tolerance)
+    structure = _changes(modules[0], modules[1], _module_change)
+    return Diff(structure, _changes(weights[0], weights[1], _weight_change), first, outputs)

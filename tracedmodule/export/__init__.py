@@ -1,0 +1,1 @@
+"""A traced module in another framework's form: `to_onnx` and `to_torch`."""

@@ -1,0 +1,104 @@
+"""Exporting a traced module as an ONNX file."""
+
+from __future__ import annotations
+
+import os
+import re
+import warnings
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from tracedmodule.backends.program import Step
+from tracedmodule.errors import BackendError
+from tracedmodule.export.declared_sizes import DeclaredSizes
+from tracedmodule.graph import pytree
+from tracedmodule.graph.printer import printable
+from tracedmodule.ops.dtypes import Array
+from tracedmodule.runtime.inputs import Entry
+from tracedmodule.runtime.lowering import lower
+from tracedmodule.runtime.traced_module import TracedModule
+from tracedmodule.utils.atomic_write import atomic_write
+
+_EMBEDDED_LIMIT = 2**31 - 2**20  # protobuf stops at 2 GiB
+_SMALL = 1024  # bytes; shapes and axes stay in the model, where ONNX's shape inference can read them
+_ALIGNMENT = 4096  # lets a runtime map each tensor
+
+
+def to_onnx(traced: TracedModule, f: str | os.PathLike[str] | BinaryIO) -> None:
+    """Write `traced.graph` as an ONNX model, to a path or a binary stream. It needs `onnx`, and not torch.
+
+    Inputs are named after the arguments and outputs after their keys, and dynamic sizes stay dynamic. Past 2 GB,
+    the weights go into a second file, `<name>.data`. A failure leaves existing files as they were.
+
+    Raises `BackendError` with all that ONNX cannot express. ONNX cannot assert, so the guards that the inputs'
+    shapes do not express are left out, with a warning.
+    """
+    from tracedmodule.backends.onnx.model import Model, embed
+
+    if not isinstance(traced, TracedModule):
+        raise TypeError(f"tm.to_onnx takes a TracedModule, not a {type(traced).__name__}; use tm.trace_module first")
+    traced._prepare()
+    graph = traced.graph
+    entry = Entry(graph)
+    if entry.refusal:
+        raise BackendError(printable(f"{graph.qualname} cannot be exported on its own: {entry.refusal}"))
+    program = lower(graph)
+    outputs = output_names(graph._signature.result)
+    del program.outputs[len(outputs) :]  # hidden ports
+    if not outputs:
+        raise BackendError("the model returns no tensor, and an ONNX model needs an output")
+    model = Model(program, [_dotted(name) for name in entry.names], outputs)
+    if model.lacking:
+        raise BackendError("ONNX cannot express:" + "".join(f"\n  {line}" for line in dict.fromkeys(model.lacking)))
+    sizes = DeclaredSizes(program, model.inputs)
+    _warn_of_losses(traced, sizes.unchecked)
+    proto, arrays = model.proto(sizes.shapes())
+    whole = proto.ByteSize() + sum(array.nbytes + 8 for array in arrays.values()) <= _EMBEDDED_LIMIT
+    with ExitStack() as files:  # on leaving, the data is renamed into place first, and then the model
+        stream = files.enter_context(atomic_write(f)) if isinstance(f, str | os.PathLike) else f
+        if not whole:
+            if not isinstance(f, str | os.PathLike):
+                raise BackendError("a model of over 2 GB needs a second file, so give a path instead of a stream")
+            data = f"{os.fspath(f)}.data"
+            arrays = _write_external(proto, arrays, files.enter_context(atomic_write(data)), os.path.basename(data))
+        embed(proto, arrays)
+        stream.write(proto.SerializeToString())
+        stream.flush()
+
+
+def _dotted(path: str) -> str:
+    """A place such as `batch['ids'][0]`, as `batch.ids.0`."""
+    return re.sub(r"""\[(['"]?)(.*?)\1\]""", r".\2", path).removeprefix(".")
+
+
+def output_names(result: Any) -> list[str]:
+    """A name for each slot of a result's template: its key, such as `logits`, or else `output` or `output.0`."""
+    paths = pytree.slot_paths(result)
+    names = (_dotted(paths[number]) for number in range(len(paths)))
+    return ["output" if not name else f"output.{name}" if name[0].isdigit() else name for name in names]
+
+
+def _warn_of_losses(traced: TracedModule, guards: list[Step]) -> None:
+    if guards:
+        lines = "".join(f"\n  {printable(message)}" for message in dict.fromkeys(step.args[1] for step in guards))
+        warnings.warn(
+            f"ONNX cannot check these guards, so an input that breaks one may get a wrong answer:{lines}", stacklevel=3
+        )
+    if others := len(traced._graphs_of(traced.graph._method)) - 1:
+        warnings.warn(f"only the first trace of the model is exported, and not its {others} more", stacklevel=3)
+
+
+def _write_external(proto: Any, arrays: Mapping[str, Array], stream: BinaryIO, location: str) -> dict[str, Array]:
+    """Write the large initializers' data to a stream, point them at it, and give the arrays of the others."""
+    for tensor in proto.graph.initializer:
+        array = arrays[tensor.name]
+        if array.nbytes > _SMALL:
+            stream.write(bytes(-stream.tell() % _ALIGNMENT))
+            tensor.data_location = tensor.EXTERNAL
+            for key, value in {"location": location, "offset": stream.tell(), "length": array.nbytes}.items():
+                tensor.external_data.add(key=key, value=str(value))
+            stream.write(array.ravel().view(np.uint8).data)
+    return {name: array for name, array in arrays.items() if array.nbytes <= _SMALL}

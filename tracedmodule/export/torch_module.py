@@ -1,0 +1,88 @@
+"""The `torch.nn.Module` that stands for one module of a traced model."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from tracedmodule.backends.torch.tensors import to_tensor
+from tracedmodule.errors import BackendError
+from tracedmodule.export.torch_plan import Blueprint
+from tracedmodule.graph.module_base import Owner, all_modules, members, named_arrays
+from tracedmodule.graph.printer import printable
+
+
+class TorchModule(torch.nn.Module):  # type: ignore[misc]
+    """Runs its source's graphs on its own weights, and calls its children as torch does: with their hooks.
+
+    One without a blueprint only holds members, as a list or a dict did in the source.
+    """
+
+    def __init__(self, blueprint: Blueprint | None = None) -> None:
+        super().__init__()
+        self._blueprint, self.training = blueprint, False
+
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._blueprint is None:
+            raise TypeError("this module stands for a list or a dict, so only its members can be called")
+        return self._blueprint.call(self, "forward", *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        blueprint = vars(self).get("_blueprint")
+        if blueprint and any(graph._method == name for graph in blueprint.source._graphs):
+            return functools.partial(blueprint.call, self, name)
+        return super().__getattr__(name)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter([*self._modules.values(), *self._parameters.values(), *self._buffers.values()])
+
+    def __getitem__(self, key: int | str) -> Any:
+        """A member of what was a Sequential, a list or a dict."""
+        named = self._modules | self._parameters | self._buffers
+        return list(self)[key] if isinstance(key, int) and str(key) not in named else named[str(key)]
+
+    def __setitem__(self, key: int | str, member: Any) -> None:
+        setattr(self, list(self._modules)[key] if isinstance(key, int) and key < 0 else str(key), member)
+
+    def _get_name(self) -> str:
+        return printable(self._blueprint.source._type_name()) if self._blueprint else "Members"
+
+
+def mirror(root: Any) -> TorchModule:
+    """The torch modules for a tree that nothing else edits. A shared module or tied weight stays one object."""
+    for source in all_modules(root):
+        if source._category() == "user" and any(named_arrays(source)):
+            raise BackendError(
+                f"{source._type_name()} runs its own NumPy code, so torch cannot train or move its weights"
+            )
+    top, made = Blueprint(root), dict[int, Any]()
+
+    def weight(array: Any, role: Any) -> torch.Tensor:
+        tensor = to_tensor(np.array(array, order="C"))
+        trains = role.requires_grad and (tensor.is_floating_point() or tensor.is_complex())
+        return torch.nn.Parameter(tensor, trains) if role.name == "parameter" else tensor.requires_grad_(trains)
+
+    def module(source: Any) -> TorchModule:
+        result = TorchModule(top if source is root else Blueprint(source, top))
+        for name, setting in vars(source).items():
+            if isinstance(setting, int | float | str | None) and not hasattr(result, name):
+                setattr(result, name, setting)
+        for name, member in members(source):
+            holder, (*containers, key) = result, name.split(".")
+            for container in containers:
+                holder = holder._modules.setdefault(container, TorchModule())
+            role = None if isinstance(member, Owner) else source._role(name, member)
+            if id(member) not in made:
+                made[id(member)] = module(member) if role is None else weight(member, role)
+            # torch's own methods for this refuse a name that hides one of its attributes.
+            kind = "_modules" if role is None else "_parameters" if role.name == "parameter" else "_buffers"
+            vars(holder)[kind][key] = made[id(member)]
+            if role and role.name == "non_persistent":
+                holder._non_persistent_buffers_set.add(key)
+        return result
+
+    return module(root)

@@ -1,0 +1,213 @@
+"""Running one module's graphs on torch tensors, with the weights and children that its torch module now has."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import torch
+
+from tracedmodule.backends.program import Program, Step, UserCall, Var, new_var
+from tracedmodule.backends.torch.backend import BACKEND, DEVICE
+from tracedmodule.backends.torch.tensors import to_numpy, to_numpy_dtype, to_tensor
+from tracedmodule.errors import BackendError, GraphError, GuardError
+from tracedmodule.graph import pytree
+from tracedmodule.graph.calls import CallMethod
+from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.ops import dispatch
+from tracedmodule.ops.types import TensorType, Type
+from tracedmodule.runtime.inputs import Entry, check_type, input_value
+from tracedmodule.runtime.lowering import Lowering, member_paths
+from tracedmodule.runtime.plan import Plan
+
+
+class _Ports(NamedTuple):
+    """What passes between a graph and its parent beside the arguments and result that torch's hooks see."""
+
+    graph: InternalGraph | None
+    inputs: Sequence[Any]
+    outputs: list[Any]
+
+
+# The calls in progress, innermost last, and the ports of the child that is being called.
+_CALLERS: ContextVar[tuple[tuple[Blueprint, Any], ...]] = ContextVar("callers", default=())
+_PORTS: ContextVar[_Ports | None] = ContextVar("ports", default=None)
+
+
+class Blueprint:
+    """What a torch module computes: its `source`, which is below that of `top`. Copies of the module share it."""
+
+    def __init__(self, source: Any, top: Blueprint | None = None) -> None:
+        self.source, self.top = source, top or self
+        self._graph_plan = functools.cache(self._plan_graph)
+        self._layer_plans: dict[str, tuple[Plan, Any]] = {}
+
+    def __deepcopy__(self, memo: Any) -> Blueprint:
+        return self
+
+    def __reduce__(self) -> Any:
+        if self is self.top:
+            return Blueprint, (self.source,)
+        return Blueprint._below, (self.top, self.top.paths[id(self.source)])
+
+    def _below(self, path: str) -> Blueprint:
+        return Blueprint(self.source.get_submodule(path), self)
+
+    @functools.cached_property
+    def paths(self) -> dict[int, str]:
+        return member_paths(self.source)
+
+    def call(self, module: Any, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        callers = _CALLERS.get()
+        template, tensors = pytree.flatten((args, kwargs), torch.is_tensor, opaque=True)
+        placed = next(iter(tensors), None) if tensors else next(module.parameters(), next(module.buffers(), None))
+        with (
+            dispatch._setting(_CALLERS, (*callers, (self, module))),
+            dispatch._setting(DEVICE, DEVICE.get() if placed is None else placed.device),
+        ):
+            if self.source._category() == "layer":
+                result, outputs = self._run_layer(template, tensors)
+            else:
+                result, outputs = self._run_graph(method, args, kwargs)
+        if not callers:  # a result may be a view of a weight, a constant or an input
+            outputs = [value.clone() if torch.is_tensor(value) else value for value in outputs]
+        return pytree.fill(result, outputs, registered=not callers)  # a type used only inside needs no class
+
+    def _run_graph(self, method: str, args: Any, kwargs: Any) -> tuple[Any, list[Any]]:
+        """The result's template, and its values."""
+        ports = _PORTS.get()
+        if ports and ports.graph and ports.graph._owner is self.source:
+            (entry, plan), signature = self._graph_plan(ports.graph), ports.graph._signature
+            outputs = plan([*map(_input, entry.names, signature.bind(args, kwargs), entry.types), *ports.inputs])
+            ports.outputs[:] = outputs[pytree.slot_count(signature.result) :]
+            return signature.result, outputs
+        if not self.source._graphs:
+            raise GraphError(f"{self.source._type_name()} has no graph, so it cannot be called on its own")
+
+        def attempt(graph: InternalGraph) -> tuple[Any, list[Any]]:
+            entry, plan = self._graph_plan(graph)
+            return graph._signature.result, plan(entry.values(args, kwargs, _input))
+
+        return self.source._first_that_fits(method, attempt)  # type: ignore[no-any-return]
+
+    def _plan_graph(self, graph: InternalGraph) -> tuple[Entry, Plan]:
+        return Entry(graph), _TorchPlan(_OneLevel(self.paths).lower(graph), BACKEND)
+
+    def _run_layer(self, template: Any, tensors: list[Any]) -> tuple[Any, list[Any]]:
+        types = [TensorType(to_numpy_dtype(tensor.dtype), (None,) * tensor.ndim) for tensor in tensors]
+        key = repr((template, types))
+        if key not in self._layer_plans:
+            lowering = Lowering(self.paths)
+            lowering.program.inputs = [new_var(found) for found in types]
+            args, kwargs = pytree.fill(template, lowering.program.inputs)
+            with dispatch.interpreting(lowering):
+                result, outputs = pytree.flatten(self.source.forward(*args, **kwargs))
+            lowering.program.outputs = [lowering.var_for(value) for value in outputs]
+            self._layer_plans[key] = _TorchPlan(lowering.program, BACKEND), result
+        plan, result = self._layer_plans[key]
+        return result, plan(tensors)
+
+
+def _member(module: Any, path: str) -> Any:
+    """A torch module's weight or descendant, also one whose name an attribute of torch's hides."""
+    for name in path.split("."):
+        found = (kind[name] for kind in (module._modules, module._parameters, module._buffers) if name in kind)
+        if (member := next(found, None)) is None:  # pruning and parametrisation leave a weight as an attribute
+            member = getattr(module, name)
+        module = member
+    return module
+
+
+def _input(name: str, value: Any, declared: Type) -> Any:
+    if not isinstance(declared, TensorType):
+        return input_value(name, value, declared)
+    if not torch.is_tensor(value):
+        return to_tensor(input_value(name, value, declared)).to(DEVICE.get())
+    check_type(name, declared, to_numpy_dtype(value.dtype), value.shape)
+    return value
+
+
+class _ChildCall(UserCall):
+    """A call of a child, which takes and gives tensors."""
+
+    def __init__(self, path: str, expr: CallMethod) -> None:
+        call, graph = (expr._args[1:], expr._kwargs), expr.graph
+        visible = pytree.slot_count(call)
+
+        def run(*values: Any) -> list[Any]:
+            args, kwargs = pytree.fill(call, (None, *values), registered=False)
+            ports = _Ports(graph, values[visible:], [])
+            child = _member(_CALLERS.get()[-1][1], path)
+            with dispatch._setting(_PORTS, ports):
+                result = (child if expr.method == "__call__" else getattr(child, expr.method))(*args, **kwargs)
+            outputs = expr._results(result, ports.outputs)
+            if len(outputs) != len(expr._outputs):
+                raise GraphError(f"{path} cannot be replaced, since its parent also takes values from inside it")
+            return outputs
+
+        super().__init__(path, run)
+
+
+class _OneLevel(Lowering):
+    """Leaves each call of a module of the tree as one step."""
+
+    def _module_call(self, expr: CallMethod, given: list[Any]) -> list[Any]:
+        module, *values = given
+        if not self.paths.get(id(module)) or module._category() == "user":
+            return super()._module_call(expr, given)
+        outputs = [new_var(node.type) for node in expr._outputs]
+        return self._step(_ChildCall(self.paths[id(module)], expr), tuple(map(self.var_for, values)), outputs)
+
+
+class _InNumpy(torch.autograd.Function):  # type: ignore[misc]
+    """A user's own code, through which no gradient can pass."""
+
+    @staticmethod
+    def forward(context: Any, call: UserCall, *values: Any) -> tuple[Any, ...]:
+        context.name = call.name
+        results = call.run(*(to_numpy(value) if torch.is_tensor(value) else value for value in values))
+        return tuple(to_tensor(x).to(DEVICE.get(), copy=True) if hasattr(x, "dtype") else x for x in results)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Any) -> Any:
+        raise BackendError(f"{context.name} is NumPy code, so torch has no gradient for what comes before it")
+
+
+class _TorchPlan(Plan):
+    def __init__(self, program: Program, backend: Any) -> None:
+        super().__init__(program, backend)
+        self._copy_on = functools.cache(self._copy)
+
+    def _function(self, step: Step) -> Callable[..., Any]:
+        if type(step.op) is UserCall:
+            return functools.partial(_InNumpy.apply, step.op)
+        return super()._function(step)
+
+    def _kernel(self, step: Step) -> Callable[..., Any]:
+        return BACKEND.tensor_kernel(step)
+
+    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+        return super().__call__([*inputs, *map(self._tensor, range(len(self.program.constants)))])
+
+    def _tensor(self, number: int) -> Any:
+        """A constant of the program: a weight of the nearest caller that holds it, or else a copy on the device."""
+        var: Var = self.program.constants[number]
+        for blueprint, module in reversed(_CALLERS.get()):
+            if path := blueprint.paths.get(id(var.constant)):
+                weight = _member(module, path)
+                assert isinstance(var.type, TensorType)
+                if (to_numpy_dtype(weight.dtype), weight.shape) != (var.type.dtype, var.type.shape):
+                    found = f"{weight.dtype}{list(weight.shape)}"
+                    raise GuardError(f"the weight {path} is now {found}, but the trace assumed {var.type}")
+                return weight
+        return self._copy_on(number, DEVICE.get())
+
+    def _copy(self, number: int, device: Any) -> Any:
+        array = self.program.constants[number].constant
+        assert array is not None
+        if path := _CALLERS.get()[-1][0].top.paths.get(id(array)):
+            raise GuardError(f"this module reads {path}, which lies outside it; call the whole model instead")
+        with torch.inference_mode(False):  # or a later call could not train
+            return to_tensor(array).to(device)

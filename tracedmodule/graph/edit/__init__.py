@@ -1,0 +1,1 @@
+"""Surgery on graphs, built on the IR's interface."""
