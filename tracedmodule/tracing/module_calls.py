@@ -17,6 +17,7 @@ from tracedmodule.graph.nodes import Node
 from tracedmodule.graph.signature import Signature
 from tracedmodule.ops.types import is_value
 from tracedmodule.ops.user_code import UserFunction
+from tracedmodule.ops.views import Family
 from tracedmodule.runtime.inputs import Entry
 from tracedmodule.tracing import views
 from tracedmodule.tracing.leaves import map_leaves
@@ -26,7 +27,7 @@ from tracedmodule.tracing.reachable_state import CONTAINERS, Found
 from tracedmodule.tracing.scope import Scope
 from tracedmodule.tracing.state import SavedContainer, write_refusal
 from tracedmodule.tracing.tracer import Tracer
-from tracedmodule.tracing.views import BARE_ARRAY, Family
+from tracedmodule.tracing.views import BARE_ARRAY
 
 _BYPASSED = "one of its arguments holds a bare array, or the same tensor as another"
 _UNSAVED_RESULT = "its result holds an object that a file cannot"

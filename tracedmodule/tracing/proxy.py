@@ -13,7 +13,8 @@ from tracedmodule.ops import numpy_api
 from tracedmodule.ops.numpy_api import attributes
 from tracedmodule.ops.numpy_api.ufuncs import IN_PLACE, is_operand
 from tracedmodule.ops.operators import Operable, ScalarLike, TensorLike
-from tracedmodule.tracing.views import Memory, View, method_label
+from tracedmodule.ops.views import View
+from tracedmodule.tracing.views import ArrayMemory, method_label
 
 if TYPE_CHECKING:
     from tracedmodule.tracing.tracer import Tracer
@@ -41,7 +42,7 @@ class Proxy(Operable):
     def __init__(self, tracer: Tracer, type_: Any, ref: Any, value: Any, origin: int = 0) -> None:
         self._tracer, self._type, self._ref, self._value, self._origin = tracer, type_, ref, value, origin
         self._text: str | None = None  # how a message writes it, such as `x.shape[0] // 2`
-        self._memory: Memory | None = None
+        self._memory: ArrayMemory | None = None
         self._view: View | None = None
         self._writes = 0
 
@@ -58,7 +59,7 @@ class Proxy(Operable):
     def _is_constant(self) -> bool:
         return self._memory is not None and self._memory.family.constant
 
-    def _lives_in(self, memory: Memory, view: View | None = None) -> Proxy:
+    def _lives_in(self, memory: ArrayMemory, view: View | None = None) -> Proxy:
         self._memory, self._view, self._writes = memory, view, memory.writes
         return self
 

@@ -24,6 +24,7 @@ from tracedmodule.ops.numpy_api import values
 from tracedmodule.ops.table import Op, OpDef
 from tracedmodule.ops.types import TensorType, type_of
 from tracedmodule.ops.user_code import DEFINITIONS, UserFunction
+from tracedmodule.ops.views import Family
 from tracedmodule.tracing import guards, views
 from tracedmodule.tracing.module_copy import Mirror
 from tracedmodule.tracing.numpy.results import NumpyCall, outcome
@@ -31,7 +32,7 @@ from tracedmodule.tracing.proxy import FROM_VALUES, Proxy, ScalarProxy, TensorPr
 from tracedmodule.tracing.reachable_state import Reach, package_of
 from tracedmodule.tracing.scope import Scope
 from tracedmodule.tracing.state import located
-from tracedmodule.tracing.views import BARE_ARRAY, Family, Memory
+from tracedmodule.tracing.views import BARE_ARRAY, ArrayMemory
 
 
 class Tracer(dispatch.Interpreter):
@@ -131,9 +132,9 @@ class Tracer(dispatch.Interpreter):
         if not isinstance(proxy._value, np.ndarray):
             return proxy
         whole = None if proxy._ref is None else self.proxy(proxy._ref, None, proxy._origin, proxy._type)
-        return proxy._lives_in(Memory(family, proxy._value, whole, c_order=c_order))
+        return proxy._lives_in(ArrayMemory(family, proxy._value, whole, c_order=c_order))
 
-    def settle(self, home: Memory) -> None:
+    def settle(self, home: ArrayMemory) -> None:
         """Make sure that the graph can say what a Memory holds. A constant one stops being so."""
         if home.writes != home.family.writes:
             self.refuse(

@@ -1,22 +1,14 @@
-"""Arrays that share memory, in a graph whose values never change.
-
-A `Memory` is one array and the views that NumPy makes of it for every input. A write through any of them gives the
-array a new value in the graph, from which the others are computed again when they are next used.
-
-Whether `reshape` and a few others copy depends on the input's sizes and layout. Each such result starts a Memory of
-its own in the same `Family`, and a write to one Memory leaves the rest of the family unusable.
-"""
+"""Which of NumPy's calls give a view of an array, for the model of memory in `ops.views`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from tracedmodule.ops import catalog as F
-from tracedmodule.ops import numpy_api, sizes
-from tracedmodule.ops.numpy_api.values import steps
+from tracedmodule.ops import numpy_api
+from tracedmodule.ops.views import Family, Memory
 
 BARE_ARRAY = (
     "the model writes a traced value into an array that the trace cannot follow. Compute a new value "
@@ -64,76 +56,21 @@ def owner(array: Any) -> Any:
     return array
 
 
-class Family:
-    """The Memories that may overlap. A `constant` one holds nothing traced yet, so its real values are the truth."""
-
-    __slots__ = ("constant", "frozen", "writes", "written_at")
-
-    def __init__(self, *, constant: bool = False, frozen: str | None = None) -> None:
-        self.constant = constant
-        self.frozen = frozen  # why no traced value may be written here
-        self.writes, self.written_at = 0, ""  # how many so far, and the user's line of the last
+def update_at(key: Any) -> Callable[[Any, Any], Any]:
+    """The `update` of the view `base[key]`."""
+    return lambda base, new: numpy_api.updated(base, key, new)
 
 
-class View(NamedTuple):
-    """How to get a view from the view `parent`, or from the whole array. `key` is that of an indexing."""
+class ArrayMemory(Memory):
+    """The Memory of a real array, `value`."""
 
-    parent: View | None
-    get: Callable[[Any], Any]
-    key: tuple[Any, ...] | None = None
-
-    def put(self, base: Any, new: Any) -> Any:
-        """`base` after `new` is written to this view of it."""
-        if self.key is not None:
-            return numpy_api.updated(base, self.key[0], new)
-        shape = sizes.shape_of(base)
-        places = self.get(F.reshape(steps(sizes.product(shape)), shape))
-        return F.reshape(F.index_put(F.reshape(base, -1), [places], new), shape)
-
-
-def _lineage(view: View | None) -> list[View]:
-    """The views that lead from the whole array to this one."""
-    views = []
-    while view is not None:
-        views.append(view)
-        view = view.parent
-    return views[::-1]
-
-
-class Memory:
-    """One array. `whole` stands for all of it, but for the writes still `pending`, which nothing has needed yet."""
-
-    __slots__ = ("c_order", "crossed", "family", "pending", "value", "whole", "writes")
+    __slots__ = ("c_order", "value")
 
     def __init__(self, family: Family, value: np.ndarray[Any, Any], whole: Any, *, c_order: bool = False) -> None:
-        self.family, self.value, self.whole, self.c_order = family, value, whole, c_order
-        self.writes = family.writes  # falls behind when another Memory of the family is written
-        self.pending: list[tuple[View, Any]] = []
-        self.crossed: list[Any] = []  # the scopes of the calls that both took and returned it
+        super().__init__(family, whole)
+        self.value, self.c_order = value, c_order
 
-    def write(self, view: View | None, new: Any) -> None:
-        self.writes = self.family.writes = self.family.writes + 1
-        if view is None:
-            self.whole, self.pending = new, []
-        else:
-            self.pending.append((view, new))
-
-    def _with_example(self) -> Any:
+    def base(self) -> Any:
         """`whole`, with the real array's sizes at hand for a view that guards them, as `squeeze` does."""
         self.whole._value = self.value
         return self.whole
-
-    def read(self, view: View | None) -> Any:
-        """What a view holds now. This records ops."""
-        pending, self.pending = self.pending, []
-        for written, new in pending:
-            views, bases = _lineage(written), [self._with_example()]
-            for step in views[:-1]:
-                bases.append(step.get(bases[-1]))
-            for step, base in zip(reversed(views), reversed(bases), strict=True):
-                new = step.put(base, new)
-            self.whole = new
-        value = self._with_example()
-        for step in _lineage(view):
-            value = step.get(value)
-        return value

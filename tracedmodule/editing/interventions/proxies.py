@@ -12,7 +12,8 @@ from tracedmodule.ops import numpy_api
 from tracedmodule.ops.numpy_api import attributes
 from tracedmodule.ops.numpy_api.ufuncs import IN_PLACE
 from tracedmodule.ops.operators import Operable, ScalarLike, TensorLike
-from tracedmodule.tracing.views import View, method_label
+from tracedmodule.ops.views import View
+from tracedmodule.tracing.views import method_label
 
 if TYPE_CHECKING:
     from tracedmodule.editing.interventions.recording import Recording

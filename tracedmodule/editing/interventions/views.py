@@ -12,8 +12,8 @@ import numpy as np
 
 from tracedmodule.editing.interventions.proxies import TensorProxy
 from tracedmodule.graph import pytree
+from tracedmodule.ops.views import View
 from tracedmodule.tracing import views
-from tracedmodule.tracing.views import View
 
 _READ_ONLY = {"broadcast_to", "diag", "diagonal", "sliding_window_view"}
 _MAY_SHARE = "as_strided broadcast_arrays conj conjugate imag matrix_power meshgrid real trim_zeros view"
@@ -60,10 +60,10 @@ def relate(result: TensorProxy, name: str, args: tuple[Any, ...], kwargs: dict[s
         result._is_scalar = not result.ndim and not name.endswith(("copy", "_like"))
         result._contiguous = views.makes_c_order(name, args, kwargs) or all(x._contiguous for x in given)
     elif name == "astype":  # NumPy returns the array itself
-        result._look_into(args[0], View(None, lambda x: x, (...,)))
+        result._look_into(args[0], View(None, lambda x: x, views.update_at(...)))
         result._contiguous = args[0]._contiguous
     elif _is_view(name, args, kwargs):
-        result._look_into(args[0], View(None, get, args[1:] if name == "__getitem__" else None))
+        result._look_into(args[0], View(None, get, views.update_at(args[1]) if name == "__getitem__" else None))
         result._contiguous = name in views.RESHAPES
     else:
         result._overlaps = [(x, x._current()) for x in given]

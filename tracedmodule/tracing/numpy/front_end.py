@@ -21,6 +21,7 @@ from tracedmodule.nn.module import Module
 from tracedmodule.ops import dispatch
 from tracedmodule.ops.kinds import as_tensor
 from tracedmodule.ops.types import type_of
+from tracedmodule.ops.views import Family
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.tracing.dynamic_shapes import dynamic_axes, relate_sizes
 from tracedmodule.tracing.leaves import map_leaves
@@ -33,7 +34,6 @@ from tracedmodule.tracing.reachable_state import CONTAINERS, Found, Reach
 from tracedmodule.tracing.replay import replay
 from tracedmodule.tracing.state import SavedContainer, State, located, write_refusal
 from tracedmodule.tracing.tracer import watching
-from tracedmodule.tracing.views import Family
 
 
 class _WatchedDict(dict[Any, Any]):

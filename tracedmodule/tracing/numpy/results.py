@@ -10,11 +10,12 @@ import numpy as np
 from tracedmodule.ops import types
 from tracedmodule.ops.numpy_api import values
 from tracedmodule.ops.types import Symbolic, type_of
+from tracedmodule.ops.views import Family, View
 from tracedmodule.runtime.comparison import array_difference
 from tracedmodule.tracing import views
 from tracedmodule.tracing.module_copy import is_tensor
 from tracedmodule.tracing.proxy import Proxy, real
-from tracedmodule.tracing.views import BARE_ARRAY, Family, View
+from tracedmodule.tracing.views import BARE_ARRAY
 
 if TYPE_CHECKING:
     from tracedmodule.tracing.tracer import Tracer
@@ -100,4 +101,4 @@ def _view(call: NumpyCall, base: Proxy, path: tuple[int, ...]) -> View:
             found = found[index]
         return found
 
-    return View(base._view, get, rest if call.name == "__getitem__" else None)
+    return View(base._view, get, views.update_at(rest[0]) if call.name == "__getitem__" else None)
