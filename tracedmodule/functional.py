@@ -10,7 +10,7 @@ array([0, 2])
 """
 
 import tracedmodule.backends.numpy  # noqa: F401  (gives the eager interpreter its kernels)
-from tracedmodule.ops import catalog as _catalog
 from tracedmodule.ops.catalog import *  # noqa: F403
+from tracedmodule.ops.table import OPS as _OPS
 
-__all__ = _catalog.__all__
+__all__ = sorted(_OPS)

@@ -11,7 +11,7 @@ import tracedmodule as tm
 from tests.models import X, assert_same, traced_net, weights
 from tracedmodule.graph import pytree
 from tracedmodule.ops import dtypes
-from tracedmodule.ops.host import SIZE_FUNCTIONS
+from tracedmodule.ops.scalars import SIZE_FUNCTIONS
 from tracedmodule.ops.table import OPS
 
 F = tm.functional

@@ -58,6 +58,9 @@ class Step:
             elif type(arg) is tuple:
                 yield from (item for item in arg if isinstance(item, Var))
 
+    def subgraphs(self) -> list[Program]:
+        return [arg for arg in self.args if isinstance(arg, Program)]
+
 
 class UserCall:
     """A wrapped function or a registered module: `run(*arrays)` gives a tuple of NumPy arrays, on any backend."""
@@ -92,6 +95,5 @@ class Program:
         """The steps, with those of every branch."""
         for step in self.steps:
             yield step
-            for arg in step.args:
-                if isinstance(arg, Program):
-                    yield from arg.all_steps()
+            for subgraph in step.subgraphs():
+                yield from subgraph.all_steps()

@@ -16,8 +16,8 @@ from tracedmodule.graph import states
 from tracedmodule.graph.restoring import EXPR_CLASSES
 from tracedmodule.nn.module import LAYERS, ROLES, Layer
 from tracedmodule.ops import dtypes
-from tracedmodule.ops.host import SIZE_FUNCTIONS
 from tracedmodule.ops.methods import METHODS
+from tracedmodule.ops.scalars import SIZE_FUNCTIONS
 from tracedmodule.ops.table import OPS, Op
 
 Lock = Mapping[str, Mapping[str, Any]]

@@ -10,7 +10,7 @@ from tracedmodule.graph import inference
 from tracedmodule.graph.expr import Expr
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.nodes import Node
-from tracedmodule.ops import dispatch, host
+from tracedmodule.ops import dispatch, scalars
 from tracedmodule.ops.table import Op
 from tracedmodule.ops.types import type_of
 from tracedmodule.runtime.flatten import Chain
@@ -18,9 +18,9 @@ from tracedmodule.runtime.flatten import Chain
 
 class _Sizing(dispatch.Recorder):
     def apply(self, op: Op, args: tuple[Any, ...]) -> Any:
-        if op is host.size and (known := type_of(args[0]).shape[args[1]]) is not None:
+        if op is scalars.size and (known := type_of(args[0]).shape[args[1]]) is not None:
             return known
-        if op.host and op in (host.size_math, host.guard) and not op.has_stand_ins(args):
+        if op.host and op in (scalars.size_math, scalars.guard) and not op.has_stand_ins(args):
             return op.host(*args)
         return inference.INFERENCE.apply(op, args)
 

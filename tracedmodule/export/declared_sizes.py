@@ -78,8 +78,8 @@ class DeclaredSizes:
             formula = (step.args[0], *map(self._term, step.args[1]))
             result = self._results.setdefault(formula, _Term(False))
             self._terms[id(step.outputs[0]), None], self._formulas[result] = result, formula
-        elif step.op is F.cond:
-            self.unchecked += [inner for side in step.args[1:3] for inner in side.all_steps() if inner.op is F.guard]
+        elif isinstance(step.op, Op) and step.op.has_subgraphs:
+            self.unchecked += [inner for side in step.subgraphs() for inner in side.all_steps() if inner.op is F.guard]
         elif isinstance(step.op, Op):
             for var, shape in zip(step.outputs, self._result_shapes(step.op, step.args), strict=False):
                 sizes = ((axis, size) for axis, size in enumerate(shape) if getattr(size, "is_size", False))

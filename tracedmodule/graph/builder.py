@@ -92,7 +92,7 @@ class Builder(dispatch.Recorder):
         results = op.infer(args)
         template, inputs = self.op_template(op, args)
         # A size or a guard that is asked for again is the same one. The repr tells 1 from 1.0.
-        key = (op, repr(template), *map(id, inputs)) if op.host and op.name != "cond" else None
+        key = (op, repr(template), *map(id, inputs)) if op.host and op.is_repeatable else None
         if key in self._sizes:
             return self._sizes[key]
         expr = cls(op, inputs, template, method=method, source=self.source)

@@ -15,7 +15,7 @@ from tracedmodule.graph.expr import Expr
 from tracedmodule.graph.module_base import Owner
 from tracedmodule.graph.nodes import ModuleNode, Node
 from tracedmodule.graph.pytree import Slot
-from tracedmodule.ops import dispatch, host, types
+from tracedmodule.ops import dispatch, types
 from tracedmodule.ops.methods import METHODS
 from tracedmodule.ops.table import OPS, Op, OpDef, remembered, static_key
 from tracedmodule.ops.types import ScalarType, Symbolic, Type
@@ -119,7 +119,7 @@ class Call(Expr):
     def _infer(self) -> Sequence[Type]:
         if isinstance(self._target, Op):
             args = self._bound(self._inputs)
-            if self._target is host.cond:
+            if type(self._target) is Op and self._target.has_subgraphs:
                 for branch in called_graphs(self):
                     branch._callers.add(self)
                 return _checked_types((self._target, args))
@@ -130,7 +130,7 @@ class Call(Expr):
         return [node.type for node in self._outputs]
 
     def _typing(self) -> Any:
-        if type(self._target) is not Op or self._target is host.cond:
+        if type(self._target) is not Op or self._target.has_subgraphs:
             return None
         return type(self), self._target, self._method, id(self._args), *map(_TYPE, self._inputs + self._outputs)
 
@@ -386,6 +386,6 @@ def called_graphs(expr: Expr) -> list[InternalGraph]:
     """The graph that a module call runs, or the two between which a `cond` chooses."""
     if type(expr) is CallMethod and expr._target is None:
         return [graph] if (graph := expr.graph) else []
-    if not isinstance(expr, Call) or expr._target is not host.cond:
+    if not isinstance(expr, Call) or not (expr.op and expr.op.has_subgraphs):
         return []
     return [graph for node in expr._inputs if isinstance(node, ModuleNode) for graph in node.owner._graphs[:1]]

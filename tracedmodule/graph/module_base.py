@@ -10,6 +10,7 @@ import numpy as np
 
 from tracedmodule.errors import GraphError
 from tracedmodule.ops.dtypes import Array
+from tracedmodule.ops.kinds import SubgraphType
 
 if TYPE_CHECKING:
     from tracedmodule.graph.internal_graph import InternalGraph
@@ -55,6 +56,12 @@ class Owner:
 
     def _type_name(self) -> str:
         return type(self).__name__
+
+    def _subgraph_type(self) -> SubgraphType | None:
+        if not self._graphs:
+            return None
+        graph = self._graphs[0]
+        return SubgraphType(tuple(node.type for node in graph.inputs[1:]), tuple(node.type for node in graph.outputs))
 
 
 _MEMBERS, _CONTAINERS = (np.ndarray, Owner), (list, tuple, dict)

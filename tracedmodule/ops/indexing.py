@@ -19,7 +19,7 @@ from tracedmodule.ops.rules import (
     require_indices,
     same_shape,
 )
-from tracedmodule.ops.table import op
+from tracedmodule.ops.table import Rounding, op
 from tracedmodule.ops.types import ScalarType
 
 REDUCTIONS = ("replace", "add", "multiply", "max", "min")
@@ -83,7 +83,7 @@ def _check_reduction(x: Tensor, reduce: str) -> None:
     require(reduce not in ("max", "min") or dtypes.kind(x.dtype) != "c", "complex numbers have no order")
 
 
-@op()
+@op(rounding=Rounding.STABLE)
 def put_along_axis(x: Tensor, indices: OwnTensor, values: Operand, axis: int = -1, reduce: str = "replace") -> Tensor:
     """A copy of `x` with `values`, broadcast, put where `take_along_axis` would read. See `index_put`."""
     _check_reduction(x, reduce)
@@ -100,7 +100,7 @@ def index(x: Tensor, indices: OwnTensors) -> Tensor:
     return x.with_shape(broadcast(*(tensor.shape for tensor in indices)) + x.shape[len(indices) :])
 
 
-@op()
+@op(rounding=Rounding.STABLE)
 def index_put(x: Tensor, indices: OwnTensors, values: Operand, reduce: str = "replace") -> Tensor:
     """A copy of `x` with `values`, broadcast, put where `index` would read.
 

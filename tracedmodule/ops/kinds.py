@@ -7,13 +7,29 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
 from tracedmodule.errors import OpError
 from tracedmodule.ops.dtypes import as_dtype
-from tracedmodule.ops.types import INT, ModuleType, ScalarType, Symbolic, TensorType
+from tracedmodule.ops.types import INT, ModuleType, ScalarType, Symbolic, TensorType, Type
+
+
+class SubgraphType(NamedTuple):
+    """The flat inputs and outputs of a module that an op calls."""
+
+    inputs: tuple[Type, ...]
+    outputs: tuple[Type, ...]
+
+
+@runtime_checkable
+class Subgraph(Protocol):
+    """What an op's `Branch` parameter takes. The method is private, since a public one would hide a module's child."""
+
+    def _subgraph_type(self) -> SubgraphType | None:
+        """None for a module that has no graph."""
+
 
 Tensor: TypeAlias = TensorType  # all Tensor, Tensors and Operand parameters of an op share one dtype
 Tensors: TypeAlias = tuple[TensorType, ...]
@@ -28,7 +44,7 @@ Scalars: TypeAlias = tuple[Scalar, ...]
 Values: TypeAlias = tuple[TensorType | Scalar, ...]
 Ints: TypeAlias = tuple[int, ...]
 Floats: TypeAlias = tuple[float, ...]
-Branch: TypeAlias = ModuleType
+Branch: TypeAlias = SubgraphType
 
 NUMBERS = (bool, int, float, complex)
 
@@ -115,14 +131,18 @@ def _dtype(value: Any) -> Any:
 
 
 def _branch(value: Any) -> Any:
-    if not isinstance(branch_type(value), ModuleType) or not getattr(branch_type(value).module, "_graphs", None):
-        raise OpError("expected a traced module")
+    subgraph_type(value)
     return value
 
 
-def branch_type(value: Any) -> Any:
-    """The type of a module, or of the stand-in for one."""
-    return value.type if isinstance(value, Symbolic) else ModuleType(value)
+def subgraph_type(value: object) -> SubgraphType:
+    """What a traced module, or the proxy for one, takes and gives. Raises `OpError` for anything else."""
+    if isinstance(value, Symbolic) and isinstance(value.type, ModuleType):
+        value = value.type.module
+    found = value._subgraph_type() if isinstance(value, Subgraph) else None
+    if found is None:
+        raise OpError("expected a traced module")
+    return found
 
 
 def _optional(one: Callable[[Any], Any]) -> Callable[[Any], Any]:

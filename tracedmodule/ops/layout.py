@@ -21,7 +21,7 @@ from tracedmodule.ops.rules import (
     same_shape,
     same_size,
 )
-from tracedmodule.ops.table import declare, op
+from tracedmodule.ops.table import Rounding, declare, op
 from tracedmodule.ops.types import ScalarType
 
 
@@ -40,7 +40,7 @@ def arange_length(start: float, stop: float, step: float) -> int:
     return max(0, math.ceil(count))
 
 
-@op()
+@op(rounding=Rounding.STABLE)
 def arange(start: Scalar, stop: Scalar, step: Scalar, dtype: DType) -> Tensor:
     """`start + i * step` for `i` below `ceil((stop - start) / step)`, computed in 64 bits and then cast."""
     require(dtypes.kind(dtype) in dtypes.REAL, f"it does not make {dtype}")

@@ -8,10 +8,10 @@ from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import INEXACT, NUMBER
 from tracedmodule.ops.kinds import Size, Tensor, Tensors
 from tracedmodule.ops.rules import broadcast, known, replaced, require, same_size
-from tracedmodule.ops.table import op
+from tracedmodule.ops.table import Rounding, op
 
 
-@op(accepts=NUMBER)
+@op(accepts=NUMBER, rounding=Rounding.REORDERS)
 def matmul(x: Tensor, y: Tensor) -> Tensor:
     """`x @ y`."""
     require(x.rank > 0 and y.rank > 0, "both tensors need an axis")
@@ -20,7 +20,7 @@ def matmul(x: Tensor, y: Tensor) -> Tensor:
     return x.with_shape((*broadcast(x.shape[:-2], y.shape[:-2]), *x.shape[-2:-1], *columns))
 
 
-@op(accepts=NUMBER)
+@op(accepts=NUMBER, rounding=Rounding.REORDERS)
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`x @ weight.T + bias`, for a weight of shape (out, in) and a bias of shape (out,)."""
     require(x.rank > 0 and weight.rank == 2, "it needs an input with an axis, and a matrix as the weight")
@@ -31,7 +31,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return replaced(x, -1, weight.shape[0])
 
 
-@op(accepts=NUMBER)
+@op(accepts=NUMBER, rounding=Rounding.REORDERS)
 def einsum(tensors: Tensors, equation: str) -> Tensor:
     """Einstein summation. The equation has only letters, commas and `->`; sizes of 1 broadcast."""
     require(bool(re.fullmatch("[a-zA-Z,]*->[a-zA-Z]*", equation)), "the equation must be explicit, with no ellipsis")
@@ -126,20 +126,20 @@ def _points(n: Size) -> int | None:
     return count
 
 
-@op(accepts="c")
+@op(accepts="c", rounding=Rounding.CANCELS)
 def fft(x: Tensor, n: Size, axis: int = -1, inverse: bool = False) -> Tensor:
     """The Fourier transform of `x`, cut or zero-padded to `n` points. The inverse divides by `n`."""
     return replaced(x, axis, _points(n))
 
 
-@op(accepts="f")
+@op(accepts="f", rounding=Rounding.CANCELS)
 def rfft(x: Tensor, n: Size, axis: int = -1) -> Tensor:
     """The first `n // 2 + 1` terms of the `fft` of real numbers."""
     count = _points(n)
     return replaced(x, axis, count and count // 2 + 1).with_dtype(dtypes.complex_of(x.dtype))
 
 
-@op(accepts="c")
+@op(accepts="c", rounding=Rounding.CANCELS)
 def irfft(x: Tensor, n: Size, axis: int = -1) -> Tensor:
     """The `n` real numbers whose `rfft` is `x`, cut or zero-padded."""
     return replaced(x, axis, _points(n)).with_dtype(dtypes.real_part(x.dtype))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tracedmodule.ops.dtypes import BOOL, FLOAT
 from tracedmodule.ops.kinds import OwnTensor, Tensor
 from tracedmodule.ops.rules import axis_index, broadcast, broadcasts_to, one_of, require, same_shape, same_size
-from tracedmodule.ops.table import op
+from tracedmodule.ops.table import Rounding, op
 from tracedmodule.ops.types import Shape
 
 
@@ -21,7 +21,7 @@ def _per_channel(x: Tensor, *tensors: Tensor | None) -> Tensor:
     return x
 
 
-@op(accepts=FLOAT)
+@op(accepts=FLOAT, rounding=Rounding.CANCELS)
 def batch_norm(
     x: Tensor, mean: Tensor, var: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
@@ -29,7 +29,7 @@ def batch_norm(
     return _per_channel(x, mean, var, weight, bias)
 
 
-@op(accepts=FLOAT)
+@op(accepts=FLOAT, rounding=Rounding.CANCELS)
 def group_norm(
     x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, groups: int = 1, eps: float = 1e-5
 ) -> Tensor:
@@ -39,7 +39,7 @@ def group_norm(
     return x
 
 
-@op(accepts=FLOAT)
+@op(accepts=FLOAT, rounding=Rounding.CANCELS)
 def layer_norm(
     x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, axis: int = -1, eps: float = 1e-5
 ) -> Tensor:
@@ -48,14 +48,14 @@ def layer_norm(
     return x
 
 
-@op(accepts=FLOAT)
+@op(accepts=FLOAT, rounding=Rounding.STABLE)
 def rms_norm(x: Tensor, weight: Tensor | None = None, axis: int = -1, eps: float = 1e-6) -> Tensor:
     """`x / sqrt(mean(x**2) + eps) * weight`, over `axis` and all later axes."""
     _all_shaped(x.shape[axis_index(axis, x.rank) :], weight)
     return x
 
 
-@op(accepts=FLOAT)
+@op(accepts=FLOAT, rounding=Rounding.REORDERS)
 def attention(
     query: Tensor,
     key: Tensor,
@@ -101,7 +101,7 @@ def _states(x: Tensor, batch: int | None, width: int | None, gate: int | None) -
     return x.with_shape((x.shape[0], batch, width)), x.with_shape((batch, width))
 
 
-@op(accepts=FLOAT)
+@op(accepts=FLOAT, rounding=Rounding.REORDERS)
 def rnn(
     x: Tensor,
     h: Tensor,
@@ -117,7 +117,7 @@ def rnn(
     return _states(x, *_recurrence(1, x, h, w_ih, w_hh, b_ih, b_hh))
 
 
-@op(accepts=FLOAT)
+@op(accepts=FLOAT, rounding=Rounding.REORDERS)
 def gru(
     x: Tensor,
     h: Tensor,
@@ -131,7 +131,7 @@ def gru(
     return _states(x, *_recurrence(3, x, h, w_ih, w_hh, b_ih, b_hh))
 
 
-@op(accepts=FLOAT)
+@op(accepts=FLOAT, rounding=Rounding.REORDERS)
 def lstm(
     x: Tensor,
     h: Tensor,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tracedmodule.ops.dtypes import ANY, FLOAT, INEXACT, INT64, NUMBER, ORDERED, REAL
 from tracedmodule.ops.kinds import Ints, Size, Tensor
 from tracedmodule.ops.rules import axis_index, axis_indices, known, one_of, replaced, require
-from tracedmodule.ops.table import declare, op
+from tracedmodule.ops.table import Op, Rounding, Rule, declare, op
 
 
 def _reduction(x: Tensor, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
@@ -22,37 +22,43 @@ def _along(x: Tensor, axis: int = -1) -> Tensor:
     return x
 
 
-sum_ = declare("sum", _reduction, accepts=NUMBER, doc="The sum. An `axis` of None is all axes, and `()` is none.")
-prod = declare("prod", _reduction, accepts=NUMBER, doc="The product.")
-mean = declare("mean", _reduction, accepts=INEXACT, doc="The mean; NaN for no elements.")
-max_ = declare("max", _reduction, accepts=ORDERED, doc="The largest element, or NaN if any is.")
-min_ = declare("min", _reduction, accepts=ORDERED, doc="The smallest element, or NaN if any is.")
-any_ = declare("any", _reduction, accepts="b", doc="Whether any element is true.")
-all_ = declare("all", _reduction, accepts="b", doc="Whether every element is true.")
-logsumexp = declare("logsumexp", _reduction, accepts=FLOAT, doc="`log(sum(exp(x)))`, without overflow.")
-argmax = declare("argmax", _position, accepts=ORDERED, doc="The index of the first largest element, or first NaN.")
-argmin = declare("argmin", _position, accepts=ORDERED, doc="The index of the first smallest element, or first NaN.")
-cumsum = declare("cumsum", _along, accepts=NUMBER, doc="The running sum.")
-cumprod = declare("cumprod", _along, accepts=NUMBER, doc="The running product.")
-cummax = declare("cummax", _along, accepts=ORDERED, doc="The running maximum; NaN from the first NaN on.")
-cummin = declare("cummin", _along, accepts=ORDERED, doc="The running minimum; NaN from the first NaN on.")
-softmax = declare("softmax", _along, accepts=FLOAT, doc="`exp(x)` rescaled to sum to one; NaN for a row of -inf.")
-log_softmax = declare("log_softmax", _along, accepts=FLOAT, doc="The logarithm of `softmax`, without underflow.")
+def _each(name: str, rule: Rule, accepts: str, doc: str, rounding: Rounding) -> Op:
+    return declare(name, rule, accepts=accepts, doc=doc, rounding=rounding)
 
 
-@op(accepts=FLOAT)
+STABLE, CANCELS = Rounding.STABLE, Rounding.CANCELS
+
+sum_ = _each("sum", _reduction, NUMBER, "The sum. An `axis` of None is all axes, and `()` is none.", CANCELS)
+prod = _each("prod", _reduction, NUMBER, "The product.", STABLE)
+mean = _each("mean", _reduction, INEXACT, "The mean; NaN for no elements.", CANCELS)
+max_ = _each("max", _reduction, ORDERED, "The largest element, or NaN if any is.", STABLE)
+min_ = _each("min", _reduction, ORDERED, "The smallest element, or NaN if any is.", STABLE)
+any_ = _each("any", _reduction, "b", "Whether any element is true.", STABLE)
+all_ = _each("all", _reduction, "b", "Whether every element is true.", STABLE)
+logsumexp = _each("logsumexp", _reduction, FLOAT, "`log(sum(exp(x)))`, without overflow.", CANCELS)
+argmax = _each("argmax", _position, ORDERED, "The index of the first largest element, or first NaN.", CANCELS)
+argmin = _each("argmin", _position, ORDERED, "The index of the first smallest element, or first NaN.", CANCELS)
+cumsum = _each("cumsum", _along, NUMBER, "The running sum.", CANCELS)
+cumprod = _each("cumprod", _along, NUMBER, "The running product.", STABLE)
+cummax = _each("cummax", _along, ORDERED, "The running maximum; NaN from the first NaN on.", STABLE)
+cummin = _each("cummin", _along, ORDERED, "The running minimum; NaN from the first NaN on.", STABLE)
+softmax = _each("softmax", _along, FLOAT, "`exp(x)` rescaled to sum to one; NaN for a row of -inf.", CANCELS)
+log_softmax = _each("log_softmax", _along, FLOAT, "The logarithm of `softmax`, without underflow.", CANCELS)
+
+
+@op(accepts=FLOAT, rounding=CANCELS)
 def var(x: Tensor, axis: Ints | None = None, keepdims: bool = False, ddof: float = 0.0) -> Tensor:
     """The summed squared deviation from the mean, divided by `max(count - ddof, 0)`."""
     return _reduction(x, axis, keepdims)
 
 
-@op(accepts=ORDERED)
+@op(accepts=ORDERED, rounding=CANCELS)
 def argsort(x: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
     """The indices that sort `x`. Equal elements keep their order in both directions, and NaN is largest."""
     return _along(x, axis).with_dtype(INT64)
 
 
-@op(accepts=REAL)
+@op(accepts=REAL, rounding=CANCELS)
 def topk(x: Tensor, k: Size, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
     """The values and indices of the first `k` elements in the order of `argsort`. Fewer than `k` is an error."""
     count, length = known(k), x.shape[axis_index(axis, x.rank)]
@@ -61,7 +67,7 @@ def topk(x: Tensor, k: Size, axis: int = -1, largest: bool = True) -> tuple[Tens
     return values, values.with_dtype(INT64)
 
 
-@op(accepts=REAL)
+@op(accepts=REAL, rounding=Rounding.JUMPS)
 def searchsorted(sorted: Tensor, values: Tensor, side: str = "left") -> Tensor:
     """Where each of `values`, of any shape, would go in the ascending vector `sorted`. NaN is largest."""
     one_of("side", side, "left", "right")
@@ -69,7 +75,7 @@ def searchsorted(sorted: Tensor, values: Tensor, side: str = "left") -> Tensor:
     return values.with_dtype(INT64)
 
 
-@op(accepts=ANY)
+@op(accepts=ANY, rounding=Rounding.JUMPS)
 def nonzero(x: Tensor) -> Tensor:
     """The indices of the elements that are not zero, in C order, with the shape (rank, count)."""
     require(x.rank > 0, "it needs at least one axis")

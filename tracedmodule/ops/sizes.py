@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tracedmodule.errors import OpError
-from tracedmodule.ops import host
+from tracedmodule.ops import scalars
 from tracedmodule.ops.rules import axis_index
 from tracedmodule.ops.types import INT, Symbolic, type_of
 
@@ -17,7 +17,7 @@ def dim(x: Any, axis: int) -> Any:
     """The size of one axis."""
     shape = type_of(x).shape
     axis = axis_index(axis, len(shape))
-    return host.size(x, axis) if shape[axis] is None else shape[axis]
+    return scalars.size(x, axis) if shape[axis] is None else shape[axis]
 
 
 def shape_of(x: Any) -> tuple[Any, ...]:
@@ -35,19 +35,19 @@ def product(sizes: Iterable[Any]) -> Any:
 def compute(function: str, *operands: Any) -> Any:
     """`size_math`, worked out at once where the operands are known or one of them changes nothing."""
     if not any(isinstance(operand, Symbolic) for operand in operands):
-        return host.SIZE_FUNCTIONS[function][0](*operands)
+        return scalars.SIZE_FUNCTIONS[function][0](*operands)
     if function in _NEUTRAL:
         left, right = operands
         if function in ("add", "mul") and not isinstance(left, Symbolic):
             left, right = right, left
         if type(right) is int and right == _NEUTRAL[function] and left.type == INT:
             return left
-    return host.size_math(function, operands)
+    return scalars.size_math(function, operands)
 
 
 def assume(condition: Any, message: str) -> None:
     """Add a guard for a dynamic condition. One that is known to be false is an `OpError` at once."""
     if isinstance(condition, Symbolic):
-        host.guard(condition, message)
+        scalars.guard(condition, message)
     elif not condition:
         raise OpError(message)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from tracedmodule.ops.dtypes import FLOAT, INT64, NUMBER, REAL
 from tracedmodule.ops.kinds import Floats, Ints, Sizes, Tensor
 from tracedmodule.ops.rules import known_shape, one_of, per_axis, require, same_size
-from tracedmodule.ops.table import declare, op
+from tracedmodule.ops.table import Rounding, declare, op
 from tracedmodule.ops.types import Shape
 
 
@@ -45,7 +45,7 @@ def _check_weight(x: Tensor, weight: Tensor, groups: int) -> None:
     require(groups > 0 and (weight.shape[0] or 0) % groups == 0, "the groups do not divide the channels")
 
 
-@op(accepts=NUMBER)
+@op(accepts=NUMBER, rounding=Rounding.REORDERS)
 def conv(
     x: Tensor,
     weight: Tensor,
@@ -62,7 +62,7 @@ def conv(
     return x.with_shape((x.shape[0], _channels(weight.shape[0], bias), *sizes))
 
 
-@op(accepts=NUMBER)
+@op(accepts=NUMBER, rounding=Rounding.REORDERS)
 def conv_transpose(
     x: Tensor,
     weight: Tensor,
@@ -87,7 +87,7 @@ def conv_transpose(
     )
 
 
-@op(accepts=REAL)
+@op(accepts=REAL, rounding=Rounding.STABLE)
 def max_pool(
     x: Tensor,
     kernel: Ints,
@@ -100,7 +100,7 @@ def max_pool(
     return x.with_shape(x.shape[:2] + _windows(x, kernel, stride or kernel, padding, dilation, ceil_mode))
 
 
-@op(accepts=REAL)
+@op(accepts=REAL, rounding=Rounding.CANCELS)
 def argmax_pool(
     x: Tensor,
     kernel: Ints,
@@ -113,7 +113,7 @@ def argmax_pool(
     return Tensor(INT64, max_pool.rule(x, kernel, stride, padding, dilation, ceil_mode).shape)
 
 
-@op(accepts=FLOAT)
+@op(accepts=FLOAT, rounding=Rounding.STABLE)
 def avg_pool(
     x: Tensor,
     kernel: Ints,
@@ -134,17 +134,21 @@ def _adaptive(x: Tensor, size: Sizes) -> Tensor:
 
 
 _CELLS = "Window `i` of `n` runs from `floor(i * length / n)` to `ceil((i + 1) * length / n)`."
-adaptive_avg_pool = declare("adaptive_avg_pool", _adaptive, accepts=FLOAT, doc=f"The mean of each window. {_CELLS}")
-adaptive_max_pool = declare("adaptive_max_pool", _adaptive, accepts=REAL, doc=f"The maximum of each window. {_CELLS}")
+adaptive_avg_pool = declare(
+    "adaptive_avg_pool", _adaptive, accepts=FLOAT, rounding=Rounding.STABLE, doc=f"The mean of each window. {_CELLS}"
+)
+adaptive_max_pool = declare(
+    "adaptive_max_pool", _adaptive, accepts=REAL, rounding=Rounding.STABLE, doc=f"The maximum of each window. {_CELLS}"
+)
 
 
-@op(accepts=REAL)
+@op(accepts=REAL, rounding=Rounding.CANCELS)
 def adaptive_argmax_pool(x: Tensor, size: Sizes) -> Tensor:
     """Where in its flattened channel `adaptive_max_pool` found each element, as in `argmax_pool`."""
     return _adaptive(x, size).with_dtype(INT64)
 
 
-@op(accepts=FLOAT)
+@op(accepts=FLOAT, rounding=Rounding.STABLE)
 def resize(
     x: Tensor,
     size: Sizes,

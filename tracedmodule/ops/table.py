@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from enum import Enum, auto
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,8 +13,8 @@ import tracedmodule
 from tracedmodule.errors import GraphError, OpError
 from tracedmodule.ops import dispatch, dtypes
 from tracedmodule.ops.dtypes import Array, DType
-from tracedmodule.ops.kinds import KINDS, NUMBERS, Kind, branch_type
-from tracedmodule.ops.types import MAX_RANK, ScalarType, Symbolic, TensorType, Type, type_of
+from tracedmodule.ops.kinds import KINDS, NUMBERS, Kind, subgraph_type
+from tracedmodule.ops.types import MAX_RANK, ModuleType, ScalarType, Symbolic, TensorType, Type, type_of
 
 REQUIRED: Any = object()
 OPS: dict[str, Op] = {}  # today's version of each op; complete once `catalog` is imported
@@ -25,6 +26,16 @@ _ATOMS = frozenset({type(None), bool, int, float, str})
 _RESULTS = {"Tensor": "Tensor", "Scalar": "Scalar", "Size": "Size", "None": "()", "Values": "Value[]"}
 
 
+class Rounding(Enum):
+    """What a change in the last bit of an op's input can do to its result."""
+
+    STABLE = auto()  # about as little, as in `multiply` and `tanh`
+    CANCELS = auto()  # much, where large values are nearly equal, as in `subtract` and `softmax`
+    JUMPS = auto()  # a whole step, as in `floor` and `less`
+    MAGNIFIES = auto()  # much, for large values or near a pole, as in `sin` and `power`
+    REORDERS = auto()  # no more than the op's own sum does, whose order no backend promises, as in `matmul`
+
+
 class Param(NamedTuple):
     name: str
     kind: Kind
@@ -34,10 +45,19 @@ class Param(NamedTuple):
 class Op:
     """One entry of the op table. Calling it hands it to the current interpreter.
 
-    `rule` declares the parameters and maps argument types to result types. `accepts` lists the kinds of
-    dtype that the shared tensors may have. An op that only `moves` elements needs no wider arithmetic
-    for half precision, and a `view` may return its first tensor's memory. `host` is the Python
-    implementation of an op that needs no kernel, and a `kept` op is never dead code.
+    `rule` declares the parameters and maps argument types to result types. `accepts` lists the kinds of dtype that
+    the shared tensors may have. The other options are the traits, which are all that passes and executors know:
+
+    - `moves`: it only moves elements, so half precision needs no wider arithmetic.
+    - `view`: it may return its first tensor's memory.
+    - `elementwise`: each element of the result comes from the same place of the broadcast inputs.
+    - `rounding`: see `Rounding`. The default is the safe one, MAGNIFIES, or STABLE for an op that only moves.
+    - `random`: it draws random numbers, so two calls differ. No pass folds, merges, moves or removes it.
+    - `kept`: it is never dead code.
+    - `host`: its Python implementation, which runs on every backend in place of a kernel.
+    - `decompose`: the op in terms of other ops, for each backend that has no kernel for it. It takes the op's
+      arguments by position.
+    - `has_subgraphs`: it calls the modules that are its `Branch` parameters. This one is derived.
     """
 
     def __init__(
@@ -49,19 +69,27 @@ class Op:
         accepts: str = dtypes.ANY,
         moves: bool = False,
         view: bool = False,
-        host: Callable[..., Any] | None = None,
+        elementwise: bool = False,
+        rounding: Rounding | None = None,
+        random: bool = False,
         kept: bool = False,
+        host: Callable[..., Any] | None = None,
+        decompose: Callable[..., Any] | None = None,
         doc: str | None = None,
     ) -> None:
         self.name = self.__name__ = name
         self.rule, self.version, self.accepts = rule, version, accepts
-        self.moves, self.view, self.host, self.kept = moves or view, view, host, kept
+        self.moves, self.view, self.elementwise = moves or view, view, elementwise
+        self.rounding = rounding or (Rounding.STABLE if self.moves else Rounding.MAGNIFIES)
+        self.random, self.kept = random, kept or random
+        self.host, self.decompose = host, decompose
         self.__doc__ = doc or rule.__doc__
         names = rule.__code__.co_varnames[: rule.__code__.co_argcount]
         defaults = rule.__defaults__ or ()
         padded = (REQUIRED,) * (len(names) - len(defaults)) + defaults
         self.params = tuple(Param(n, KINDS[rule.__annotations__[n]], d) for n, d in zip(names, padded, strict=True))
         self.names = names
+        self.has_subgraphs = any(param.kind is KINDS["Branch"] for param in self.params)
         self.returns: str = rule.__annotations__["return"]
         self.single = self.returns in ("Tensor", "Scalar", "Size")
         # Kernels take this many arguments by position, and the rest by name.
@@ -79,6 +107,11 @@ class Op:
         )
         results = _RESULTS.get(self.returns) or f"({self.returns.removeprefix('tuple[').removesuffix(']')})"
         return f"{self.name}({params}) -> {results}"
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether equal arguments surely give equal results, so that one call can serve for two."""
+        return not (self.random or self.has_subgraphs)
 
     def __repr__(self) -> str:
         return f"<op {self.schema}>"
@@ -183,7 +216,7 @@ class Op:
 
     def infer(self, args: tuple[Any, ...]) -> tuple[Type, ...]:
         """The types of the results for bound arguments. Raises `OpError` if the op cannot take them."""
-        if self.name == "cond":  # its branches may be edited
+        if self.has_subgraphs:  # which may be edited
             return self._infer(args)
         return remembered(self._inferred, static_key(args), self._infer, args)
 
@@ -255,7 +288,10 @@ def remembered(memory: dict[Any, T], key: Any, compute: Callable[[Any], T], argu
 
 
 def _static(value: Any) -> Any:
-    return type_of(value) if isinstance(value, Symbolic | np.ndarray | np.generic) else branch_type(value)
+    if not isinstance(value, Symbolic | np.ndarray | np.generic):
+        return subgraph_type(value)
+    found = type_of(value)
+    return subgraph_type(value) if type(found) is ModuleType else found
 
 
 def is_scalar(value: Any) -> bool:

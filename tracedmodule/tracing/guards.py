@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops import host, sizes
+from tracedmodule.ops import scalars, sizes
 from tracedmodule.ops.dtypes import FLOAT64
 from tracedmodule.ops.numpy_api import values
 from tracedmodule.ops.table import Op
@@ -33,9 +33,9 @@ def describe(value: Any, input_names: list[str]) -> str:
 
 def scalar_text(op: Op, args: tuple[Any, ...], input_names: list[str]) -> str | None:
     """How to write the result of an op on sizes, if that is short."""
-    if op is host.size:
+    if op is scalars.size:
         text = f"{describe(args[0], input_names)}.shape[{args[1]}]"
-    elif op is host.size_math:
+    elif op is scalars.size_math:
         parts = [describe(operand, input_names) for operand in args[1]]
         text = f"({f' {_SYMBOLS[args[0]]} '.join(parts)})" if args[0] in _SYMBOLS else f"{args[0]}({', '.join(parts)})"
     else:
@@ -64,4 +64,4 @@ def pin(proxy: Proxy, use: str, line: Line, input_names: list[str]) -> None:
         f"the trace assumed {subject} {claim}, because of {use} at {line}. "
         f"Trace again with an example like this input (tm.add_trace keeps both), or {advice}"
     )
-    host.guard(condition, message)
+    scalars.guard(condition, message)

@@ -22,8 +22,8 @@ import attrs
 import numpy as np
 
 from tracedmodule.ops import dispatch, numpy_api, sizes
-from tracedmodule.ops.host import SIZE_FUNCTIONS
 from tracedmodule.ops.numpy_api import creation, joining, reductions, values
+from tracedmodule.ops.scalars import SIZE_FUNCTIONS
 from tracedmodule.tracing.proxy import Proxy, TensorProxy, arrays_in, call_numpy, mapped, real
 from tracedmodule.tracing.reachable_state import Name, package_of
 from tracedmodule.tracing.state import randomness_refusal

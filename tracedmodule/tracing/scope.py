@@ -10,7 +10,7 @@ from tracedmodule.graph.calls import Call
 from tracedmodule.graph.expr import Expr
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.nodes import Node
-from tracedmodule.ops.host import guard, size, size_math
+from tracedmodule.ops.scalars import guard, size, size_math
 
 
 class Scope:

@@ -19,7 +19,7 @@ import numpy as np
 from tracedmodule.errors import TracedModuleError, TraceError
 from tracedmodule.graph.module_base import Owner
 from tracedmodule.graph.nodes import Node
-from tracedmodule.ops import dispatch, host, types
+from tracedmodule.ops import dispatch, scalars, types
 from tracedmodule.ops.numpy_api import values
 from tracedmodule.ops.table import Op, OpDef
 from tracedmodule.ops.types import TensorType, type_of
@@ -195,7 +195,7 @@ class Tracer(dispatch.Interpreter):
 
     def _record(self, op: Op, args: tuple[Any, ...], add: Callable[[tuple[Any, ...]], Any]) -> Any:
         nodes = op.unpack(add(op.map_values(args, self.node_for)))
-        origin = self.origin_of(arrays_in(args)) & ~(FROM_VALUES if op is host.size else 0)
+        origin = self.origin_of(arrays_in(args)) & ~(FROM_VALUES if op is scalars.size else 0)
         proxies = [self.proxy(node, None, origin) for node in nodes]
         self._uncomputed.append((op, args, proxies))
         if op.host and proxies:

@@ -9,7 +9,7 @@ from tracedmodule.backends.onnx.graph import Value, check, emit, tensor
 from tracedmodule.backends.onnx.translation import complex_kernel, kernel
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import BOOL, FLOAT64, INT64
-from tracedmodule.ops.host import SIZE_FUNCTIONS
+from tracedmodule.ops.scalars import SIZE_FUNCTIONS
 from tracedmodule.ops.table import OPS
 from tracedmodule.ops.types import type_of
 

@@ -25,7 +25,7 @@ from tracedmodule.graph.edit.transaction import transaction
 from tracedmodule.graph.expr import Expr, Input
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.nodes import Node, TensorNode
-from tracedmodule.ops import dispatch, host, sizes
+from tracedmodule.ops import dispatch, scalars, sizes
 from tracedmodule.ops.types import TensorType, type_of
 
 Axis = tuple[Node, int]
@@ -148,11 +148,11 @@ class _Restating:
         for expr in search.in_order(steps):
             op = expr.op if isinstance(expr, Call) else None
             args: Any = expr._bound([self._values.get(node, node) for node in expr._inputs]) if op else ()  # type: ignore[attr-defined]
-            if op is host.guard:
+            if op is scalars.guard:
                 sizes.assume(args[0], f"before the cut, {args[1]}")
-            elif op is host.size_math:
+            elif op is scalars.size_math:
                 self._values[expr._outputs[0]] = sizes.compute(args[0], *args[1])
-            elif op is host.size and (size := self._size((args[0], args[1]), exact)) is not None:
+            elif op is scalars.size and (size := self._size((args[0], args[1]), exact)) is not None:
                 self._values[expr._outputs[0]] = size
             else:
                 raise GraphError(

@@ -21,7 +21,7 @@ from tracedmodule.graph.module_base import named_modules
 from tracedmodule.graph.nodes import Node
 from tracedmodule.graph.printer import printable
 from tracedmodule.graph.signature import Signature
-from tracedmodule.ops import host, types
+from tracedmodule.ops import scalars, types
 from tracedmodule.runtime.copying import copy_model
 from tracedmodule.runtime.flatten import Chain, Inlining
 from tracedmodule.runtime.traced_module import TracedModule
@@ -119,12 +119,12 @@ class _Part(Inlining):
         """
         graph = self.graph
         active = _enclosing([*self._ends, *(self._chains[expr] for expr in self._live if expr in self._chains)])
-        on_values = _descendants(graph, lambda expr: isinstance(expr, Call) and expr.op is host.item)
+        on_values = _descendants(graph, lambda expr: isinstance(expr, Call) and expr.op is scalars.item)
         earlier = [expr for expr in graph._exprs if expr._order <= self._horizon]
         kept: list[Expr] = [expr for expr in graph._exprs if isinstance(expr, CallMethod) and expr.graph]
         kept += [expr for expr in earlier if expr._kept and expr not in self._lacking]
         self._lost: list[Expr] = []
-        for guard in (expr for expr in earlier if isinstance(expr, Call) and expr.op is host.guard):
+        for guard in (expr for expr in earlier if isinstance(expr, Call) and expr.op is scalars.guard):
             chain = self._chains[guard]
             idle = next((call for depth, call in enumerate(chain, 1) if chain[:depth] not in active), None)
             matters = idle is None or _gives_python_values(idle)
@@ -160,7 +160,7 @@ class _Part(Inlining):
             return expr not in self._live and (expr in self._lacking or expr in self._weighted)
 
         def computes(expr: Expr) -> bool:
-            return isinstance(expr, Call) and expr.op not in (host.size, host.size_math)
+            return isinstance(expr, Call) and expr.op not in (scalars.size, scalars.size_math)
 
         sites = [chain for chain in (*self._ends, *self._starts) if chain]
         dropped = [chain for expr, chain in self._chains.items() if expr not in self._live and computes(expr)]

@@ -10,7 +10,15 @@ import numpy as np
 
 from tracedmodule.editing import pruning
 from tracedmodule.editing.passes import fusion, rounding_safety
-from tracedmodule.editing.passes.rewriter import Pattern, Rule, Sweep, kind_of, layer_of, sole_use, static_value
+from tracedmodule.editing.passes.rewriter import (
+    Pattern,
+    Rule,
+    Sweep,
+    is_repeatable,
+    kind_of,
+    sole_use,
+    static_value,
+)
 from tracedmodule.editing.sites import input_slots, require_traced
 from tracedmodule.graph.calls import Call, CallMethod
 from tracedmodule.graph.edit.transaction import apart
@@ -18,7 +26,7 @@ from tracedmodule.graph.expr import Constant, Expr, GetAttr
 from tracedmodule.graph.finalize import content_key
 from tracedmodule.graph.module_base import Owner
 from tracedmodule.graph.nodes import Node, TensorNode
-from tracedmodule.ops import host, types
+from tracedmodule.ops import types
 from tracedmodule.runtime.copying import copy_model
 from tracedmodule.runtime.flatten import Inlining
 from tracedmodule.runtime.traced_module import TracedModule
@@ -28,7 +36,7 @@ _MOST_ROUNDS = 8
 
 
 def _fold_constants(sweep: Sweep, expr: Expr) -> list[Node] | None:
-    if not isinstance(expr, Call) or expr.op is None or expr.op.host:
+    if not isinstance(expr, Call) or expr.op is None or expr.op.host or not expr.op.is_repeatable:
         return None
     given: list[Any] = [static_value(node) for node in expr._inputs]
     if any(array is None for array in given):
@@ -55,7 +63,7 @@ def _identity(sweep: Sweep, expr: Expr) -> Any:
         return id(expr.value) if is_shared else content_key(expr.value)
     if isinstance(expr, GetAttr):
         return inputs, expr.name
-    if isinstance(expr, Call) and expr.op is not host.cond and (expr.op or layer_of(expr)) is not None:
+    if isinstance(expr, Call) and is_repeatable(expr):
         return inputs, expr.op, repr((expr._args, expr._kwargs))  # the repr tells 1 from 1.0
     return None
 

@@ -20,7 +20,7 @@ from tracedmodule.graph.edit.insertion import free_name
 from tracedmodule.graph.expr import Constant, Expr, GetAttr
 from tracedmodule.graph.module_base import all_modules, members
 from tracedmodule.graph.nodes import ModuleNode, Node, TensorNode
-from tracedmodule.ops import host, types
+from tracedmodule.ops import scalars, types
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.runtime.flatten import run_by_user_code
 from tracedmodule.runtime.traced_module import TracedModule
@@ -50,6 +50,11 @@ def kind_of(expr: Expr) -> str | None:
     return _LAYER_KINDS.get(type(layer_of(expr)))
 
 
+def is_repeatable(call: Call) -> bool:
+    """Whether a call does nothing but give a result, and the same one for the same arguments."""
+    return call.op.is_repeatable if call.op else layer_of(call) is not None
+
+
 def static_value(value: Any) -> Array | None:
     """The array for a weight, a Constant or a number; None for anything that a run computes."""
     if not isinstance(value, Node):
@@ -68,7 +73,7 @@ def operand_of(expr: Expr) -> Node | None:
 
 def sole_use(node: Node) -> tuple[Expr, int] | None:
     """The only use of a Node's values. Reading its sizes is not one."""
-    uses = (use for use in node._uses if getattr(use[0], "op", None) is not host.size)
+    uses = (use for use in node._uses if getattr(use[0], "op", None) is not scalars.size)
     first = next(uses, None)
     return None if next(uses, None) or node.expr._kept else first
 
@@ -181,7 +186,7 @@ def discard(exprs: Iterable[Expr]) -> None:
     pending = list(exprs)
     while pending:
         expr = pending.pop()
-        may_guard = isinstance(expr, Call) and (expr.op is host.cond or (expr.op or layer_of(expr)) is None)
+        may_guard = isinstance(expr, Call) and not is_repeatable(expr)
         stays = expr._graph is None or search.is_input(expr) or surgery.is_pinned(expr) or may_guard
         if not stays and not any(node._uses for node in expr._outputs):
             pending += [node.expr for node in expr._inputs]

@@ -17,7 +17,7 @@ import torch
 
 from tracedmodule.aten import Unsupported
 from tracedmodule.ops import sizes
-from tracedmodule.ops.host import SIZE_FUNCTIONS
+from tracedmodule.ops.scalars import SIZE_FUNCTIONS
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 

@@ -1,4 +1,4 @@
-"""Ops that run in Python on every backend: sizes, arithmetic on them, guards and branches."""
+"""Ops that run in Python on every backend: sizes, arithmetic on them, and guards."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from typing import Any
 
 from tracedmodule.errors import GuardError
 from tracedmodule.ops import dtypes, types
-from tracedmodule.ops.kinds import Branch, Scalar, Scalars, Size, Tensor, Values
+from tracedmodule.ops.kinds import Scalar, Scalars, Size, Tensor
 from tracedmodule.ops.rules import axis_index, one_of, product, require
-from tracedmodule.ops.table import op
-from tracedmodule.ops.types import ScalarType, TensorType
+from tracedmodule.ops.table import Rounding, op
+from tracedmodule.ops.types import ScalarType
 
 
 def _int_power(base: int, exponent: int) -> int:
@@ -60,7 +60,7 @@ def _kind(scalar: Scalar) -> type:
     return scalar.kind if isinstance(scalar, ScalarType) else type(scalar)
 
 
-@op(host=lambda x, axis: int(x.shape[axis]))
+@op(rounding=Rounding.STABLE, host=lambda x, axis: int(x.shape[axis]))
 def size(x: Tensor, axis: int) -> Size:
     """The length of one axis, as a Python int."""
     axis_index(axis, x.rank)
@@ -84,7 +84,7 @@ def size_math(function: str, operands: Scalars) -> Scalar:
     return {"int": types.INT, "float": types.FLOAT, "bool": types.BOOL}[result]
 
 
-@op(accepts=dtypes.ORDERED, host=lambda x: x.item())
+@op(accepts=dtypes.ORDERED, rounding=Rounding.JUMPS, host=lambda x: x.item())
 def item(x: Tensor) -> Scalar:
     """The one element of `x`, as a Python bool, int or float."""
     require(product(x.shape) in (1, None), f"{x} does not have exactly one element")
@@ -99,18 +99,3 @@ def _check(condition: Any, message: str) -> None:
 @op(host=_check, kept=True)
 def guard(condition: Scalar, message: str) -> None:
     """Raise `GuardError(message)` unless `condition` is true. No pass or edit removes a guard."""
-
-
-@op(host=lambda condition, if_true, if_false, operands: tuple((if_true if condition else if_false)(*operands)))
-def cond(condition: Scalar, if_true: Branch, if_false: Branch, operands: Values) -> Values:
-    """Call one of two traced modules on `operands`. Both return a flat tuple, of the same dtypes and ranks."""
-    given = [types.SCALAR_TYPES.get(type(operand), operand) for operand in operands]
-    results = []
-    for branch in (if_true, if_false):
-        graph = branch.module._graphs[0]
-        taken = [node.type for node in graph.inputs[1:]]
-        require(len(taken) == len(given) and all(map(types.compatible, taken, given)), "a branch takes other operands")  # type: ignore[arg-type]
-        results.append([node.type for node in graph.outputs])
-    loose = [[t.with_shape([None] * t.rank) if isinstance(t, TensorType) else t for t in side] for side in results]
-    require(loose[0] == loose[1], "the branches return different dtypes or ranks")
-    return tuple(map(types.widened, *results))
