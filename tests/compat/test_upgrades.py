@@ -70,7 +70,7 @@ def test_an_op_split_in_two(monkeypatch):
         old[0]()
     tm.register_functional_loader("log_softmax")(lambda _, x, axis: F.log(F.softmax(x, axis)))
     for load in old:
-        assert [expr.op.name for expr in load().graph._exprs] == ["softmax", "log", "add"]
+        assert [expr.op.name for expr in load().graph.body] == ["softmax", "log", "add"]
         assert_same(load()(X), np.log(SOFTMAX) + 1)
 
 

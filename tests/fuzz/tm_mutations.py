@@ -9,6 +9,7 @@ from fixtures import coverage, models
 from tests.models import traced_net
 from tests.serialization.by_the_book import File
 from tracedmodule.graph import verifier
+from tracedmodule.graph.module_base import graphs_of
 from tracedmodule.nn.module import LAYERS
 from tracedmodule.ops.table import OPS
 from tracedmodule.testing.op_suite import cases
@@ -88,7 +89,7 @@ def check(raw):
         return False
     for module in verifier.verify(model):
         repr(module)
-        for graph in module._graphs:
+        for graph in graphs_of(module):
             assert str(graph).replace("\n", "").isprintable()
     model.state_dict()
     tm.inspect(io.BytesIO(raw))

@@ -20,4 +20,4 @@ def test_order_keys_follow_any_pattern_of_edits(where):
         if rng.random() < 0.2:
             exprs.remove(model.pop(rng.randrange(len(model))))
     assert exprs.snapshot() == model and len(exprs) == len(model)
-    assert all(0 < a._order < b._order for a, b in itertools.pairwise([*model, exprs.end]))
+    assert all(0 < a.order < b.order for a, b in itertools.pairwise([*model, exprs.end]))

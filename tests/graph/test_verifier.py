@@ -4,11 +4,12 @@ import pytest
 import tracedmodule as tm
 from tests.models import X, traced_net
 from tracedmodule.graph import verifier
+from tracedmodule.graph.module_base import graphs_of
 
 
 def swap_the_first_two(graph):
-    first, second = graph._exprs.snapshot()[:2]
-    graph._move(second, first)
+    first, second = graph.body.snapshot()[:2]
+    graph.move(second, first)
 
 
 def forget_a_use(graph):
@@ -16,7 +17,7 @@ def forget_a_use(graph):
 
 
 def invent_a_use(graph):
-    graph.inputs[1]._uses[graph._exprs.snapshot()[1], 5] = None
+    graph.inputs[1]._uses[graph.body.snapshot()[1], 5] = None
 
 
 def repeat_a_name(graph):
@@ -28,7 +29,7 @@ def change_a_dtype(graph):
 
 
 def take_a_node_of_another_graph(graph):
-    graph._exprs.snapshot()[0]._set_input(0, tm.trace_module(np.exp, X).graph.inputs[1])
+    graph.body.snapshot()[0].set_input(0, tm.trace_module(np.exp, X).graph.inputs[1])
 
 
 @pytest.mark.parametrize(
@@ -45,7 +46,7 @@ def test_each_broken_promise_is_found(damage):
 
 def test_a_shared_module_has_one_graph_and_ids_are_unique_in_the_model():
     traced = tm.trace_module(tm.nn.Sequential(*[tm.nn.Sequential(tm.nn.Tanh())] * 3), X)
-    assert len(traced[0]._graphs) == 1
-    assert len(traced_net().blocks[0]._graphs) == 1  # its second call has a static size that its first lacks
+    assert len(graphs_of(traced[0])) == 1
+    assert len(graphs_of(traced_net().blocks[0])) == 1  # its second call has a static size that its first lacks
     for found in (traced_net().graph.exprs().as_list(), traced_net().graph.nodes().as_list()):
         assert len({item.id for item in found}) == len(found)

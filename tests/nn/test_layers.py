@@ -11,7 +11,7 @@ import tracedmodule as tm
 from tests.nn.layer_cases import CASES, draw_inputs, model_of
 from tracedmodule import nn
 from tracedmodule.backends.torch.tensors import to_numpy, to_tensor
-from tracedmodule.nn.module import LAYERS
+from tracedmodule.nn.module import LAYERS, role_of
 from tracedmodule.ops.dtypes import as_dtype
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -75,7 +75,7 @@ def test_has_torchs_attributes_and_weights(case):
     for key, weight in ours.state_dict().items():
         expected = to_numpy(theirs.state_dict()[key])
         assert (weight.dtype, weight.shape) == (expected.dtype, expected.shape)
-        assert (ours._role(key, weight).name == "buffer") == (key in theirs._buffers)
+        assert (role_of(ours, key, weight).name == "buffer") == (key in theirs._buffers)
     for field in ours._fields():
         if not isinstance(value := getattr(ours, field), np.ndarray):
             assert getattr(theirs, field) in (value, (value,))

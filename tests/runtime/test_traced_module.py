@@ -7,6 +7,7 @@ import pytest
 
 import tracedmodule as tm
 from tests.models import Block, Net, X, assert_same, traced_net, weights
+from tracedmodule.runtime.traced_module import runtime_of
 
 
 class Clashing(tm.nn.Module):
@@ -112,9 +113,9 @@ def test_a_kernels_complaint_is_one_of_our_errors_and_names_the_line():
 def test_editing_another_model_keeps_this_ones_plan_and_examples():
     loaded = tm.loads(tm.dumps(traced_net(), examples=[((X,), {})]))
     loaded(X)
-    prepared = loaded._prepared
+    prepared = runtime_of(loaded).prepared
     traced_net().head = X
-    assert tm.verify(io.BytesIO(tm.dumps(loaded))).examples == 1 and loaded._prepared is prepared
+    assert tm.verify(io.BytesIO(tm.dumps(loaded))).examples == 1 and runtime_of(loaded).prepared is prepared
 
 
 def test_results_share_no_memory():

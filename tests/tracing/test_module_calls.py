@@ -7,6 +7,7 @@ import pytest
 
 import tracedmodule as tm
 from tests.against_numpy import assert_same, reloaded
+from tracedmodule.graph.module_base import graphs_of
 
 RNG = np.random.default_rng(0)
 X, OTHER = RNG.standard_normal((4, 6), dtype="f4"), RNG.standard_normal((7, 6), dtype="f4")
@@ -76,7 +77,7 @@ def test_shared_modules_and_tied_weights_stay_one():
     loaded = checked(Does(lambda self, x: self.c(self.b(x) + self.a(x * 2) + self.a(x)), a=block, b=block, c=tied))
     assert loaded.a is loaded.b
     assert loaded.a.w is loaded.c.w
-    assert len(loaded.a._graphs) == 1
+    assert len(graphs_of(loaded.a)) == 1
 
 
 def test_a_weight_is_indexed_by_traced_values_and_sizes():

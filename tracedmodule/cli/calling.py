@@ -20,7 +20,7 @@ from tracedmodule.ops.kinds import NUMBERS
 from tracedmodule.ops.types import ScalarType, Type, is_value
 from tracedmodule.runtime import comparison
 from tracedmodule.runtime.inputs import Entry
-from tracedmodule.runtime.traced_module import TracedModule
+from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 
 
 def arguments(model: TracedModule, method: str, given: Arguments) -> Arguments:
@@ -31,7 +31,7 @@ def arguments(model: TracedModule, method: str, given: Arguments) -> Arguments:
     if not any(given) and method == "forward" and (examples := _examples(model)):
         console.say("no --input was given, so this runs the embedded example")
         return examples[0][:2]
-    call: Arguments = model._first_that_fits(method, lambda graph: _call_of(graph, given))
+    call: Arguments = runtime_of(model).first_that_fits(method, lambda graph: _call_of(graph, given))
     return call
 
 
@@ -42,7 +42,7 @@ def _call_of(graph: InternalGraph, given: Arguments) -> Arguments:
         takes = ", ".join(f"{name}: {type_}" for name, type_ in zip(names, entry.types, strict=False))
         raise GuardError(f"the model takes the inputs ({console.escaped(takes)}), but --input gave {described(given)}")
     arrays = dict(zip(names, args, strict=False)) | kwargs
-    call = graph._signature.call(list(map(_as_input, (arrays[name] for name in names), entry.types)))
+    call = graph.signature.call(list(map(_as_input, (arrays[name] for name in names), entry.types)))
     entry.values(*call)  # raises if this trace cannot take them, so that the next is tried
     return call
 
@@ -68,7 +68,7 @@ def named_outputs(result: Any) -> dict[str, Array]:
 
 
 def _examples(model: TracedModule) -> list[tuple[Any, Any, Any]]:
-    return [pytree.fill(template, tensors) for template, tensors in model._attachments.examples]
+    return [pytree.fill(template, tensors) for template, tensors in runtime_of(model).attachments.examples]
 
 
 def replayed_examples(original: TracedModule, optimized: TracedModule, tolerance: float | None) -> list[Arguments]:

@@ -216,6 +216,7 @@ def run(
 ) -> None:
     """Run a file on arrays, or on its embedded example."""
     from tracedmodule.cli import arrays, calling, python_files, report
+    from tracedmodule.runtime.traced_module import runtime_of
 
     if output:
         paths.check_output(output, ".npz", [file, *arrays.files_of(inputs), *code])
@@ -223,14 +224,14 @@ def run(
     model = tm.load(file, backend=backend)
     args, kwargs = calling.arguments(model, method, arrays.read(inputs))
     with console.progress("running"):
-        outputs = calling.named_outputs(model._call(method, *args, **kwargs))
+        outputs = calling.named_outputs(runtime_of(model).call(method, *args, **kwargs))
     if output:
         arrays.write(output, outputs)
         paths.announce(output)
     console.show(report.outputs(outputs))
     if profile:  # of a second call, since the first one also builds the plan
         with console.progress("profiling"), tm.profile() as profiled:
-            model._call(method, *args, **kwargs)
+            runtime_of(model).call(method, *args, **kwargs)
         console.show(f"\n{profiled.table()}")
 
 
@@ -243,6 +244,7 @@ def run(
 def convert(file: Path, output: Path, optimize: bool, code: tuple[Path, ...], tolerance: float | None) -> None:
     """Write a MegEngine pickle or a .tm file as today's .tm or as ONNX."""
     from tracedmodule.cli import calling, python_files
+    from tracedmodule.runtime.traced_module import runtime_of
 
     suffix = output.suffix.lower()
     if suffix not in (".tm", ".onnx"):
@@ -251,7 +253,7 @@ def convert(file: Path, output: Path, optimize: bool, code: tuple[Path, ...], to
     python_files.run(code)
     with console.progress("converting"):
         model = tm.load(file, strict=optimize or suffix == ".onnx")
-        metadata, examples = model._attachments.metadata, None
+        metadata, examples = runtime_of(model).attachments.metadata, None
         if optimize:
             optimized = tm.optimize(model)
             model, examples = optimized, calling.replayed_examples(model, optimized, tolerance)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tracedmodule.cli.arrays import portable
 from tracedmodule.cli.console import counted, escaped, in_bytes, table
-from tracedmodule.graph.module_base import Owner, all_modules, named_modules
+from tracedmodule.graph.module_base import Owner, all_modules, graphs_of, named_modules
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.ops.types import type_of
 from tracedmodule.viewer.description import assumption
@@ -96,7 +96,7 @@ def _tree(modules: Sequence[Mapping[str, Any]]) -> list[tuple[str, str, str]]:
 def graphs(model: Owner) -> list[str]:
     """The text of every graph: the module tree's from the top down, then those of modules in Constants."""
     modules = {id(module): module for _, module in named_modules(model)} | {id(m): m for m in all_modules(model)}
-    return [str(graph) for module in modules.values() for graph in module._graphs]
+    return [str(graph) for module in modules.values() for graph in graphs_of(module)]
 
 
 def checks(info: Mapping[str, Any]) -> str:

@@ -11,7 +11,7 @@ from tracedmodule.errors import FormatError, VersionError
 from tracedmodule.graph import encoding, pytree
 from tracedmodule.graph.builder import Builder
 from tracedmodule.graph.calls import Apply, Call, CallMethod, OtherVersion
-from tracedmodule.graph.module_base import Owner
+from tracedmodule.graph.module_base import Owner, graphs_of
 from tracedmodule.graph.nodes import ModuleNode
 from tracedmodule.graph.states import ModuleState
 from tracedmodule.nn.missing import MissingModule
@@ -94,8 +94,8 @@ def _function_upgrade(expr: Call, old: UserFunction, builder: Builder) -> tuple[
 
     def newest(*args: Any, **kwargs: Any) -> Any:
         """The old call's types stand for the new one's, so that loading need not run the function."""
-        results = [node.type for node in expr._outputs]
-        return pytree.fill(expr._result, builder.call_opaque(function, args, kwargs, expr._result, results))
+        results = [node.type for node in expr.outputs]
+        return pytree.fill(expr.result_spec, builder.call_opaque(function, args, kwargs, expr.result_spec, results))
 
     return _chain(f"the function {name!r}", [("function", name)], old.version, version), newest
 
@@ -103,30 +103,30 @@ def _function_upgrade(expr: Call, old: UserFunction, builder: Builder) -> tuple[
 def _replace(expr: Call, builder: Builder, chain: list[Loader], newest: Callable[..., Any]) -> None:
     """Trace the chain of loaders in the place of an old call."""
     call = functools.reduce(lambda newer, loader: functools.partial(loader, newer), reversed(chain), newest)
-    for node in (node for node in expr._inputs if isinstance(node, ModuleNode)):
+    for node in (node for node in expr.inputs if isinstance(node, ModuleNode)):
         node.type = types.ModuleType(node.owner)
     builder.source = expr.source
     with dispatch.interpreting(builder):
         results = pytree.flatten(call(*expr.args, **expr.kwargs))[1]
     nodes = [builder.node_for(result) for result in results]
-    if len(nodes) != len(expr._outputs) or not all(
-        types.compatible(new.type, old.type) for new, old in zip(nodes, expr._outputs, strict=True)
+    if len(nodes) != len(expr.outputs) or not all(
+        types.compatible(new.type, old.type) for new, old in zip(nodes, expr.outputs, strict=True)
     ):
         raise FormatError(f"the loader for `{expr}` gives results of other types: {[str(n.type) for n in nodes]}")
-    for new, old in zip(nodes, expr._outputs, strict=True):
-        for user, slot in list(old._uses):
-            user._set_input(slot, new)
+    for new, old in zip(nodes, expr.outputs, strict=True):
+        for user, slot in list(old.uses):
+            user.set_input(slot, new)
     for added in builder.added:
-        added._kept = expr._kept
-    builder.graph._remove(expr)
+        added.kept = expr.kept
+    builder.graph.erase(expr)
 
 
 def upgrade_calls(modules: Sequence[Owner], strict: bool) -> bool:
     """Rewrite every call of an old op or function. Returns whether there was any."""
     changed = False
-    for graph in (graph for module in modules for graph in module._graphs):
-        for expr in (expr for expr in graph._exprs.snapshot() if isinstance(expr, Call)):
-            old = expr._target
+    for graph in (graph for module in modules for graph in graphs_of(module)):
+        for expr in (expr for expr in graph.body.snapshot() if isinstance(expr, Call)):
+            old = expr.target
             if isinstance(old, OtherVersion):
                 _replace(expr, Builder(graph, expr), *_op_upgrade(expr, old))
             elif isinstance(old, UserFunction) and old.function is None and old.name in DEFINITIONS["function"]:

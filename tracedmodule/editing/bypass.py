@@ -18,15 +18,15 @@ def _memory(node: Node) -> Node:
     while True:
         expr = node.expr
         if isinstance(expr, Call) and expr.op and expr.op.view:
-            node = expr._inputs[0]
+            node = expr.inputs[0]
         elif search.is_call_module(expr, (Dropout, Flatten, Identity)):
-            node = expr._inputs[1]
+            node = expr.inputs[1]
         elif isinstance(expr, CallMethod) and (graph := expr.graph):
-            inner = [_memory(output) for output in expr._graph_results(graph, graph.outputs)]
-            source = inner[expr._outputs.index(node)]
-            if source not in graph._inputs:
-                return expr._outputs[inner.index(source)]
-            node = expr._inputs[input_slots(expr)[graph._inputs.index(source) - 1]]
+            inner = [_memory(output) for output in expr.graph_results(graph, graph.outputs)]
+            source = inner[expr.outputs.index(node)]
+            if source not in graph.inputs:
+                return expr.outputs[inner.index(source)]
+            node = expr.inputs[input_slots(expr)[graph.inputs.index(source) - 1]]
         else:
             return node
 
@@ -40,35 +40,35 @@ def bypass(chain: Chain, side: Side, index: int) -> str | None:
     if not chain or not (graph := chain[-1].graph):
         return None
     call = chain[-1]
-    escapes = [node for node in call._outputs[pytree.slot_count(call._result) :] if _is_own(node)]
+    escapes = [node for node in call.outputs[pytree.slot_count(call.result_spec) :] if _is_own(node)]
     if side == "output":
-        if any(_memory(node) is _memory(call._outputs[index]) for node in escapes):
+        if any(_memory(node) is _memory(call.outputs[index]) for node in escapes):
             return "it also leaves the module by another way, such as through memory that is written in place"
         return None
-    given = [call._inputs[slot] for slot in input_slots(call)]
+    given = [call.inputs[slot] for slot in input_slots(call)]
     if any(
         types.compatible(node.type, given[index].type) or _memory(node) is _memory(given[index]) for node in escapes
     ):
         return "it may be written in place, and read again outside the module"
-    declared, inputs = pytree.slot_count(graph._signature.arguments), graph._inputs[1:]
+    declared, inputs = pytree.slot_count(graph.signature.arguments), graph.inputs[1:]
     for other, port in enumerate(inputs):
         if other != index and _is_own(port) and _memory(given[other]) is _memory(given[index]):
             if other >= declared:
                 return "the module also gets it by another way than its arguments"
-            if graph._signature.refusal and not (port._uses and inputs[index]._uses):
+            if graph.signature.refusal and not (port.uses and inputs[index].uses):
                 return "the module was traced with this one tensor as several of its arguments"
     return None
 
 
 def only_returned(chain: Chain, index: int) -> bool:
     """Whether the model does nothing with an output of a site but return it."""
-    nodes = [chain[-1]._outputs[index]] if chain else []
+    nodes = [chain[-1].outputs[index]] if chain else []
     for depth in reversed(range(len(chain))):
         holder = chain[depth].top_graph
-        if any(user is not holder._return for node in nodes for user, _ in node._uses):
+        if any(user is not holder.return_expr for node in nodes for user, _ in node.uses):
             return False
         if depth:
             caller = chain[depth - 1]
-            pairs = zip(caller._graph_results(holder, holder.outputs), caller._outputs, strict=True)
+            pairs = zip(caller.graph_results(holder, holder.outputs), caller.outputs, strict=True)
             nodes = [outer for inner, outer in pairs if inner in nodes]
     return True

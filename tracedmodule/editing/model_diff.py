@@ -17,14 +17,14 @@ from tracedmodule.graph.calls import Call, CallMethod
 from tracedmodule.graph.expr import Constant, Expr, GetAttr
 from tracedmodule.graph.finalize import content_key
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.module_base import Owner, join, members, named_modules
+from tracedmodule.graph.module_base import Owner, category_of, graphs_of, join, members, named_modules, type_name
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.ops.types import type_of
 from tracedmodule.runtime.comparison import difference
 from tracedmodule.runtime.lowering import lower
 from tracedmodule.runtime.runner import Runner
-from tracedmodule.runtime.traced_module import TracedModule
+from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 
 _SHOWN = 20
 
@@ -39,12 +39,12 @@ class ModuleOutput(NamedTuple):
 
 def module_outputs(traced: TracedModule, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[ModuleOutput]:
     """The result of every module call in one run, in the order that they end; so the model's own is the last."""
-    prepared = traced._prepare()
+    prepared = runtime_of(traced).prepare()
 
     def run(graph: InternalGraph) -> list[ModuleOutput]:
         inputs, program = prepared.entries[graph].values(args, kwargs), lower(graph)
         program.outputs = [var for call in program.calls for var in call.outputs]
-        values = iter(Runner(program, get_backend(traced._backend))(inputs))
+        values = iter(Runner(program, get_backend(runtime_of(traced).backend))(inputs))
         counts: Counter[str] = Counter()
         ended: list[ModuleOutput] = []
         running: list[ModuleOutput] = []
@@ -57,7 +57,7 @@ def module_outputs(traced: TracedModule, args: Sequence[Any], kwargs: Mapping[st
             counts[call.path] += 1
         return ended + running[::-1]
 
-    found: list[ModuleOutput] = traced._first_that_fits(traced.graph._method, run)
+    found: list[ModuleOutput] = runtime_of(traced).first_that_fits(traced.graph.method, run)
     return found
 
 
@@ -90,8 +90,8 @@ def _held(value: Any) -> Any:
     """What a Constant holds, as data to compare."""
     if not isinstance(value, Owner):
         return content_key(value)
-    graphs = [[step for step, _ in _steps(graph)] for graph in value._graphs]
-    return value._type_name(), _settings(value), graphs, [(name, _held(member)) for name, member in members(value)]
+    graphs = [[step for step, _ in _steps(graph)] for graph in graphs_of(value)]
+    return type_name(value), _settings(value), graphs, [(name, _held(member)) for name, member in members(value)]
 
 
 def _step(expr: Expr) -> Any:
@@ -101,22 +101,22 @@ def _step(expr: Expr) -> Any:
     if isinstance(expr, GetAttr):
         return expr.name
     assert isinstance(expr, Call)
-    method = expr.method if isinstance(expr, CallMethod) and expr._target is None else None
-    return getattr(expr._target, "name", method), repr((expr._args, expr._kwargs))
+    method = expr.method if isinstance(expr, CallMethod) and expr.target is None else None
+    return getattr(expr.target, "name", method), repr((expr.args_spec, expr.kwargs_spec))
 
 
 def _steps(graph: InternalGraph) -> list[tuple[Any, str]]:
     """For the signature, each Expr and the result: data to compare, and text to show."""
-    numbers = {node: number for number, node in enumerate(graph._inputs)}
+    numbers = {node: number for number, node in enumerate(graph.inputs)}
     signature = printer.format_signature(graph).rpartition(" -> ")[0]
     steps: list[tuple[Any, str]] = [
-        ((graph._method, repr(graph._signature.arguments), [node.type for node in graph._inputs[1:]]), signature)
+        ((graph.method, repr(graph.signature.arguments), [node.type for node in graph.inputs[1:]]), signature)
     ]
-    for expr in graph._exprs:
-        steps.append(((_step(expr), [numbers[node] for node in expr._inputs]), printer.format_computation(expr)))
-        numbers.update((node, len(numbers)) for node in expr._outputs)
-    returned = printer.format_template(graph._signature.result, [node.name for node in graph.outputs])
-    return [*steps, ((repr(graph._signature.result), [numbers[node] for node in graph.outputs]), f"return {returned}")]
+    for expr in graph.body:
+        steps.append(((_step(expr), [numbers[node] for node in expr.inputs]), printer.format_computation(expr)))
+        numbers.update((node, len(numbers)) for node in expr.outputs)
+    returned = printer.format_template(graph.signature.result, [node.name for node in graph.outputs])
+    return [*steps, ((repr(graph.signature.result), [numbers[node] for node in graph.outputs]), f"return {returned}")]
 
 
 def _settings(module: Owner) -> dict[str, str]:
@@ -126,18 +126,18 @@ def _settings(module: Owner) -> dict[str, str]:
 
 
 def _module_change(a: Owner, b: Owner) -> str | None:
-    if (a._type_name(), a._category()) != (b._type_name(), b._category()):
-        return f"{a._type_name()} became {'a traced ' * (b._category() == 'traced')}{b._type_name()}"
+    if (type_name(a), category_of(a)) != (type_name(b), category_of(b)):
+        return f"{type_name(a)} became {'a traced ' * (category_of(b) == 'traced')}{type_name(b)}"
     old, new = _settings(a), _settings(b)
     if names := [name for name in old | new if old.get(name) != new.get(name)]:
         return ", ".join(f"{name} was {vars(a).get(name)!r}, and is {vars(b).get(name)!r}" for name in names)
-    if len(a._graphs) != len(b._graphs):
-        return f"it had {len(a._graphs)} graphs, and has {len(b._graphs)}"
-    for one, other in zip(a._graphs, b._graphs, strict=True):
+    if len(graphs_of(a)) != len(graphs_of(b)):
+        return f"it had {len(graphs_of(a))} graphs, and has {len(graphs_of(b))}"
+    for one, other in zip(graphs_of(a), graphs_of(b), strict=True):
         for (was, was_text), (now, now_text) in zip(_steps(one), _steps(other), strict=False):
             if was != now:
                 changed = "has other values or inputs" if was_text == now_text else f"became `{now_text}`"
-                return f"the graph of {one._method} differs from where `{was_text}` {changed}"
+                return f"the graph of {one.method} differs from where `{was_text}` {changed}"
     return None
 
 
@@ -186,12 +186,12 @@ def diff(a: TracedModule, b: TracedModule, /, *args: Any, tolerance: float | Non
     modules, weights = [], []
     for model in (a, b):
         require_traced(model)
-        model._prepare()
+        runtime_of(model).prepare()
         modules.append(dict(named_modules(model, repeats=True)))
         held = [(join(path, name), member) for path, module in modules[-1].items() for name, member in members(module)]
         weights.append({path: member for path, member in held if isinstance(member, np.ndarray)})
     first, outputs = None, "not compared, since no inputs were given"
-    if args or kwargs or not pytree.slot_count(a.graph._signature.arguments):
+    if args or kwargs or not pytree.slot_count(a.graph.signature.arguments):
         first, outputs = _first_difference(module_outputs(a, args, kwargs), module_outputs(b, args, kwargs), tolerance)
     structure = _changes(modules[0], modules[1], _module_change)
     return Diff(structure, _changes(weights[0], weights[1], _weight_change), first, outputs)

@@ -8,10 +8,11 @@ from tracedmodule.graph import finalize, verifier
 from tracedmodule.graph.calls import called_graphs
 from tracedmodule.graph.expr import GetAttr
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.module_base import all_modules, members
+from tracedmodule.graph.module_base import all_modules, graphs_of, members, revision_of
 from tracedmodule.graph.nodes import ModuleNode
+from tracedmodule.nn.module import roles_of
 from tracedmodule.runtime.flatten import run_by_user_code
-from tracedmodule.runtime.traced_module import TracedModule
+from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 
 Member = tuple[int, str]  # a module's id, and the name of its attribute
 
@@ -21,7 +22,7 @@ def reachable(graphs: Iterable[InternalGraph]) -> list[InternalGraph]:
     found = list(graphs)
     seen = set(found)
     for graph in found:
-        for called in (called for expr in graph._exprs.snapshot() for called in called_graphs(expr)):
+        for called in (called for expr in graph.body.snapshot() for called in called_graphs(expr)):
             if called not in seen:
                 seen.add(called)
                 found.append(called)
@@ -30,16 +31,16 @@ def reachable(graphs: Iterable[InternalGraph]) -> list[InternalGraph]:
 
 def usage(model: TracedModule) -> set[InternalGraph | Member]:
     """The graphs that some call of the model runs, and the members that these read."""
-    graphs = reachable(model._graphs)
-    reads = [expr for graph in graphs for expr in graph._exprs.snapshot() if isinstance(expr, GetAttr)]
-    holders = [(expr._inputs[0], expr.name) for expr in reads]
+    graphs = reachable(graphs_of(model))
+    reads = [expr for graph in graphs for expr in graph.body.snapshot() if isinstance(expr, GetAttr)]
+    holders = [(expr.inputs[0], expr.name) for expr in reads]
     return {*graphs, *((id(node.owner), name) for node, name in holders if isinstance(node, ModuleNode))}
 
 
 def parts(model: TracedModule) -> set[InternalGraph | Member]:
     """All the graphs and members of a model."""
     modules = all_modules(model)
-    return {*(g for m in modules for g in m._graphs), *((id(m), name) for m in modules for name, _ in members(m))}
+    return {*(g for m in modules for g in graphs_of(m)), *((id(m), name) for m in modules for name, _ in members(m))}
 
 
 def prune(model: TracedModule, spared: Collection[InternalGraph | Member] = ()) -> None:
@@ -48,16 +49,16 @@ def prune(model: TracedModule, spared: Collection[InternalGraph | Member] = ()) 
     whole = set(map(id, run_by_user_code(modules)))
     for module in modules:
         if isinstance(module, TracedModule) and id(module) not in whole:
-            module._graphs[:] = [graph for graph in module._graphs if graph in kept]
+            graphs_of(module)[:] = [graph for graph in graphs_of(module) if graph in kept]
             for name, _ in list(members(module)):
                 if (id(module), name) not in kept and name in vars(module):
                     del vars(module)[name]
-                    module._roles.pop(name, None)
-            module._revision.advance_members()
+                    roles_of(module).pop(name, None)
+            revision_of(module).advance_members()
 
 
 def finish(model: TracedModule) -> TracedModule:
     """Number and verify an edited copy."""
     finalize.renumber(model)
-    model._mark_verified(verifier.verify(model))
+    runtime_of(model).mark_verified(verifier.verify(model))
     return model

@@ -15,7 +15,7 @@ from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import named_modules
 from tracedmodule.graph.nodes import Node
 from tracedmodule.runtime.flatten import Chain
-from tracedmodule.runtime.traced_module import TracedModule
+from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 
 Key = str | tuple[str, int]
 Side = Literal["input", "output"]
@@ -47,12 +47,12 @@ def require_traced(model: Any) -> None:
 
 def entry_graphs(model: TracedModule) -> list[InternalGraph]:
     """The graphs that a call of the model may run."""
-    return model._graphs_of(model.graph._method)
+    return runtime_of(model).graphs_of(model.graph.method)
 
 
 def module_calls(graph: InternalGraph, outer: Chain = ()) -> Iterator[Chain]:
     """Every call of a module in a run, outside the branches of a `cond`, in the order that they start."""
-    for expr in graph._exprs.snapshot():
+    for expr in graph.body.snapshot():
         if isinstance(expr, CallMethod) and search.is_call_module(expr):
             yield (*outer, expr)
             if expr.graph:
@@ -63,10 +63,10 @@ class Sites:
     """Finds sites in the run of one graph."""
 
     def __init__(self, graph: InternalGraph) -> None:
-        self.graph, self._modules = graph, dict(named_modules(graph._owner, repeats=True))
-        self._calls: defaultdict[int, list[Chain]] = defaultdict(list, {id(graph._owner): [()]})
+        self.graph, self._modules = graph, dict(named_modules(graph.owner, repeats=True))
+        self._calls: defaultdict[int, list[Chain]] = defaultdict(list, {id(graph.owner): [()]})
         for chain in module_calls(graph):
-            self._calls[id(chain[-1]._called)].append(chain)
+            self._calls[id(chain[-1].called_module)].append(chain)
 
     def _calls_of(self, path: str) -> list[Chain]:
         """As for a torch hook, only `__call__` counts; but a module that is used only by other methods has those."""
@@ -81,7 +81,7 @@ class Sites:
         """Raises `GraphError`, with the nearest paths, if the run has no such call."""
         if (chain := self.get(site)) is not None:
             return chain
-        where = f"{self.graph.qualname}.{self.graph._method}"
+        where = f"{self.graph.qualname}.{self.graph.method}"
         if count := len(self._calls_of(site.path)):
             raise GraphError(f"there is no {site}: {where} calls that module {count} times, counted from 0")
         called = [path for path, module in self._modules.items() if path and self._calls[id(module)]]
@@ -97,16 +97,16 @@ class Sites:
 
 def input_slots(call: CallMethod) -> list[int]:
     """Where each of a site's inputs is among the call's: in the order of the parameters, and hidden ones last."""
-    slots = range(len(call._inputs))
-    return call._ports(call.graph, slots) if call.graph else list(slots[1:])
+    slots = range(len(call.inputs))
+    return call.graph_inputs(call.graph, slots) if call.graph else list(slots[1:])
 
 
 def result_template(graph: InternalGraph, chain: Chain) -> Any:
-    return chain[-1]._result if chain else graph._signature.result
+    return chain[-1].result_spec if chain else graph.signature.result
 
 
 def ports(graph: InternalGraph, chain: Chain, side: Side) -> list[Node]:
     """A site's inputs, or the outputs that its result holds."""
     if side == "output":
         return (chain[-1].outputs if chain else graph.outputs)[: pytree.slot_count(result_template(graph, chain))]
-    return [chain[-1]._inputs[slot] for slot in input_slots(chain[-1])] if chain else graph._inputs[1:]
+    return [chain[-1].inputs[slot] for slot in input_slots(chain[-1])] if chain else graph.inputs[1:]

@@ -35,14 +35,14 @@ def run_sizes(exprs: Iterable[Expr], values: dict[Node, Any], read: Callable[[No
     """
     with dispatch.interpreting(_Sizing()):
         for expr in exprs:
-            given = map(read or values.__getitem__, expr._inputs)
-            values.update(zip(expr._outputs, expr.interpret(*given), strict=True))
+            given = map(read or values.__getitem__, expr.inputs)
+            values.update(zip(expr.outputs, expr.interpret(*given), strict=True))
 
 
 def sized_ports(graph: InternalGraph, inputs: Sequence[Any], chain: Chain, side: Side) -> list[Any]:
     """What `run_sizes` finds for a site's ports, when a graph has these inputs after `self`."""
-    values = dict(zip(graph._inputs, (graph._owner, *inputs), strict=True))
-    run_sizes(graph._exprs, values)
+    values = dict(zip(graph.inputs, (graph.owner, *inputs), strict=True))
+    run_sizes(graph.body, values)
     if len(chain) > 1 and (inner := chain[0].graph):
         return sized_ports(inner, [values[node] for node in ports(graph, chain[:1], "input")], chain[1:], side)
     return [values[node] for node in ports(graph, chain, side)]

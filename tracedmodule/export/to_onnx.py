@@ -19,7 +19,7 @@ from tracedmodule.graph.printer import printable
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.runtime.inputs import Entry
 from tracedmodule.runtime.lowering import lower
-from tracedmodule.runtime.traced_module import TracedModule
+from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 from tracedmodule.utils.atomic_write import atomic_write
 
 _EMBEDDED_LIMIT = 2**31 - 2**20  # protobuf stops at 2 GiB
@@ -40,13 +40,13 @@ def to_onnx(traced: TracedModule, f: str | os.PathLike[str] | BinaryIO) -> None:
 
     if not isinstance(traced, TracedModule):
         raise TypeError(f"tm.to_onnx takes a TracedModule, not a {type(traced).__name__}; use tm.trace_module first")
-    traced._prepare()
+    runtime_of(traced).prepare()
     graph = traced.graph
     entry = Entry(graph)
     if entry.refusal:
         raise BackendError(printable(f"{graph.qualname} cannot be exported on its own: {entry.refusal}"))
     program = lower(graph)
-    outputs = output_names(graph._signature.result)
+    outputs = output_names(graph.signature.result)
     del program.outputs[len(outputs) :]  # hidden ports
     if not outputs:
         raise BackendError("the model returns no tensor, and an ONNX model needs an output")
@@ -87,7 +87,7 @@ def _warn_of_losses(traced: TracedModule, guards: list[Step]) -> None:
         warnings.warn(
             f"ONNX cannot check these guards, so an input that breaks one may get a wrong answer:{lines}", stacklevel=3
         )
-    if others := len(traced._graphs_of(traced.graph._method)) - 1:
+    if others := len(runtime_of(traced).graphs_of(traced.graph.method)) - 1:
         warnings.warn(f"only the first trace of the model is exported, and not its {others} more", stacklevel=3)
 
 

@@ -12,8 +12,9 @@ import torch
 from tracedmodule.backends.torch.tensors import to_tensor
 from tracedmodule.errors import BackendError
 from tracedmodule.export.torch_plan import Blueprint
-from tracedmodule.graph.module_base import Owner, all_modules, members, named_arrays
+from tracedmodule.graph.module_base import Owner, all_modules, category_of, graphs_of, members, named_arrays, type_name
 from tracedmodule.graph.printer import printable
+from tracedmodule.nn.module import role_of
 
 
 class TorchModule(torch.nn.Module):  # type: ignore[misc]
@@ -33,7 +34,7 @@ class TorchModule(torch.nn.Module):  # type: ignore[misc]
 
     def __getattr__(self, name: str) -> Any:
         blueprint = vars(self).get("_blueprint")
-        if blueprint and any(graph._method == name for graph in blueprint.source._graphs):
+        if blueprint and any(graph.method == name for graph in graphs_of(blueprint.source)):
             return functools.partial(blueprint.call, self, name)
         return super().__getattr__(name)
 
@@ -49,15 +50,15 @@ class TorchModule(torch.nn.Module):  # type: ignore[misc]
         setattr(self, list(self._modules)[key] if isinstance(key, int) and key < 0 else str(key), member)
 
     def _get_name(self) -> str:
-        return printable(self._blueprint.source._type_name()) if self._blueprint else "Members"
+        return printable(type_name(self._blueprint.source)) if self._blueprint else "Members"
 
 
 def mirror(root: Any) -> TorchModule:
     """The torch modules for a tree that nothing else edits. A shared module or tied weight stays one object."""
     for source in all_modules(root):
-        if source._category() == "user" and any(named_arrays(source)):
+        if category_of(source) == "user" and any(named_arrays(source)):
             raise BackendError(
-                f"{source._type_name()} runs its own NumPy code, so torch cannot train or move its weights"
+                f"{type_name(source)} runs its own NumPy code, so torch cannot train or move its weights"
             )
     top, made = Blueprint(root), dict[int, Any]()
 
@@ -75,7 +76,7 @@ def mirror(root: Any) -> TorchModule:
             holder, (*containers, key) = result, name.split(".")
             for container in containers:
                 holder = holder._modules.setdefault(container, TorchModule())
-            role = None if isinstance(member, Owner) else source._role(name, member)
+            role = None if isinstance(member, Owner) else role_of(source, name, member)
             if id(member) not in made:
                 made[id(member)] = module(member) if role is None else weight(member, role)
             # torch's own methods for this refuse a name that hides one of its attributes.

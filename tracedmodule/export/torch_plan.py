@@ -16,11 +16,13 @@ from tracedmodule.errors import BackendError, GraphError, GuardError
 from tracedmodule.graph import pytree
 from tracedmodule.graph.calls import CallMethod
 from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.module_base import category_of, graphs_of, type_name
 from tracedmodule.ops import dispatch
 from tracedmodule.ops.types import TensorType, Type
 from tracedmodule.runtime.inputs import Entry, check_type, input_value
 from tracedmodule.runtime.lowering import Lowering, member_paths
 from tracedmodule.runtime.plan import Plan
+from tracedmodule.runtime.traced_module import runtime_of
 
 
 class _Ports(NamedTuple):
@@ -67,7 +69,7 @@ class Blueprint:
             dispatch._setting(_CALLERS, (*callers, (self, module))),
             dispatch._setting(DEVICE, DEVICE.get() if placed is None else placed.device),
         ):
-            if self.source._category() == "layer":
+            if category_of(self.source) == "layer":
                 result, outputs = self._run_layer(template, tensors)
             else:
                 result, outputs = self._run_graph(method, args, kwargs)
@@ -78,19 +80,19 @@ class Blueprint:
     def _run_graph(self, method: str, args: Any, kwargs: Any) -> tuple[Any, list[Any]]:
         """The result's template, and its values."""
         ports = _PORTS.get()
-        if ports and ports.graph and ports.graph._owner is self.source:
-            (entry, plan), signature = self._graph_plan(ports.graph), ports.graph._signature
+        if ports and ports.graph and ports.graph.owner is self.source:
+            (entry, plan), signature = self._graph_plan(ports.graph), ports.graph.signature
             outputs = plan([*map(_input, entry.names, signature.bind(args, kwargs), entry.types), *ports.inputs])
             ports.outputs[:] = outputs[pytree.slot_count(signature.result) :]
             return signature.result, outputs
-        if not self.source._graphs:
-            raise GraphError(f"{self.source._type_name()} has no graph, so it cannot be called on its own")
+        if not graphs_of(self.source):
+            raise GraphError(f"{type_name(self.source)} has no graph, so it cannot be called on its own")
 
         def attempt(graph: InternalGraph) -> tuple[Any, list[Any]]:
             entry, plan = self._graph_plan(graph)
-            return graph._signature.result, plan(entry.values(args, kwargs, _input))
+            return graph.signature.result, plan(entry.values(args, kwargs, _input))
 
-        return self.source._first_that_fits(method, attempt)  # type: ignore[no-any-return]
+        return runtime_of(self.source).first_that_fits(method, attempt)
 
     def _plan_graph(self, graph: InternalGraph) -> tuple[Entry, Plan]:
         return Entry(graph), _TorchPlan(_OneLevel(self.paths).lower(graph), BACKEND)
@@ -133,7 +135,7 @@ class _ChildCall(UserCall):
     """A call of a child, which takes and gives tensors."""
 
     def __init__(self, path: str, expr: CallMethod) -> None:
-        call, graph = (expr._args[1:], expr._kwargs), expr.graph
+        call, graph = (expr.args_spec[1:], expr.kwargs_spec), expr.graph
         visible = pytree.slot_count(call)
 
         def run(*values: Any) -> list[Any]:
@@ -142,8 +144,8 @@ class _ChildCall(UserCall):
             child = _member(_CALLERS.get()[-1][1], path)
             with dispatch._setting(_PORTS, ports):
                 result = (child if expr.method == "__call__" else getattr(child, expr.method))(*args, **kwargs)
-            outputs = expr._results(result, ports.outputs)
-            if len(outputs) != len(expr._outputs):
+            outputs = expr.flat_results(result, ports.outputs)
+            if len(outputs) != len(expr.outputs):
                 raise GraphError(f"{path} cannot be replaced, since its parent also takes values from inside it")
             return outputs
 
@@ -155,9 +157,9 @@ class _OneLevel(Lowering):
 
     def _module_call(self, expr: CallMethod, given: list[Any]) -> list[Any]:
         module, *values = given
-        if not self.paths.get(id(module)) or module._category() == "user":
+        if not self.paths.get(id(module)) or category_of(module) == "user":
             return super()._module_call(expr, given)
-        outputs = [new_var(node.type) for node in expr._outputs]
+        outputs = [new_var(node.type) for node in expr.outputs]
         return self._step(_ChildCall(self.paths[id(module)], expr), tuple(map(self.var_for, values)), outputs)
 
 

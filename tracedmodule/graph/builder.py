@@ -35,29 +35,29 @@ class Builder(dispatch.Recorder):
         self.graph, self.before = graph, before
         self.source: tuple[str, int] | None = None
         self.added: list[Expr] = []
-        self._known: dict[int, tuple[Any, Node]] = {id(graph._owner): (graph._owner, graph._inputs[0])}
+        self._known: dict[int, tuple[Any, Node]] = {id(graph.owner): (graph.owner, graph._inputs[0])}
         self._sizes: dict[tuple[Any, ...], Any] = {}
 
     def input(self, name: str, type_: Type, example: Any = None) -> Node:
         """Add an input. `example` is the shape, or the scalar, that the trace saw."""
-        node = self.graph._add_input(name, type_)
-        node._example = example
+        node = self.graph.new_input(name, type_)
+        node.example = example
         return node
 
     def finish(self, signature: Signature, result: Any, hidden: Sequence[Any] = ()) -> None:
         """Close the graph: it is called by `signature`, and returns `result`, then any hidden outputs."""
         template, leaves = pytree.flatten(result)
-        self.graph._return._set_inputs([self.node_for(leaf) for leaf in (*leaves, *hidden)])
-        self.graph._signature = attrs.evolve(signature, result=template)
+        self.graph.return_expr.set_inputs([self.node_for(leaf) for leaf in (*leaves, *hidden)])
+        self.graph.signature = attrs.evolve(signature, result=template)
 
     def node_for(self, value: Any) -> Node:
         """The Node for an array or module: a `GetAttr` if the graph's module has it below, else a `Constant`."""
         if isinstance(value, Symbolic):
-            if not isinstance(value, Node) or value.expr._graph is not self.graph:
+            if not isinstance(value, Node) or value.expr.parent is not self.graph:
                 raise GraphError(f"{value!r} is not a Node of the graph {self.graph.qualname}")
             return value
         if id(value) not in self._known:
-            place = place_of(self.graph._owner, value)
+            place = place_of(self.graph.owner, value)
             node = self.member(self.node_for(place[0]), place[1]) if place else self.constant(value)
             self._known[id(value)] = value, node
         return self._known[id(value)][1]
@@ -65,7 +65,7 @@ class Builder(dispatch.Recorder):
     def member(self, module: Node, name: str) -> Node:
         """Add a `GetAttr`."""
         expr = GetAttr(module, name, self.source)
-        return self._add(expr, expr._infer(), name)[0]
+        return self._add(expr, expr.infer_types(), name)[0]
 
     def constant(self, value: Any) -> Node:
         """Add a `Constant`."""
@@ -74,12 +74,12 @@ class Builder(dispatch.Recorder):
         return self._add(Constant(held, self.source), [type_of_member(held)], name)[0]
 
     def _add(self, expr: Expr, results: Sequence[Type], name: str) -> list[Node]:
-        self.graph._insert(expr, self.before)
+        self.graph.insert(expr, self.before)
         self.added.append(expr)
-        return [self.graph._add_output(expr, result, name) for result in results]
+        return [self.graph.new_output(expr, result, name) for result in results]
 
     def op_template(self, op: Op, args: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[Node]]:
-        """The `_args` and the inputs of an Expr for an op's bound arguments."""
+        """The `args_spec` and the inputs of an Expr for an op's bound arguments."""
         inputs: list[Node] = []
 
         def slot(value: Any) -> Slot:
@@ -155,7 +155,7 @@ class Builder(dispatch.Recorder):
 
         The arguments may be given as `graph._signature.call(leaves)` makes them.
         """
-        outputs, result = self.add_graph_call(module, graph, args, kwargs, hidden), graph._signature.result
+        outputs, result = self.add_graph_call(module, graph, args, kwargs, hidden), graph.signature.result
         return pytree.fill(result, outputs), outputs[pytree.slot_count(result) :]
 
     def add_graph_call(
@@ -167,10 +167,10 @@ class Builder(dispatch.Recorder):
         hidden: Sequence[Any] = (),
     ) -> list[Node]:
         """`call_graph` that gives the flat outputs, and so runs no code of a registered type."""
-        method = "__call__" if graph._method == "forward" else graph._method
+        method = "__call__" if graph.method == "forward" else graph.method
         results = [node.type for node in graph.outputs]
-        expr = self._call_module(module, method, args, kwargs, hidden, graph._signature.result, results)
-        expr._callee = graph
+        expr = self._call_module(module, method, args, kwargs, hidden, graph.signature.result, results)
+        expr.callee = graph
         return expr.outputs
 
     def _call_module(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -36,13 +36,14 @@ class OtherVersion(NamedTuple):
 
 
 class Call(Expr):
-    """The slots of `_args` and `_kwargs` number the inputs, and those of `_result` the outputs.
+    """The slots of `args_spec` and `kwargs_spec` number the inputs, and those of `result_spec` the outputs.
 
-    For an op, `_args` has every parameter in the schema's order, and there is no `_result`. For a module, the
+    For an op, `args_spec` has every parameter in the schema's order, and there is no `result_spec`. For a module, the
     target is None and the first argument is the module. Exprs may share templates, so an edit replaces them whole.
     """
 
-    __slots__ = ("_args", "_callee", "_kwargs", "_method", "_result", "_target")
+    __all__: ClassVar[tuple[str, ...]] = ("args", "interpret", "kwargs", "named_args", "op", "return_val")
+    __slots__ = ("_method", "args_spec", "callee", "kwargs_spec", "result_spec", "target")
     _STATE = states.CallState
 
     def __init__(
@@ -57,22 +58,28 @@ class Call(Expr):
         source: tuple[str, int] | None = None,
     ) -> None:
         super().__init__(inputs, source)
-        self._target, self._args, self._kwargs, self._result, self._method = target, args, kwargs or {}, result, method
-        self._callee: InternalGraph | int | None = None  # a traced module's graph; its index, just after loading
+        self.target, self.args_spec, self.kwargs_spec, self.result_spec, self._method = (
+            target,
+            args,
+            kwargs or {},
+            result,
+            method,
+        )
+        self.callee: InternalGraph | int | None = None  # a traced module's graph; its index, just after loading
 
     @property
     def op(self) -> Op | None:
         """The `tm.functional` op that runs, however it was spelled; None for a module or a wrapped function."""
-        return self._target if isinstance(self._target, Op) else None
+        return self.target if isinstance(self.target, Op) else None
 
-    def _bound(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
+    def bound_args(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
         """An op's arguments, with these values for the inputs."""
-        return pytree.fill_tuples(self._args, inputs)
+        return pytree.fill_tuples(self.args_spec, inputs)
 
     @property
     def args(self) -> tuple[Any, ...]:
         """The positional arguments, with Nodes in them: for an op, its tensors."""
-        args: tuple[Any, ...] = pytree.fill(self._args, self._inputs, registered=False)
+        args: tuple[Any, ...] = pytree.fill(self.args_spec, self._inputs, registered=False)
         return args[: self.op.positional] if self.op else args
 
     @property
@@ -80,30 +87,30 @@ class Call(Expr):
         """The keyword arguments, with Nodes in them: for an op, its attributes."""
         if self.op:
             return dict(list(self.named_args.items())[self.op.positional :])
-        kwargs: dict[str, Any] = pytree.fill(self._kwargs, self._inputs, registered=False)
+        kwargs: dict[str, Any] = pytree.fill(self.kwargs_spec, self._inputs, registered=False)
         return kwargs
 
     @property
     def named_args(self) -> dict[str, Any]:
         if self.op:
-            return dict(zip(self.op.names, self._bound(self._inputs), strict=True))
+            return dict(zip(self.op.names, self.bound_args(self._inputs), strict=True))
         args = self.args
         names = [*self._parameter_names(), *(f"args_{i}" for i in range(len(args)))]
         return dict(zip(names, args, strict=False)) | self.kwargs
 
     def _parameter_names(self) -> Sequence[str]:
         """The names that the positional arguments of a wrapped function or a module take."""
-        function = getattr(self._target, "function", None)
+        function = getattr(self.target, "function", None)
         return _positional_names(function) if function else ()
 
     @property
     def return_val(self) -> Any:
-        return self.op.pack(self.outputs) if self.op else pytree.fill(self._result, self._outputs, registered=False)
+        return self.op.pack(self.outputs) if self.op else pytree.fill(self.result_spec, self._outputs, registered=False)
 
     def interpret(self, *inputs: Any) -> list[Any]:
-        if isinstance(self._target, Op):
-            return list(self._target.unpack(self._apply(self._target, self._bound(inputs))))
-        return self._call_opaque(self._target, self._args, inputs)
+        if isinstance(self.target, Op):
+            return list(self.target.unpack(self._apply(self.target, self.bound_args(inputs))))
+        return self._call_opaque(self.target, self.args_spec, inputs)
 
     def _apply(self, op: Op, args: tuple[Any, ...]) -> Any:
         return dispatch.current().apply(op, args)
@@ -111,28 +118,28 @@ class Call(Expr):
     def _call_opaque(self, callee: Any, args: tuple[Any, ...], inputs: Sequence[Any]) -> list[Any]:
         """Call a user's code, whose result is known only from what the trace saw."""
         interpreter, outputs = dispatch.current(), [node.type for node in self._outputs]
-        args, kwargs = pytree.fill((args, self._kwargs), inputs)
+        args, kwargs = pytree.fill((args, self.kwargs_spec), inputs)
         if isinstance(interpreter, dispatch.Recorder):
-            return interpreter.call_opaque(callee, args, kwargs, self._result, outputs)
-        return checked_result(callee, callee(*args, **kwargs), self._result, outputs)
+            return interpreter.call_opaque(callee, args, kwargs, self.result_spec, outputs)
+        return checked_result(callee, callee(*args, **kwargs), self.result_spec, outputs)
 
-    def _infer(self) -> Sequence[Type]:
-        if isinstance(self._target, Op):
-            args = self._bound(self._inputs)
-            if type(self._target) is Op and self._target.has_subgraphs:
+    def infer_types(self) -> Sequence[Type]:
+        if isinstance(self.target, Op):
+            args = self.bound_args(self._inputs)
+            if type(self.target) is Op and self.target.has_subgraphs:
                 for branch in called_graphs(self):
-                    branch._callers.add(self)
-                return _checked_types((self._target, args))
-            return remembered(_CHECKED, (self._target, static_key(args)), _checked_types, (self._target, args))
-        if isinstance(self._target, OtherVersion):
-            raise GraphError(f"version {self._target.version} of the op {self._target.name!r} has not been upgraded")
+                    branch.known_callers.add(self)
+                return _checked_types((self.target, args))
+            return remembered(_CHECKED, (self.target, static_key(args)), _checked_types, (self.target, args))
+        if isinstance(self.target, OtherVersion):
+            raise GraphError(f"version {self.target.version} of the op {self.target.name!r} has not been upgraded")
         self._values_only(self._inputs)
         return [node.type for node in self._outputs]
 
     def _typing(self) -> Any:
-        if type(self._target) is not Op or self._target.has_subgraphs:
+        if type(self.target) is not Op or self.target.has_subgraphs:
             return None
-        return type(self), self._target, self._method, id(self._args), *map(_TYPE, self._inputs + self._outputs)
+        return type(self), self.target, self._method, id(self.args_spec), *map(_TYPE, self._inputs + self._outputs)
 
     @staticmethod
     def _values_only(nodes: Sequence[Node]) -> None:
@@ -140,7 +147,7 @@ class Call(Expr):
             raise GraphError("a module cannot be passed as an argument")
 
     def __getstate__(self) -> dict[str, Any]:
-        target, args, kwargs = self._target, self._args, self._kwargs
+        target, args, kwargs = self.target, self.args_spec, self.kwargs_spec
         if isinstance(target, Op):
             args, kwargs = (), dict(zip(target.names, args, strict=True))
         return Expr.__getstate__(self) | {
@@ -151,34 +158,34 @@ class Call(Expr):
             "graph": None,
             "args": encoding.encode_each(args),
             "kwargs": encoding.encode_named(kwargs),
-            "result": encoding.encode(self._result),
+            "result": encoding.encode(self.result_spec),
         }
 
     def __setstate__(self, state: states.CallState) -> None:
         Expr.__setstate__(self, state)
-        self._target = target = _target_from(state)
-        self._method, self._callee = state["method"], state["graph"]
+        self.target = target = _target_from(state)
+        self._method, self.callee = state["method"], state["graph"]
         args, kwargs, result = state["args"], state["kwargs"], state["result"]
         if type(target) is not Op:
-            self._args, self._kwargs = encoding.decode_each(args), encoding.decode_named(kwargs)
-            self._result = encoding.decode(result)
+            self.args_spec, self.kwargs_spec = encoding.decode_each(args), encoding.decode_named(kwargs)
+            self.result_spec = encoding.decode(result)
         elif args or tuple(kwargs) != target.names or result is not None:
             raise FormatError(f"a call of {target.name} does not have the arguments of {target.schema}")
         else:
-            self._args, self._kwargs, self._result = encoding.decode_each(kwargs.values()), {}, None
+            self.args_spec, self.kwargs_spec, self.result_spec = encoding.decode_each(kwargs.values()), {}, None
         self._check_form()
 
     def _copy(self) -> Self:
         copy = Expr._copy(self)
-        copy._target, copy._method, copy._callee = self._target, self._method, self._callee
-        copy._args, copy._kwargs, copy._result = self._args, self._kwargs, self._result
+        copy.target, copy._method, copy.callee = self.target, self._method, self.callee
+        copy.args_spec, copy.kwargs_spec, copy.result_spec = self.args_spec, self.kwargs_spec, self.result_spec
         return copy
 
     def _check_form(self) -> None:
-        traced = self._target is None and self._callee is not None
-        pytree.check_slots((self._args, self._kwargs), len(self._inputs), "a call", hidden=traced)
-        if not isinstance(self._target, Op | OtherVersion):
-            pytree.check_slots(self._result, len(self._outputs), "a call's result", hidden=traced)
+        traced = self.target is None and self.callee is not None
+        pytree.check_slots((self.args_spec, self.kwargs_spec), len(self._inputs), "a call", hidden=traced)
+        if not isinstance(self.target, Op | OtherVersion):
+            pytree.check_slots(self.result_spec, len(self._outputs), "a call's result", hidden=traced)
         if ModuleNode in map(type, self._outputs):
             raise GraphError("a call cannot give a module")
 
@@ -241,16 +248,18 @@ def checked_result(callee: Any, result: Any, template: Any, declared: Sequence[T
 class CallFunction(Call):
     """A call of a `tm.functional` op, or of a function registered with `tm.wrap`."""
 
+    __all__ = ("func",)
     __slots__ = ()
 
     @property
     def func(self) -> Any:
-        return self._target
+        return self.target
 
 
 class Apply(Call):
     """An `OpDef` applied to tensors."""
 
+    __all__ = ("opdef",)
     __slots__ = ()
 
     @property
@@ -261,15 +270,16 @@ class Apply(Call):
     def _apply(self, op: Op, args: tuple[Any, ...]) -> Any:
         return dispatch.current().apply_def(self.opdef, args)
 
-    def _infer(self) -> Sequence[Type]:
-        if self.op and pytree.slot_count(self._args[self.op.positional :]):
+    def infer_types(self) -> Sequence[Type]:
+        if self.op and pytree.slot_count(self.args_spec[self.op.positional :]):
             raise GraphError("the attributes of an OpDef must be constants")
-        return super()._infer()
+        return super().infer_types()
 
 
 class CallMethod(Call):
     """A call of a module, or a method or operator of a tensor, whose arguments are those of the op that it runs."""
 
+    __all__ = ("graph", "interpret", "method")
     __slots__ = ()
 
     @property
@@ -279,78 +289,80 @@ class CallMethod(Call):
         return self._method
 
     @property
-    def _called(self) -> Any:
+    def called_module(self) -> Any:
         """The module that is called, or None for a tensor's method."""
-        if self._target is not None:
+        if self.target is not None:
             return None
-        if not self._inputs or type(self._inputs[0]) is not ModuleNode or self._args[:1] != _MODULE_FIRST:
+        if not self._inputs or type(self._inputs[0]) is not ModuleNode or self.args_spec[:1] != _MODULE_FIRST:
             raise GraphError("a call of a module must have the module as its first argument")
-        return self._inputs[0].expr._module()
+        return self._inputs[0].expr.member()
 
     @property
     def graph(self) -> InternalGraph | None:
         """The graph that the call runs, or None unless it calls a traced module."""
-        return self._graph_of(self._called)
+        return self._graph_of(self.called_module)
 
     def _graph_of(self, module: Any) -> InternalGraph | None:
         if module is None or (not module._graphs and module._category() != "traced"):
             return None
-        callee = self._callee
+        callee = self.callee
         if isinstance(callee, int):
             if not 0 <= callee < len(module._graphs):
                 raise GraphError(f"{module._type_name()} has no graph number {callee}")
-            callee = self._callee = module._graphs[callee]
-        if callee is None or callee._owner._graphs is not module._graphs:  # the child was replaced
+            callee = self.callee = module._graphs[callee]
+        if callee is None or callee.owner._graphs is not module._graphs:  # the child was replaced
             args, kwargs = self.args[1:], self.kwargs
-            callee = self._callee = module._graph_for(
+            callee = self.callee = module._graph_for(
                 "forward" if self.method == "__call__" else self.method, args, kwargs
             )
         return callee
 
-    def _ports(self, graph: InternalGraph, inputs: Sequence[Any]) -> list[Any]:
+    def graph_inputs(self, graph: InternalGraph, inputs: Sequence[Any]) -> list[Any]:
         """`inputs`, after the module, in the order of the called graph's; hidden ones come last."""
-        call = self._args[1:], self._kwargs
-        ports = graph._signature.bind(*pytree.fill(call, inputs, registered=False))
+        call = self.args_spec[1:], self.kwargs_spec
+        ports = graph.signature.bind(*pytree.fill(call, inputs, registered=False))
         ports += inputs[1 + pytree.slot_count(call) :]
         if len(ports) != len(graph._inputs) - 1:
             raise GraphError(f"{graph.qualname} takes {len(graph._inputs) - 1} inputs, but is given {len(ports)}")
         return ports
 
-    def _results(self, result: Any, hidden: Sequence[Any] = ()) -> list[Any]:
+    def flat_results(self, result: Any, hidden: Sequence[Any] = ()) -> list[Any]:
         """A value for each output, from what the module returned and its graph's hidden outputs."""
-        if type(self._result) is Slot:
+        if type(self.result_spec) is Slot:
             return [result, *hidden]
         found: dict[int, Any] = {}
-        pytree.match(self._result, result, "the module's result", found)
+        pytree.match(self.result_spec, result, "the module's result", found)
         return [*(found[number] for number in range(len(found))), *hidden]
 
-    def _graph_results(self, graph: InternalGraph, outputs: Sequence[Any]) -> list[Any]:
-        template = graph._signature.result
-        if type(template) is Slot and template == self._result:
+    def graph_results(self, graph: InternalGraph, outputs: Sequence[Any]) -> list[Any]:
+        template = graph.signature.result
+        if type(template) is Slot and template == self.result_spec:
             return list(outputs)
-        return self._results(pytree.fill(template, outputs, registered=False), outputs[pytree.slot_count(template) :])
+        return self.flat_results(
+            pytree.fill(template, outputs, registered=False), outputs[pytree.slot_count(template) :]
+        )
 
     def _parameter_names(self) -> Sequence[str]:
         graph = self.graph
-        return ["self", *(graph._signature.positional if graph else _positional_names(self._called.forward))]
+        return ["self", *(graph.signature.positional if graph else _positional_names(self.called_module.forward))]
 
     def interpret(self, *inputs: Any) -> list[Any]:
-        if self._target is not None:
+        if self.target is not None:
             with dispatch.spelled_as(self.method):
                 return super().interpret(*inputs)
         if graph := self.graph:
-            return self._graph_results(graph, graph.interpret(inputs[0], *self._ports(graph, inputs)))
-        if self._called._category() != "layer":
-            return self._call_opaque(inputs[0], self._args[1:], inputs)
-        args, kwargs = pytree.fill((self._args[1:], self._kwargs), inputs)
-        return self._results(dispatch.current().call_module(inputs[0], args, kwargs))
+            return self.graph_results(graph, graph.interpret(inputs[0], *self.graph_inputs(graph, inputs)))
+        if self.called_module._category() != "layer":
+            return self._call_opaque(inputs[0], self.args_spec[1:], inputs)
+        args, kwargs = pytree.fill((self.args_spec[1:], self.kwargs_spec), inputs)
+        return self.flat_results(dispatch.current().call_module(inputs[0], args, kwargs))
 
-    def _infer(self) -> Sequence[Type]:
-        module = self._called
+    def infer_types(self) -> Sequence[Type]:
+        module = self.called_module
         if module is None:
             if self.op and METHODS.get(self.method) != self.op.name:
                 raise GraphError(f"the tensor method {self.method!r} does not run {self.op.name}")
-            return super()._infer()
+            return super().infer_types()
         self._values_only(self._inputs[1:])
         try:
             results = self._module_results(module)
@@ -362,29 +374,29 @@ class CallMethod(Call):
 
     def _module_results(self, module: Any) -> Sequence[Any]:
         if graph := self._graph_of(module):
-            graph._callers.add(self)
-            for port, node in zip(self._ports(graph, self._inputs), graph._inputs[1:], strict=True):
+            graph.known_callers.add(self)
+            for port, node in zip(self.graph_inputs(graph, self._inputs), graph._inputs[1:], strict=True):
                 if not isinstance(port, Node) or not types.compatible(node.type, port.type):
                     raise GuardError(f"{node.name} is {getattr(port, 'type', port)}, but the trace assumed {node.type}")
-            return self._graph_results(graph, graph.outputs)
-        if self.method != "__call__" or len(self._inputs) != pytree.slot_count((self._args, self._kwargs)):
+            return self.graph_results(graph, graph.outputs)
+        if self.method != "__call__" or len(self._inputs) != pytree.slot_count((self.args_spec, self.kwargs_spec)):
             raise GuardError("only a traced module has other methods, or hidden inputs")
         if module._category() != "layer":
-            if len(self._outputs) != pytree.slot_count(self._result):
+            if len(self._outputs) != pytree.slot_count(self.result_spec):
                 raise GuardError("only a traced module has hidden outputs")
             return self._outputs
         inputs = list(map(_TYPE, self._inputs))
-        return self._results(inference.layer_result(module, (self._args[1:], self._kwargs), inputs))
+        return self.flat_results(inference.layer_result(module, (self.args_spec[1:], self.kwargs_spec), inputs))
 
     def __getstate__(self) -> dict[str, Any]:
-        graph = self.graph if hasattr(self._graph, "_owner") else self._callee  # one just restored has no module
-        number = graph if graph is None or isinstance(graph, int) else graph._owner._graphs.index(graph)
+        graph = self.graph if hasattr(self.parent, "owner") else self.callee  # one just restored has no module
+        number = graph if graph is None or isinstance(graph, int) else graph.owner._graphs.index(graph)
         return Call.__getstate__(self) | {"graph": number}
 
 
 def called_graphs(expr: Expr) -> list[InternalGraph]:
     """The graph that a module call runs, or the two between which a `cond` chooses."""
-    if type(expr) is CallMethod and expr._target is None:
+    if type(expr) is CallMethod and expr.target is None:
         return [graph] if (graph := expr.graph) else []
     if not isinstance(expr, Call) or not (expr.op and expr.op.has_subgraphs):
         return []

@@ -27,27 +27,31 @@ def type_of_member(value: Any) -> Type:
 class Expr(Pickled):
     """One step of a graph. `source` is the base name and line of the code that made it, or None."""
 
+    __all__: ClassVar[tuple[str, ...]] = (
+        "args", "disable_remove", "enable_remove", "id", "inputs", "interpret", "kwargs", "named_args", "outputs",
+        "replace_inputs", "return_val", "set_arg", "set_args_kwargs", "source", "top_graph",
+    )  # fmt: skip
     __slots__ = (
         "__weakref__",
-        "_graph",
         "_inputs",
-        "_kept",
-        "_next",
-        "_order",
         "_outputs",
-        "_previous",
         "id",
+        "kept",
+        "next",
+        "order",
+        "parent",
+        "previous",
         "source",
     )
     _STATE: ClassVar[type] = states.ExprState
-    _next: Expr
-    _previous: Expr
+    next: Expr
+    previous: Expr
 
     def __init__(self, inputs: Sequence[Any] = (), source: tuple[str, int] | None = None) -> None:
         self._inputs: list[Node] = list(inputs)  # they count this Expr as a user only while it is in a graph
         self._outputs: list[Node] = []
-        self._graph: InternalGraph | None = None
-        self._kept, self._order, self.id, self.source = False, 0, -1, source
+        self.parent: InternalGraph | None = None
+        self.kept, self.order, self.id, self.source = False, 0, -1, source
 
     @property
     def inputs(self) -> list[Node]:
@@ -61,9 +65,9 @@ class Expr(Pickled):
     @property
     def top_graph(self) -> InternalGraph:
         """The graph that holds this Expr."""
-        if self._graph is None:
+        if self.parent is None:
             raise GraphError(f"`{self}` is no longer in a graph")
-        return self._graph
+        return self.parent
 
     @property
     def args(self) -> tuple[Any, ...]:
@@ -107,26 +111,26 @@ class Expr(Pickled):
 
     def disable_remove(self) -> None:
         """Keep this Expr even if nothing uses it."""
-        self.top_graph._edited()
-        self._kept = True
+        self.top_graph.mark_edited()
+        self.kept = True
 
     def enable_remove(self) -> None:
         """Undo `disable_remove`. A guard stays all the same."""
-        self.top_graph._edited()
-        self._kept = False
+        self.top_graph.mark_edited()
+        self.kept = False
 
-    def _set_input(self, slot: int, node: Node) -> None:
+    def set_input(self, slot: int, node: Node) -> None:
         """The one place that rewires an edge."""
         del self._inputs[slot]._uses[self, slot]
         self._inputs[slot] = node
         node._uses[self, slot] = None
-        self.top_graph._edited()
+        self.top_graph.mark_edited()
 
-    def _set_inputs(self, nodes: Sequence[Node]) -> None:
+    def set_inputs(self, nodes: Sequence[Node]) -> None:
         self._unlink()
         self._inputs = list(nodes)
         self._link()
-        self.top_graph._edited()
+        self.top_graph.mark_edited()
 
     def _link(self) -> None:
         for slot, node in enumerate(self._inputs):
@@ -136,7 +140,7 @@ class Expr(Pickled):
         for slot, node in enumerate(self._inputs):
             del node._uses[self, slot]
 
-    def _infer(self) -> Sequence[Type]:
+    def infer_types(self) -> Sequence[Type]:
         """The types of the outputs, from those of the inputs. Raises `GraphError` if these do not fit."""
         raise NotImplementedError
 
@@ -144,11 +148,11 @@ class Expr(Pickled):
         """A key that is equal for Exprs which are all well typed if one is, or None."""
         return None
 
-    def _module(self) -> Any:
+    def member(self) -> Any:
         """The module that a `ModuleNode` among the outputs stands for."""
         raise GraphError(f"`{self}` cannot give a module")
 
-    def _path_of(self, node: Node) -> str:
+    def path_of(self, node: Node) -> str:
         return node.name
 
     def __repr__(self) -> str:
@@ -163,7 +167,7 @@ class Expr(Pickled):
             "outputs": [node._state() for node in self._outputs],
             "file": file,
             "line": line,
-            "kept": self._kept,
+            "kept": self.kept,
         }
 
     def __setstate__(self, state: Any) -> None:
@@ -172,13 +176,13 @@ class Expr(Pickled):
         Expr.__init__(self, (), None if state["file"] is None else (state["file"], state["line"]))
         if not 0 <= state["inputs"] < 2**32:
             raise FormatError("an Expr has an impossible number of inputs")
-        self._inputs, self._kept = range(state["inputs"]), state["kept"]  # type: ignore[assignment]
+        self._inputs, self.kept = range(state["inputs"]), state["kept"]  # type: ignore[assignment]
         self._outputs = [node_from_state(self, output) for output in state["outputs"]]
 
     def _copy(self) -> Self:
         """Another that does the same as this restored one. A graph's `__setstate__` gives it its place and Nodes."""
         copy = object.__new__(type(self))
-        copy.source, copy._kept = self.source, self._kept
+        copy.source, copy.kept = self.source, self.kept
         return copy
 
     def _check_form(self) -> None:
@@ -188,24 +192,26 @@ class Expr(Pickled):
 class Input(Expr):
     """An argument of the graph. The first is the module itself."""
 
+    __all__ = ("interpret",)
     __slots__ = ()
 
     def interpret(self, *inputs: Any) -> list[Any]:
         return list(inputs)
 
-    def _infer(self) -> Sequence[Type]:
-        return [ModuleType(self._module()) if isinstance(node, ModuleNode) else node.type for node in self._outputs]
+    def infer_types(self) -> Sequence[Type]:
+        return [ModuleType(self.member()) if isinstance(node, ModuleNode) else node.type for node in self._outputs]
 
-    def _module(self) -> Any:
-        return self.top_graph._owner
+    def member(self) -> Any:
+        return self.top_graph.owner
 
-    def _path_of(self, node: Node) -> str:
+    def path_of(self, node: Node) -> str:
         return "" if isinstance(node, ModuleNode) else node.name
 
 
 class Constant(Expr):
     """A tensor or module that is not an attribute at or below the graph's module."""
 
+    __all__ = ("interpret", "value")
     __slots__ = ("_value",)
     _STATE = states.ConstantState
 
@@ -217,13 +223,17 @@ class Constant(Expr):
     def value(self) -> Any:
         return self._value
 
+    def set_value(self, value: Any) -> None:
+        """Hold another array of the same type."""
+        self._value = value
+
     def interpret(self, *inputs: Any) -> list[Any]:
         return [self._value]
 
-    def _infer(self) -> Sequence[Type]:
+    def infer_types(self) -> Sequence[Type]:
         return [type_of_member(self._value)]
 
-    def _module(self) -> Any:
+    def member(self) -> Any:
         return self._value
 
     def __getstate__(self) -> dict[str, Any]:
@@ -244,6 +254,7 @@ class Constant(Expr):
 class GetAttr(Expr):
     """A weight or child of a module."""
 
+    __all__ = ("interpret", "name")
     __slots__ = ("_name",)
     _STATE = states.GetAttrState
 
@@ -265,17 +276,17 @@ class GetAttr(Expr):
         value = self._member(inputs[0])
         return [value if isinstance(value, Owner) else dispatch.current().read_member(inputs[0], self._name, value)]
 
-    def _infer(self) -> Sequence[Type]:
-        return [type_of_member(self._module())]
+    def infer_types(self) -> Sequence[Type]:
+        return [type_of_member(self.member())]
 
-    def _module(self) -> Any:
+    def member(self) -> Any:
         inputs = self._inputs
         if len(inputs) != 1 or type(inputs[0]) is not ModuleNode:
             raise GraphError("an attribute can be read only from a module")
-        return self._member(inputs[0].expr._module())
+        return self._member(inputs[0].expr.member())
 
-    def _path_of(self, node: Node) -> str:
-        return join(self._inputs[0].expr._path_of(self._inputs[0]), self._name)
+    def path_of(self, node: Node) -> str:
+        return join(self._inputs[0].expr.path_of(self._inputs[0]), self._name)
 
     def __getstate__(self) -> dict[str, Any]:
         return Expr.__getstate__(self) | {"name": self._name}

@@ -19,52 +19,52 @@ class ExprList:
 
     def __init__(self, end: Expr) -> None:
         self.end, self._length = end, 0
-        end._next = end._previous = end
-        end._order = 2**256
+        end.next = end.previous = end
+        end.order = 2**256
 
     def __len__(self) -> int:
         return self._length
 
     def snapshot(self) -> list[Expr]:
-        exprs, expr = [], self.end._next
+        exprs, expr = [], self.end.next
         while expr is not self.end:
             exprs.append(expr)
-            expr = expr._next
+            expr = expr.next
         return exprs
 
     def __iter__(self) -> Iterator[Expr]:
-        return (expr for expr in self.snapshot() if expr._graph is not None)
+        return (expr for expr in self.snapshot() if expr.parent is not None)
 
     def __reversed__(self) -> Iterator[Expr]:
-        return (expr for expr in reversed(self.snapshot()) if expr._graph is not None)
+        return (expr for expr in reversed(self.snapshot()) if expr.parent is not None)
 
     def extend(self, exprs: list[Expr]) -> None:
         """Add these at the end."""
-        last = self.end._previous
-        order = 0 if last is self.end else last._order
+        last = self.end.previous
+        order = 0 if last is self.end else last.order
         for expr in exprs:
             order += _GAP
-            last._next, expr._previous, expr._order = expr, last, order
+            last.next, expr.previous, expr.order = expr, last, order
             last = expr
-        last._next, self.end._previous = self.end, last
+        last.next, self.end.previous = self.end, last
         self._length += len(exprs)
 
     def insert(self, expr: Expr, before: Expr) -> None:
-        previous = before._previous
-        expr._previous, expr._next = previous, before
-        previous._next = before._previous = expr
+        previous = before.previous
+        expr.previous, expr.next = previous, before
+        previous.next = before.previous = expr
         self._length += 1
-        low = 0 if previous is self.end else previous._order  # an Input has order 0
+        low = 0 if previous is self.end else previous.order  # an Input has order 0
         # Take in later Exprs until their keys leave room, then spread them evenly over it.
         crowded, limit = [expr], before
-        while limit is not self.end and limit._order - low <= (len(crowded) + 1) ** 2:
+        while limit is not self.end and limit.order - low <= (len(crowded) + 1) ** 2:
             crowded.append(limit)
-            limit = limit._next
-        step = _GAP if limit is self.end else (limit._order - low) // (len(crowded) + 1)
+            limit = limit.next
+        step = _GAP if limit is self.end else (limit.order - low) // (len(crowded) + 1)
         for place, moved in enumerate(crowded, 1):
-            moved._order = low + place * step
+            moved.order = low + place * step
 
     def remove(self, expr: Expr) -> None:
-        expr._previous._next, expr._next._previous = expr._next, expr._previous
-        del expr._previous, expr._next
+        expr.previous.next, expr.next.previous = expr.next, expr.previous
+        del expr.previous, expr.next
         self._length -= 1

@@ -37,8 +37,8 @@ def _absorbs(kept: InternalGraph, other: InternalGraph) -> bool:
     pairs = [(a.type, b.type) for a, b in zip(kept._inputs, other._inputs, strict=True)]
     if not (all(types.admits(a, b) for a, b in pairs) or all(types.admits(b, a) for a, b in pairs)):
         return False
-    for name, node in kept._names.items():
-        node.type = types.widened(node.type, other._names[name].type)
+    for name, node in kept.names.items():
+        node.type = types.widened(node.type, other.names[name].type)
     return True
 
 
@@ -49,11 +49,11 @@ def merge_equal_graphs(root: Owner) -> None:
     alike: dict[tuple[int, str], list[InternalGraph]] = {}
     merged: dict[InternalGraph, InternalGraph] = {}
     for graph in verifier.graphs_in_order(modules):
-        for expr in graph._exprs:
+        for expr in graph.body:
             if isinstance(expr, CallMethod) and (called := expr.graph) in merged:
-                expr._callee = merged[called]
-        if len(graph._owner._graphs) > 1:
-            earlier = alike.setdefault((id(graph._owner), _fingerprint(graph, weights)), [])
+                expr.callee = merged[called]
+        if len(graph.owner._graphs) > 1:
+            earlier = alike.setdefault((id(graph.owner), _fingerprint(graph, weights)), [])
             if kept := next((kept for kept in earlier if _absorbs(kept, graph)), None):
                 merged[graph] = kept
             else:
@@ -66,8 +66,8 @@ def share_ids(modules: list[Owner]) -> None:
     """Let later edits take ids that are free in all these modules' graphs."""
     ids = Ids()
     for graph in (graph for module in modules for graph in module._graphs):
-        ids.expr, ids.node = max(ids.expr, graph._ids.expr), max(ids.node, graph._ids.node)
-        graph._ids = ids
+        ids.expr, ids.node = max(ids.expr, graph.ids.expr), max(ids.node, graph.ids.node)
+        graph.ids = ids
 
 
 def renumber(root: Owner) -> None:
@@ -77,8 +77,8 @@ def renumber(root: Owner) -> None:
 
     def visit(graph: InternalGraph) -> None:
         done.add(graph)
-        graph._ids = ids
-        for expr in (*(node.expr for node in graph._inputs), *graph._exprs):
+        graph.ids = ids
+        for expr in (*(node.expr for node in graph._inputs), *graph.body):
             expr.id, ids.expr = ids.expr, ids.expr + 1
             for node in expr._outputs:
                 node.id, ids.node = ids.node, ids.node + 1

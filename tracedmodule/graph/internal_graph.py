@@ -44,29 +44,36 @@ class InternalGraph(Pickled):
     raises `GraphError` and changes nothing.
     """
 
+    __all__ = (
+        "add_input_node", "add_output_node", "compile", "eval", "exprs", "get_dep_exprs", "get_expr_by_id",
+        "get_function_by_type", "get_method_by_type", "get_module_by_type", "get_node_by_id", "get_node_by_name",
+        "inputs", "insert_exprs", "interpret", "name", "nodes", "outputs", "qualname", "replace_node", "reset_inputs",
+        "reset_outputs",
+    )  # fmt: skip
+
     def __init__(self, owner: Owner, method: str = "forward", qualname: str | None = None) -> None:
         """An empty graph, which becomes the last of `owner`'s."""
         self._reset(method, owner._type_name() if qualname is None else qualname, Signature())
-        self._owner = owner
+        self.owner = owner
         owner._graphs.append(self)
-        self._add_input("self", ModuleType(owner))
+        self.new_input("self", ModuleType(owner))
 
     def _reset(self, method: str, qualname: str, signature: Signature) -> None:
-        self._method, self._qualname, self._signature = method, qualname, signature
+        self.method, self._qualname, self.signature = method, qualname, signature
         self._inputs: list[Node] = []
-        self._return = Expr()  # takes the graph's outputs as its inputs, so that they count as uses
-        self._return._graph = self
-        self._exprs = ExprList(self._return)
+        self.return_expr = Expr()  # takes the graph's outputs as its inputs, so that they count as uses
+        self.return_expr.parent = self
+        self.body = ExprList(self.return_expr)
         self._constant_exprs: dict[Constant, None] = {}
-        self._names: dict[str, Node] = {}
+        self.names: dict[str, Node] = {}
         self._suffixes: dict[str, int] = {}
-        self._ids = Ids()
-        self._callers: WeakSet[Expr] = WeakSet()  # the Exprs seen to call it; some may no longer do so
+        self.ids = Ids()
+        self.known_callers: WeakSet[Expr] = WeakSet()  # the Exprs seen to call it; some may no longer do so
 
     @property
     def name(self) -> str:
         """The name of the source's class or function."""
-        return self._owner._type_name()
+        return self.owner._type_name()
 
     @property
     def qualname(self) -> str:
@@ -79,7 +86,7 @@ class InternalGraph(Pickled):
 
     @property
     def outputs(self) -> list[Node]:
-        return list(self._return._inputs)
+        return list(self.return_expr._inputs)
 
     def __repr__(self) -> str:
         return printer.format_graph(self)
@@ -91,15 +98,15 @@ class InternalGraph(Pickled):
         for node, value in zip(self._inputs[1:], inputs[1:], strict=True):
             inference.admit(node.name, node.type, value)
         values = dict(zip(self._inputs, inputs, strict=True))
-        for expr in self._exprs:
+        for expr in self.body:
             values.update(zip(expr._outputs, expr.interpret(*[values[node] for node in expr._inputs]), strict=True))
-        return [values[node] for node in self._return._inputs]
+        return [values[node] for node in self.return_expr._inputs]
 
     def eval(self, *inputs: Any) -> list[Any]:
         """`interpret` on the graph's own module."""
         with dispatch.interpreting(dispatch.EAGER):
-            self._owner._prepare()  # type: ignore[attr-defined]
-            return self.interpret(self._owner, *inputs)
+            self.owner._prepare()
+            return self.interpret(self.owner, *inputs)
 
     # Searches
 
@@ -174,90 +181,97 @@ class InternalGraph(Pickled):
 
     # What the builder and every edit are made of. These check nothing.
 
-    def _edited(self) -> None:
-        self._owner._revision.advance()
+    def mark_edited(self) -> None:
+        self.owner._revision.advance()
 
-    def _constants(self) -> list[Constant]:
-        return sorted(self._constant_exprs, key=lambda expr: expr._order)
+    def constants(self) -> list[Constant]:
+        return sorted(self._constant_exprs, key=lambda expr: expr.order)
 
-    def _fresh_name(self, wanted: str) -> str:
+    def fresh_name(self, wanted: str) -> str:
         name = stem = (
             wanted if wanted.isidentifier() else re.sub(r"^(?=\d|$)", "_", "_".join(re.findall(r"\w+", wanted)))
         )
-        while name in self._names:
+        while name in self.names:
             self._suffixes[stem] = self._suffixes.get(stem, 0) + 1
             name = f"{stem}_{self._suffixes[stem]}"
         return name
 
     def _rename(self, node: Node, name: str) -> None:
-        if not isinstance(name, str) or not name or self._names.get(name, node) is not node:
+        if not isinstance(name, str) or not name or self.names.get(name, node) is not node:
             raise GraphError(f"cannot rename {node.name} to {name!r}: a name must be a string, unique in its graph")
-        del self._names[node.name]
+        del self.names[node.name]
         node._name = str(name)  # a file holds no subclass
-        self._names[node._name] = node
-        self._edited()
+        self.names[node._name] = node
+        self.mark_edited()
 
-    def _add_output(self, expr: Expr, type_: Type, name: str) -> Node:
+    def new_output(self, expr: Expr, type_: Type, name: str) -> Node:
         """Give an Expr of this graph one more output."""
-        node = new_node(expr, type_, self._fresh_name(name), self._ids.node)
-        self._ids.node += 1
-        self._names[node._name] = node
+        node = new_node(expr, type_, self.fresh_name(name), self.ids.node)
+        self.ids.node += 1
+        self.names[node._name] = node
         expr._outputs.append(node)
         return node
 
     def _adopt(self, expr: Expr) -> None:
-        expr._graph, expr.id = self, self._ids.expr
-        self._ids.expr += 1
-        self._edited()
+        expr.parent, expr.id = self, self.ids.expr
+        self.ids.expr += 1
+        self.mark_edited()
 
-    def _add_input(self, name: str, type_: Type) -> Node:
+    def new_input(self, name: str, type_: Type) -> Node:
         expr = Input()
         self._adopt(expr)
-        self._inputs.append(self._add_output(expr, type_, name))
+        self._inputs.append(self.new_output(expr, type_, name))
         return self._inputs[-1]
 
-    def _insert(self, expr: Expr, before: Expr | None = None) -> None:
+    def keep_inputs(self, inputs: Sequence[Node]) -> None:
+        """Take just these inputs after the module, in this order. Nothing may use the others."""
+        for node in set(self._inputs[1:]).difference(inputs):
+            del self.names[node._name]
+        self._inputs[1:] = inputs
+        self.mark_edited()
+
+    def insert(self, expr: Expr, before: Expr | None = None) -> None:
         """Add a new Expr, still without outputs; at the end by default."""
         self._adopt(expr)
-        self._place(expr, before or self._return)
+        self._place(expr, before or self.return_expr)
 
     def _place(self, expr: Expr, before: Expr) -> None:
-        self._exprs.insert(expr, before)
+        self.body.insert(expr, before)
         expr._link()
         if type(expr) is Constant:
             self._constant_exprs[expr] = None
 
-    def _move(self, expr: Expr, before: Expr) -> None:
+    def move(self, expr: Expr, before: Expr) -> None:
         if expr is not before:
-            self._exprs.remove(expr)
-            self._exprs.insert(expr, before)
-            self._edited()
+            self.body.remove(expr)
+            self.body.insert(expr, before)
+            self.mark_edited()
 
-    def _remove(self, expr: Expr) -> None:
+    def erase(self, expr: Expr) -> None:
         """Take out an Expr whose outputs nothing uses."""
-        self._exprs.remove(expr)
+        self.body.remove(expr)
         expr._unlink()
-        expr._graph = None
+        expr.parent = None
         for node in expr._outputs:
-            del self._names[node._name]
+            del self.names[node._name]
         if type(expr) is Constant:
             del self._constant_exprs[expr]
-        self._edited()
+        self.mark_edited()
 
-    def _result(self, outputs: Sequence[Any]) -> Any:
+    def pack_result(self, outputs: Sequence[Any]) -> Any:
         """What a call returns, from the values of the outputs."""
-        return pytree.fill(self._signature.result, outputs)
+        return pytree.fill(self.signature.result, outputs)
 
     # State
 
     def __getstate__(self) -> states.GraphState:
-        signature = self._signature
-        exprs = [node.expr for node in self._inputs] + self._exprs.snapshot()
+        signature = self.signature
+        exprs = [node.expr for node in self._inputs] + self.body.snapshot()
         nodes = [node for expr in exprs for node in expr._outputs]
         places = {node: place for place, node in enumerate(nodes)}
         return {
             "version": states.STATE_VERSION,
-            "method": self._method,
+            "method": self.method,
             "qualname": self._qualname,
             "positional": list(signature.positional),
             "arguments": encoding.encode_named(signature.arguments),
@@ -271,7 +285,7 @@ class InternalGraph(Pickled):
             "node_ids": [node.id for node in nodes],
             "node_names": [node._name for node in nodes],
             "operands": [places[node] for expr in exprs for node in expr._inputs],
-            "outputs": [places[node] for node in self._return._inputs],
+            "outputs": [places[node] for node in self.return_expr._inputs],
         }
 
     def __setstate__(self, state: states.GraphState) -> None:
@@ -287,15 +301,15 @@ class InternalGraph(Pickled):
             tuple(state["notes"]),
         )
         self._reset(state["method"], state["qualname"], signature)
-        exprs, nodes, self._return._inputs = restoring.connect(self, state)
-        self._return._link()
-        self._names = dict(zip(state["node_names"], nodes, strict=True))
+        exprs, nodes, self.return_expr._inputs = restoring.connect(self, state)
+        self.return_expr._link()
+        self.names = dict(zip(state["node_names"], nodes, strict=True))
         for expr in exprs:
             if type(expr) is not Input:
                 break
             if expr._inputs or len(expr._outputs) != 1:
                 raise FormatError("an Input must have one output, and no inputs")
             self._inputs += expr._outputs
-        self._exprs.extend(exprs[len(self._inputs) :])
+        self.body.extend(exprs[len(self._inputs) :])
         self._constant_exprs = {expr: None for expr in exprs if type(expr) is Constant}
-        self._ids.expr, self._ids.node = (max(ids, default=-1) + 1 for ids in (state["expr_ids"], state["node_ids"]))
+        self.ids.expr, self.ids.node = (max(ids, default=-1) + 1 for ids in (state["expr_ids"], state["node_ids"]))

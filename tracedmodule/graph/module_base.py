@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -63,6 +63,44 @@ class Owner:
         graph = self._graphs[0]
         return SubgraphType(tuple(node.type for node in graph.inputs[1:]), tuple(node.type for node in graph.outputs))
 
+    # What a graph asks of a traced module, which overrides these.
+
+    def _prepare(self) -> None:
+        """Bring the types of the graphs up to date with the weights and children."""
+        raise NotImplementedError
+
+    def _graph_for(self, method: str, args: Sequence[object], kwargs: Mapping[str, object]) -> InternalGraph:
+        """The first graph of a method that can take these arguments, going by their types."""
+        raise NotImplementedError
+
+
+# A module's attributes are its user's, so other layers reach its bookkeeping through functions.
+
+
+def category_of(module: Owner) -> Category:
+    return module._category()
+
+
+def type_name(module: Owner) -> str:
+    """The name of the module's class, or for a traced module that of the original."""
+    return module._type_name()
+
+
+def graphs_of(module: Owner) -> list[InternalGraph]:
+    """The module's own list of graphs, not a copy."""
+    return module._graphs
+
+
+def revision_of(module: Owner) -> Revision:
+    return module._revision
+
+
+def share_graphs(view: Owner, module: Owner) -> None:
+    """Make `view` another face of `module`: the same members and graphs, edited together."""
+    view.__dict__ = vars(module)
+    object.__setattr__(view, "_graphs", module._graphs)
+    object.__setattr__(view, "_revision", module._revision)
+
 
 _MEMBERS, _CONTAINERS = (np.ndarray, Owner), (list, tuple, dict)
 _NEVER_MEMBERS = frozenset({int, float, bool, str, type(None)})
@@ -117,7 +155,7 @@ def holdings(module: Owner) -> list[Any]:
     held = [value for _, value in members(module)]
     for graph in module._graphs:
         if graph._constant_exprs:
-            held += [expr._value for expr in graph._constants()]
+            held += [expr._value for expr in graph.constants()]
     return held
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import KeysView
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
     from tracedmodule.graph.internal_graph import InternalGraph
 
 
+Use = tuple["Expr", int]
+
+
 def _recording() -> bool:
     return isinstance(dispatch.current(), dispatch.Recorder)
 
@@ -26,12 +30,13 @@ def _recording() -> bool:
 class Node(Pickled, Symbolic):
     """A value. Inside `insert_exprs` it acts as that value; elsewhere it is only equal to itself."""
 
-    __slots__ = ("_example", "_name", "_uses", "expr", "id", "type")
+    __all__ = ("expr", "id", "name", "qualname", "top_graph", "users")
+    __slots__ = ("_name", "_uses", "example", "expr", "id", "type")
 
     def __init__(self, expr: Expr, type: Any, name: str = "", id: int = -1, example: Any = None) -> None:
         self.expr, self.type, self._name, self.id = expr, type, name, id
         self._uses: dict[tuple[Expr, int], None] = {}
-        self._example = example  # the shape, or a scalar's value, that the trace saw; never relied on
+        self.example = example  # the shape, or a scalar's value, that the trace saw; never relied on
 
     @property
     def name(self) -> str:
@@ -45,12 +50,17 @@ class Node(Pickled, Symbolic):
     @property
     def qualname(self) -> str:
         """The dotted path from the top module to the attribute that this is, or to this Node in its graph."""
-        return join(self.top_graph.qualname, self.expr._path_of(self))
+        return join(self.top_graph.qualname, self.expr.path_of(self))
 
     @property
     def users(self) -> list[Expr]:
         """The Exprs that take this Node, each once."""
-        return [expr for expr in {expr: None for expr, _ in self._uses} if expr is not self.top_graph._return]
+        return [expr for expr in {expr: None for expr, _ in self._uses} if expr is not self.top_graph.return_expr]
+
+    @property
+    def uses(self) -> KeysView[Use]:
+        """A live view of each Expr and slot that takes this Node, the graph's `return_expr` included."""
+        return self._uses.keys()
 
     @property
     def top_graph(self) -> InternalGraph:
@@ -77,9 +87,9 @@ class Node(Pickled, Symbolic):
     def _state(self) -> list[Any]:
         """The type and the example. The name and the id are in the graph's state."""
         if type(self.type) is not TensorType:
-            fits = type(self._example) is not int or abs(self._example) < 2**63
-            return [str(self.type), None, self._example if fits else None]
-        example = None if self._example is None or None not in self.type.shape else list(self._example)
+            fits = type(self.example) is not int or abs(self.example) < 2**63
+            return [str(self.type), None, self.example if fits else None]
+        example = None if self.example is None or None not in self.type.shape else list(self.example)
         return [dtypes.name_of(self.type.dtype), list(self.type.shape), example]
 
 
@@ -109,7 +119,7 @@ class ModuleNode(Node):
     @property
     def owner(self) -> Any:
         """The module itself."""
-        return self.expr._module()
+        return self.expr.member()
 
     @property
     def module_type(self) -> type:
@@ -154,14 +164,14 @@ def node_from_state(expr: Expr, state: Any) -> Node:
     if type(shape) is list:
         node = TensorNode(expr, _tensor_type(kind, *shape))
         if example is not None:
-            node._example = _tensor_type(kind, *example).shape
+            node.example = _tensor_type(kind, *example).shape
             if len(example) != len(shape) or None in example:
                 raise FormatError("the example of a Node is malformed")
     elif shape is None and kind == "module":
         node = ModuleNode(expr, _SOME_MODULE)  # the verifier finds which one it is
     elif shape is None and kind in _SCALARS:
         node = SizeNode(expr, _SCALARS[kind])
-        node._example = None if example is None else node.type.kind(example)
+        node.example = None if example is None else node.type.kind(example)
     else:
         raise FormatError("the type of a Node is malformed")
     return node

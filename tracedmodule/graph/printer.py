@@ -56,7 +56,7 @@ def _hidden(names: list[str]) -> str:
 
 
 def _op_call(expr: Any, names: list[str]) -> str:
-    op, args, method = expr.op, list(expr._args), expr._method
+    op, args, method = expr.op, list(expr.args_spec), expr._method
     attributes = zip(op.params[op.positional :], args[op.positional :], strict=True)
     kwargs = {param.name: arg for param, arg in attributes if arg != param.default or type(arg) is pytree.Slot}
     tensors = args[: op.positional]
@@ -84,15 +84,15 @@ def format_computation(expr: Any, names: list[str] | None = None) -> str:
         if not hasattr(type(value), "dtype"):
             return f"Constant({value._type_name()})"
         return f"Constant({value.tolist() if 0 < value.size <= 4 else '...'})"
-    if not hasattr(expr, "_target"):
+    if not hasattr(expr, "target"):
         return f"{kind}({', '.join(names)})"
     if expr.op:
         return _op_call(expr, names)
-    if expr._target is not None:
-        return _call(expr._target.name, expr._args, expr._kwargs, names)
-    hidden = max(0, len(names) - pytree.slot_count((expr._args, expr._kwargs)))
+    if expr.target is not None:
+        return _call(expr.target.name, expr.args_spec, expr.kwargs_spec, names)
+    hidden = max(0, len(names) - pytree.slot_count((expr.args_spec, expr.kwargs_spec)))
     callee = "".join(names[:1]) + ("" if expr._method == "__call__" else f".{expr._method}")
-    return _call(callee, expr._args[1:], expr._kwargs, names, hidden)
+    return _call(callee, expr.args_spec[1:], expr.kwargs_spec, names, hidden)
 
 
 def _typed(node: Any) -> str:
@@ -107,7 +107,7 @@ def format_expr(expr: Any) -> str:
 
 def format_signature(graph: InternalGraph) -> str:
     """The traced call with its types, such as `forward(x: float32[?, 6], scale=2) -> float32[?, 3]`."""
-    inputs, signature = graph._inputs[1:], graph._signature
+    inputs, signature = graph._inputs[1:], graph.signature
     types = [str(node.type) for node in inputs]
     listed = [
         f"{name}{': ' if pytree.slot_count(template) else '='}{format_template(template, types)}"
@@ -115,18 +115,18 @@ def format_signature(graph: InternalGraph) -> str:
     ]
     hidden = _hidden([_typed(node) for node in inputs[pytree.slot_count(signature.arguments) :]])
     result = format_template(signature.result, [str(node.type) for node in graph.outputs])
-    return printable(f"{graph._method}({', '.join(listed)}{hidden}) -> {result}")
+    return printable(f"{graph.method}({', '.join(listed)}{hidden}) -> {result}")
 
 
 def format_graph(graph: InternalGraph) -> str:
     inputs = ", ".join(
         _typed(n) if isinstance(n.type, TensorType) or i else n.name for i, n in enumerate(graph._inputs)
     )
-    outputs, result = [node.name for node in graph.outputs], graph._signature.result
+    outputs, result = [node.name for node in graph.outputs], graph.signature.result
     returned = format_template(result, outputs) + _hidden(outputs[pytree.slot_count(result) :])
     lines = [
-        printable(f"{graph.qualname}.{graph._method}({inputs}):"),
-        *(f"    {format_expr(expr)}" for expr in graph._exprs),
+        printable(f"{graph.qualname}.{graph.method}({inputs}):"),
+        *(f"    {format_expr(expr)}" for expr in graph.body),
         printable(f"    return {returned}"),
     ]
     return "\n".join(lines)

@@ -42,14 +42,14 @@ def connect(graph: InternalGraph, state: GraphState) -> tuple[list[Expr], list[N
         for given, id in zip(state["exprs"], state["expr_ids"], strict=True):
             original: Any = expr_from_state(given) if type(given) is dict else given
             expr = original._copy()
-            expr.id, expr._graph, expr._order, expr._inputs, expr._outputs = id, graph, 0, [], []
+            expr.id, expr.parent, expr.order, expr._inputs, expr._outputs = id, graph, 0, [], []
             for slot in original._inputs:
                 node = nodes[operands[taken]]
                 node._uses[expr, slot] = None
                 expr._inputs.append(node)
                 taken += 1
             for like in original._outputs:
-                node = type(like)(expr, like.type, names[len(nodes)], ids[len(nodes)], like._example)
+                node = type(like)(expr, like.type, names[len(nodes)], ids[len(nodes)], like.example)
                 expr._outputs.append(node)
                 nodes.append(node)
             exprs.append(expr)

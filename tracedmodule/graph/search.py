@@ -33,7 +33,7 @@ class Filter(Generic[T]):
 
     def __iter__(self) -> Iterator[T]:
         found = list(self._find())
-        return (item for item in found if _maker(item)._graph is not None)
+        return (item for item in found if _maker(item).parent is not None)
 
     def _where(self, test: Callable[[Any], bool]) -> Filter[Any]:
         return Filter(lambda: filter(test, self._find()))
@@ -68,7 +68,7 @@ def _walk(graph: InternalGraph, recursive: bool) -> list[Expr]:
 
     def visit(current: InternalGraph) -> None:
         found.extend(node.expr for node in current._inputs)
-        for expr in current._exprs.snapshot():
+        for expr in current.body.snapshot():
             found.append(expr)
             for called in called_graphs(expr) if recursive else ():
                 if called not in seen:
@@ -126,8 +126,8 @@ def get_node_by_name(graph: InternalGraph, name: str, ignorecase: bool, recursiv
 def require_node(graph: InternalGraph, node: Any) -> None:
     if not isinstance(node, Node):
         raise GraphError(f"expected a Node, not a {type(node).__name__}; make one inside `with graph.insert_exprs():`")
-    if node.expr._graph is not graph:
-        home = "is no longer in a graph" if node.expr._graph is None else f"belongs to {node.top_graph.qualname}"
+    if node.expr.parent is not graph:
+        home = "is no longer in a graph" if node.expr.parent is None else f"belongs to {node.top_graph.qualname}"
         raise GraphError(f"{node!r} is not a Node of this graph of {graph.qualname}: it {home}")
 
 
@@ -137,7 +137,7 @@ def ancestors(last: Iterable[Expr], since: int = 0) -> set[Expr]:
     pending = list(last)
     while pending:
         expr = pending.pop()
-        if expr._order >= since and expr not in found:
+        if expr.order >= since and expr not in found:
             found.add(expr)
             pending += [node.expr for node in expr._inputs]
     return found
@@ -145,7 +145,7 @@ def ancestors(last: Iterable[Expr], since: int = 0) -> set[Expr]:
 
 def in_order(found: Iterable[Expr]) -> list[Expr]:
     """Exprs of one graph, in run order."""
-    return sorted(found, key=lambda expr: (expr._order, expr.id))
+    return sorted(found, key=lambda expr: (expr.order, expr.id))
 
 
 def get_dep_exprs(graph: InternalGraph, wanted: Node | Iterable[Node]) -> list[Expr]:
@@ -169,7 +169,7 @@ def is_getattr(expr: Expr) -> bool:
 
 def is_call_module(expr: Expr, module_cls: type | tuple[type, ...] | None = None) -> bool:
     """Whether this calls a module; with `module_cls`, an instance of that."""
-    return isinstance(expr, CallMethod) and expr._target is None and isinstance(expr._called, module_cls or object)
+    return isinstance(expr, CallMethod) and expr.target is None and isinstance(expr.called_module, module_cls or object)
 
 
 def _is_among(value: Any, choices: Any, same: Callable[[Any, Any], bool]) -> bool:
@@ -179,7 +179,7 @@ def _is_among(value: Any, choices: Any, same: Callable[[Any, Any], bool]) -> boo
 
 def is_call_tensor_method(expr: Expr, method: str | Iterable[str] | None = None) -> bool:
     """Whether this calls a method or operator of a tensor; with `method`, one of that name or those names."""
-    return isinstance(expr, CallMethod) and expr._target is not None and _is_among(expr.method, method, operator.eq)
+    return isinstance(expr, CallMethod) and expr.target is not None and _is_among(expr.method, method, operator.eq)
 
 
 def _same_function(called: Any, wanted: Any) -> bool:

@@ -91,8 +91,8 @@ class Signature:
                 pytree.match(self.defaults[name], value, name, leaves)
             else:
                 raise GuardError(f"the argument {name!r} was not traced; the trace had {list(self.arguments)}")
-        if self.ordered and [name for name in given if name in self._unnamed] != list(self._unnamed):
-            raise GuardError(f"the trace assumed the keyword arguments in the order {list(self._unnamed)}")
+        if self.ordered and [name for name in given if name in self.unnamed] != list(self.unnamed):
+            raise GuardError(f"the trace assumed the keyword arguments in the order {list(self.unnamed)}")
         return [leaves[number] for number in range(len(leaves))]
 
     @cached_property
@@ -109,7 +109,7 @@ class Signature:
         return not leaves
 
     @cached_property
-    def _unnamed(self) -> dict[str, None]:
+    def unnamed(self) -> dict[str, None]:
         """The arguments that may have gone to the source's `**kwargs`, in order."""
         named = {*self.positional, *self.defaults}
         return {name: None for name in self.arguments if name not in named}

@@ -24,8 +24,8 @@ def graphs_in_order(modules: list[Owner]) -> list[InternalGraph]:
     def measure(graph: InternalGraph, depth: int) -> tuple[int, int]:
         if graph not in measures and depth <= MAX_NESTING:
             measures[graph] = None
-            count, levels = len(graph._exprs), 0
-            for expr in graph._exprs.snapshot():
+            count, levels = len(graph.body), 0
+            for expr in graph.body.snapshot():
                 for called in called_graphs(expr):
                     below = measure(called, depth + 1)
                     count, levels = count + below[0], max(levels, below[1] + 1)
@@ -50,10 +50,10 @@ def _check_edges(graph: InternalGraph) -> None:
     """Order, names, uses and each Expr's form. `__setstate__` derives or checks these; only an edit can break them."""
     uses: dict[Node, int] = dict.fromkeys(graph._inputs, 0)
     order = 0
-    for expr in (*graph._exprs.snapshot(), graph._return):
-        if expr._graph is not graph or expr._order <= order:
+    for expr in (*graph.body.snapshot(), graph.return_expr):
+        if expr.parent is not graph or expr.order <= order:
             raise GraphError(f"`{expr}` is out of place")
-        order = expr._order
+        order = expr.order
         expr._check_form()
         for slot, node in enumerate(expr._inputs):
             if node not in uses or (expr, slot) not in node._uses:
@@ -62,15 +62,15 @@ def _check_edges(graph: InternalGraph) -> None:
         for node in expr._outputs:
             uses[node] = 0
     for node, count in uses.items():
-        if count != len(node._uses) or graph._names.get(node._name) is not node:
+        if count != len(node._uses) or graph.names.get(node._name) is not node:
             raise GraphError(f"the users or the name of {node!r} are not as recorded")
-    if len(graph._names) != len(uses):
+    if len(graph.names) != len(uses):
         raise GraphError("a name belongs to no Node of the graph")
 
 
 def _check_form(graph: InternalGraph) -> None:
     """All that can be checked without looking at types or at other graphs."""
-    exprs, signature, inputs, outputs = graph._exprs.snapshot(), graph._signature, graph._inputs, graph.outputs
+    exprs, signature, inputs, outputs = graph.body.snapshot(), graph.signature, graph._inputs, graph.outputs
     if [isinstance(node, ModuleNode) for node in (*inputs, *outputs)] != [True] + [False] * (len(inputs + outputs) - 1):
         raise GraphError("the first input, and no other input or output, must be a module")
     pytree.check_slots(signature.arguments, len(inputs) - 1, "the signature", hidden=True)
@@ -102,12 +102,12 @@ def _check_types(graph: InternalGraph, passed: set[Any], repaired: set[Node] | N
     disagrees takes the inferred type and joins that set, as does all that is computed from it.
     """
     try:
-        for expr in (graph._inputs[0].expr, *graph._exprs.snapshot()):
+        for expr in (graph._inputs[0].expr, *graph.body.snapshot()):
             stale = repaired and _follows(expr, repaired)
             key = None if stale else expr._typing()
             if key in passed:
                 continue
-            inferred = expr._infer()
+            inferred = expr.infer_types()
             if len(inferred) != len(expr._outputs):
                 raise GraphError(f"it gives {len(inferred)} results, not {len(expr._outputs)}")
             for index, node in enumerate(expr._outputs):
@@ -118,7 +118,7 @@ def _check_types(graph: InternalGraph, passed: set[Any], repaired: set[Node] | N
                     if repaired is None or type(found) is not type(node.type):
                         raise GraphError(f"{node.name} is {found}, not {node.type}")
                     repaired.add(node)
-                    node.type, node._example, key = found, None, None
+                    node.type, node.example, key = found, None, None
             if key:
                 passed.add(key)
     except GraphError as error:

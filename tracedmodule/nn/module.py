@@ -88,16 +88,6 @@ class Module(Owner):
         object.__delattr__(self, name)
         self._roles.pop(name, None)
 
-    def _set_member(self, name: str, value: Any, role: str | None = None, requires_grad: bool = False) -> None:
-        """Set an attribute of any name, out of any tracer's sight. An array gets `role`, where one is given."""
-        vars(self)[name] = value
-        if role is not None:
-            self._roles[name] = Role(role, requires_grad)
-        self._revision.advance_members()
-
-    def _role(self, name: str, array: Array) -> Role:
-        return self._roles.get(name) or Role("parameter", dtypes.kind(array.dtype) in dtypes.INEXACT)
-
     def register_buffer(self, name: str, array: Array | None, persistent: bool = True) -> None:
         """Set a weight that training leaves alone. Unless `persistent`, it is left out of `state_dict`."""
         setattr(self, name, array)
@@ -132,7 +122,7 @@ class Module(Owner):
             join(path, name): member
             for path, module in module_base.named_modules(self, repeats=True)
             for name, member in module_base.members(module)
-            if isinstance(member, np.ndarray) and module._role(name, member).name != "non_persistent"  # type: ignore[attr-defined]
+            if isinstance(member, np.ndarray) and role_of(module, name, member).name != "non_persistent"
         }
         weights.check_files(state.values())
         return state
@@ -185,6 +175,31 @@ class Module(Owner):
 
 
 _RESERVED = frozenset(name for name in dir(Module) if name.startswith("_") and not name.startswith("__"))
+_RESERVED -= {"_prepare", "_graph_for"}  # only a traced module has a use for these
+
+
+def set_member(module: Owner, name: str, value: object, role: str | None = None, requires_grad: bool = False) -> None:
+    """Set an attribute of any name, out of any tracer's sight. An array gets `role`, where one is given."""
+    vars(module)[name] = value
+    if role is not None:
+        roles_of(module)[name] = Role(role, requires_grad)
+    module_base.revision_of(module).advance_members()
+
+
+def roles_of(module: Owner) -> dict[str, Role]:
+    """The module's own table of the weights whose role is not the default."""
+    assert isinstance(module, Module)
+    return module._roles
+
+
+def role_of(module: Owner, name: str, array: Array) -> Role:
+    return roles_of(module).get(name) or Role("parameter", dtypes.kind(array.dtype) in dtypes.INEXACT)
+
+
+def definition_of(module: Owner) -> tuple[str, int]:
+    """The name and version under which a file holds this module's class."""
+    assert isinstance(module, Module)
+    return module._definition()
 
 
 class Layer(Pickled, Module):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.errors import CorruptFileError, GraphError
-from tracedmodule.graph.module_base import Owner, all_modules
+from tracedmodule.graph.module_base import Owner, all_modules, graphs_of, revision_of
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import Array
 
@@ -104,7 +104,7 @@ def replace(root: Owner, new: Mapping[int, Array]) -> None:
 
     for module in all_modules(root):
         replaced(vars(module))
-        for graph in module._graphs:
-            for constant in graph._constants():
-                constant._value = replaced(constant._value)
-        module._revision.advance_members()
+        for graph in graphs_of(module):
+            for constant in graph.constants():
+                constant.set_value(replaced(constant.value))
+        revision_of(module).advance_members()

@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 from tracedmodule.graph import finalize, verifier
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.module_base import Owner, holdings
+from tracedmodule.graph.module_base import Owner, graphs_of, holdings
 from tracedmodule.nn import weights
 from tracedmodule.runtime.attachments import Attachments
-from tracedmodule.runtime.traced_module import TracedModule
+from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 
 T = TypeVar("T")
 
@@ -39,12 +39,15 @@ def copy_model(root: TracedModule, copies: dict[int, Any] | None = None) -> Trac
     modules: list[Owner] = []
     for module in verifier.verify(root, repair=True):
         weights.check_files(holdings(module))
-        copies |= {id(graph): copy_graph(graph, copies) for graph in module._graphs}
+        copies |= {id(graph): copy_graph(graph, copies) for graph in graphs_of(module)}
         state: Any = module.__getstate__()
         state["refs"] = [copies.get(id(value), value) for value in state["refs"]]
         modules.append(copies.setdefault(id(module), from_state(type(module), state)))
     finalize.share_ids(modules)
     copy: TracedModule = copies[id(root)]
-    copy._attachments, copy._backend = Attachments(*root._attachments[:2]), root._backend
+    runtime_of(copy).attachments, runtime_of(copy).backend = (
+        Attachments(*runtime_of(root).attachments[:2]),
+        runtime_of(root).backend,
+    )
     verifier.verify(copy)
     return copy

@@ -10,7 +10,7 @@ from tracedmodule.graph.calls import Call, CallMethod, called_graphs
 from tracedmodule.graph.edit.rewiring import callers
 from tracedmodule.graph.expr import Constant, Expr, GetAttr
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.module_base import Owner, all_modules, join
+from tracedmodule.graph.module_base import Owner, all_modules, category_of, graphs_of, join
 from tracedmodule.graph.nodes import ModuleNode, Node
 from tracedmodule.ops import dispatch
 from tracedmodule.runtime.copying import copy_model
@@ -27,8 +27,8 @@ def _blank_copy(expr: Expr, inputs: Sequence[Node]) -> Expr:
     if isinstance(expr, GetAttr):
         return GetAttr(inputs[0], expr.name, expr.source)
     assert isinstance(expr, Call)
-    call = type(expr)(expr._target, inputs, expr._args, expr._kwargs, expr._result, method=expr._method)
-    call._callee, call.source = expr._callee, expr.source
+    call = type(expr)(expr.target, inputs, expr.args_spec, expr.kwargs_spec, expr.result_spec, method=expr._method)
+    call.callee, call.source = expr.callee, expr.source
     return call
 
 
@@ -40,28 +40,28 @@ class Inlining:
 
     def __init__(self, source: InternalGraph, inlines: Callable[[Chain], bool] = lambda chain: True) -> None:
         self.source, self._inlines = source, inlines
-        self.graph = InternalGraph(source._owner, source._method, source.qualname)
-        self.graph._signature, self.graph._ids = source._signature, source._ids
+        self.graph = InternalGraph(source.owner, source.method, source.qualname)
+        self.graph.signature, self.graph.ids = source.signature, source.ids
         self.copies: dict[Node, Node] = {}
         self._builder = Builder(self.graph)
         self._members: dict[tuple[Node, str], list[Node]] = {}
 
     def run(self) -> InternalGraph:
-        inputs = [self._builder.input(node.name, node.type, node._example) for node in self.source._inputs[1:]]
-        outputs = self._expand(self.source, [self.graph._inputs[0], *inputs], (), "")
-        self.graph._return._set_inputs(self.left((), outputs))
-        for expr in reversed(self.graph._exprs):
-            if any(isinstance(node, ModuleNode) and not node._uses for node in expr._outputs) and not expr._kept:
-                self.graph._remove(expr)
+        inputs = [self._builder.input(node.name, node.type, node.example) for node in self.source.inputs[1:]]
+        outputs = self._expand(self.source, [self.graph.inputs[0], *inputs], (), "")
+        self.graph.return_expr.set_inputs(self.left((), outputs))
+        for expr in reversed(self.graph.body):
+            if any(isinstance(node, ModuleNode) and not node.uses for node in expr.outputs) and not expr.kept:
+                self.graph.erase(expr)
         return self.graph
 
     def replace_source(self) -> None:
         """Put the finished graph in the place of the one that it was made from."""
         for call in callers(self.source):
-            self.graph._callers.add(call)
+            self.graph.known_callers.add(call)
             if isinstance(call, CallMethod):
-                call._callee = self.graph
-        graphs = self.graph._owner._graphs
+                call.callee = self.graph
+        graphs = graphs_of(self.graph.owner)
         graphs.remove(self.graph)
         graphs[graphs.index(self.source)] = self.graph
 
@@ -76,28 +76,28 @@ class Inlining:
         return outputs
 
     def _expand(self, graph: InternalGraph, inputs: Sequence[Node], chain: Chain, path: str) -> list[Node]:
-        nodes = dict(zip(graph._inputs, inputs, strict=True))
-        for expr in graph._exprs.snapshot():
-            given = [nodes[node] for node in expr._inputs]
-            if isinstance(expr, CallMethod) and expr._target is None:
+        nodes = dict(zip(graph.inputs, inputs, strict=True))
+        for expr in graph.body.snapshot():
+            given = [nodes[node] for node in expr.inputs]
+            if isinstance(expr, CallMethod) and expr.target is None:
                 outputs = self._module_call(expr, given, chain, path)
-            elif isinstance(expr, GetAttr) and not expr._kept:
+            elif isinstance(expr, GetAttr) and not expr.kept:
                 key = given[0], expr.name
                 outputs = self._members[key] = self._members.get(key) or self._copy(expr, given, chain, path)
             else:
                 outputs = self._copy(expr, given, chain, path)
-            nodes.update(zip(expr._outputs, outputs, strict=True))
+            nodes.update(zip(expr.outputs, outputs, strict=True))
         self.copies |= nodes
-        return [nodes[node] for node in graph._return._inputs]
+        return [nodes[node] for node in graph.return_expr.inputs]
 
     def _copy(self, expr: Expr, inputs: Sequence[Node], chain: Chain, path: str) -> list[Node]:
         copy = _blank_copy(expr, inputs)
-        copy._kept = expr._kept or any(call._kept for call in chain)
-        self.graph._insert(copy)
-        for node in expr._outputs:
-            self.graph._add_output(copy, node.type, join(path, node.name))._example = node._example
+        copy.kept = expr.kept or any(call.kept for call in chain)
+        self.graph.insert(copy)
+        for node in expr.outputs:
+            self.graph.new_output(copy, node.type, join(path, node.name)).example = node.example
         for called in called_graphs(copy):
-            called._callers.add(copy)
+            called.known_callers.add(copy)
         self.made(chain, copy)
         return copy.outputs
 
@@ -105,21 +105,21 @@ class Inlining:
         graph, chain = call.graph, (*outer, call)
         if graph is None or not self._inlines(chain):
             return self.left(chain, self._copy(call, given, outer, path))
-        path = join(path, call._inputs[0].expr._path_of(call._inputs[0]))
-        ports = [given[slot] for slot in call._ports(graph, range(len(given)))]
+        path = join(path, call.inputs[0].expr.path_of(call.inputs[0]))
+        ports = [given[slot] for slot in call.graph_inputs(graph, range(len(given)))]
         self.entered(chain, ports)
         self._builder.source, self._builder.added = call.source, []
         with dispatch.interpreting(self._builder):
-            for node, port in zip(graph._inputs[1:], ports, strict=True):
+            for node, port in zip(graph.inputs[1:], ports, strict=True):
                 inference.admit(join(path, node.name), node.type, port)
         for expr in self._builder.added:
             self.made(chain, expr)
-        return self.left(chain, call._graph_results(graph, self._expand(graph, [given[0], *ports], chain, path)))
+        return self.left(chain, call.graph_results(graph, self._expand(graph, [given[0], *ports], chain, path)))
 
 
 def run_by_user_code(modules: Sequence[Owner]) -> list[Owner]:
     """The user's own leaves among these, and all that they hold, which their code may use in any way."""
-    return [held for module in modules if module._category() == "user" for held in all_modules(module)]
+    return [held for module in modules if category_of(module) == "user" for held in all_modules(module)]
 
 
 @collector_paused()
@@ -132,13 +132,13 @@ def flatten(module: TracedModule) -> TracedModule:
     for owner in entered:
         if id(owner) not in done:
             done.add(id(owner))
-            for graph in list(owner._graphs):
+            for graph in list(graphs_of(owner)):
                 inlining = Inlining(graph)
-                entered += [branch._owner for expr in inlining.run()._exprs for branch in called_graphs(expr)]
+                entered += [branch.owner for expr in inlining.run().body for branch in called_graphs(expr)]
                 inlining.replace_source()
     for owner in modules:
         if id(owner) not in done:
-            owner._graphs.clear()
+            graphs_of(owner).clear()
     finalize.renumber(flat)
     verifier.verify(flat)
     return flat

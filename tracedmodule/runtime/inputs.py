@@ -78,16 +78,16 @@ class Entry:
     """The way into a graph from outside the model."""
 
     def __init__(self, graph: InternalGraph) -> None:
-        self.graph, self.names = graph, graph._signature.input_names()
-        self.types = [node.type for node in graph._inputs[1:]]
+        self.graph, self.names = graph, graph.signature.input_names()
+        self.types = [node.type for node in graph.inputs[1:]]
         hidden = "its parent passes it values besides its arguments" if len(self.names) < len(self.types) else None
-        self.refusal = graph._signature.refusal or hidden
+        self.refusal = graph.signature.refusal or hidden
 
     def values(self, args: Sequence[Any], kwargs: Mapping[str, Any], convert: Any = input_value) -> list[Any]:
         """A value for each input after `self`, made by `convert(name, argument, type)`. Raises `GuardError`."""
         if self.refusal:
             raise GuardError(printable(f"{self.graph.qualname} cannot be called on its own: {self.refusal}"))
         try:
-            return list(map(convert, self.names, self.graph._signature.bind(args, kwargs), self.types))
+            return list(map(convert, self.names, self.graph.signature.bind(args, kwargs), self.types))
         except GuardError as error:
             raise GuardError(printable(f"{self.graph.qualname}: {error}. {RETRACE}")) from None

@@ -10,7 +10,7 @@ from tracedmodule.graph import inference, pytree
 from tracedmodule.graph.calls import Call, CallMethod, callee_name, checked_result
 from tracedmodule.graph.expr import Expr
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.module_base import Owner, join, named_arrays, named_modules
+from tracedmodule.graph.module_base import Owner, graphs_of, join, named_arrays, named_modules, type_name
 from tracedmodule.graph.nodes import Node
 from tracedmodule.ops import dispatch
 from tracedmodule.ops.kinds import as_tensor
@@ -40,9 +40,9 @@ class Lowering(dispatch.Recorder):
 
     def lower(self, graph: InternalGraph) -> Program:
         program = self.program
-        program.inputs = [new_var(node.type, node.name) for node in graph._inputs[1:]]
+        program.inputs = [new_var(node.type, node.name) for node in graph.inputs[1:]]
         with dispatch.interpreting(self):
-            call = self._enter(graph._owner, program.inputs)
+            call = self._enter(graph.owner, program.inputs)
             program.outputs = self._leave(call, self._expand(graph, program.inputs), "")
         return program
 
@@ -50,7 +50,7 @@ class Lowering(dispatch.Recorder):
         if isinstance(value, Var):
             return value
         if isinstance(value, Owner):  # a branch of `cond`
-            return Lowering(self.paths).lower(value._graphs[0])
+            return Lowering(self.paths).lower(graphs_of(value)[0])
         if id(value) not in self.constants:
             plain = as_tensor(value)
             array = value if value.dtype == plain.dtype else plain  # `to_torch` knows a weight by its identity
@@ -74,9 +74,9 @@ class Lowering(dispatch.Recorder):
         return self._step(user, tuple(map(self.var_for, leaves)), [new_var(type_) for type_ in results])
 
     def _enter(self, module: Owner, inputs: Sequence[Any]) -> ModuleCall:
-        self.path = self.paths.get(id(module), join(self.path, module._type_name()))
+        self.path = self.paths.get(id(module), join(self.path, type_name(module)))
         variables = tuple(map(self.var_for, inputs))
-        call = ModuleCall(module._type_name(), self.path, self.depth, len(self.program.steps), variables)
+        call = ModuleCall(type_name(module), self.path, self.depth, len(self.program.steps), variables)
         self.program.calls.append(call)
         self.depth += 1
         return call
@@ -87,31 +87,31 @@ class Lowering(dispatch.Recorder):
         return list(call.outputs)
 
     def _expand(self, graph: InternalGraph, inputs: Sequence[Any]) -> list[Any]:
-        values: dict[Node, Any] = dict(zip(graph._inputs, (graph._owner, *inputs), strict=True))
-        for expr in graph._exprs.snapshot():
+        values: dict[Node, Any] = dict(zip(graph.inputs, (graph.owner, *inputs), strict=True))
+        for expr in graph.body.snapshot():
             self.expr = expr
-            given = [values[node] for node in expr._inputs]
+            given = [values[node] for node in expr.inputs]
             if isinstance(expr, Call) and expr.op:
                 # The Nodes' own types may say more than inference can.
-                made = [new_var(node.type, node._name) for node in expr._outputs]
-                outputs = self._op_step(expr.op, expr._bound(given), made)
+                made = [new_var(node.type, node.name) for node in expr.outputs]
+                outputs = self._op_step(expr.op, expr.bound_args(given), made)
             elif isinstance(expr, CallMethod):
                 outputs = self._module_call(expr, given)
             else:
                 outputs = expr.interpret(*given)
-            values.update(zip(expr._outputs, outputs, strict=True))
+            values.update(zip(expr.outputs, outputs, strict=True))
         self.seen |= {node: values[node] for node in self.watched if node in values}
-        return [values[node] for node in graph._return._inputs]
+        return [values[node] for node in graph.return_expr.inputs]
 
     def _module_call(self, expr: CallMethod, given: list[Any]) -> list[Any]:
         path, graph = self.path, expr.graph
         call = self._enter(given[0], given[1:])
         if graph is None:
             return self._leave(call, expr.interpret(*given), path)
-        ports = expr._ports(graph, list(range(len(given))))
-        for node, port in zip(graph._inputs[1:], ports, strict=True):
-            inference.admit(join(self.path, node.name), node.type, given[port], expr._inputs[port].type)
-        return self._leave(call, expr._graph_results(graph, self._expand(graph, [given[p] for p in ports])), path)
+        ports = expr.graph_inputs(graph, list(range(len(given))))
+        for node, port in zip(graph.inputs[1:], ports, strict=True):
+            inference.admit(join(self.path, node.name), node.type, given[port], expr.inputs[port].type)
+        return self._leave(call, expr.graph_results(graph, self._expand(graph, [given[p] for p in ports])), path)
 
 
 def member_paths(root: Owner) -> dict[int, str]:
@@ -124,7 +124,7 @@ def lower(graph: InternalGraph, watched: Collection[Node] = ()) -> Program:
 
     A Node of a graph that is called several times gives its last value.
     """
-    lowering = Lowering(member_paths(graph._owner), watched)
+    lowering = Lowering(member_paths(graph.owner), watched)
     program = lowering.lower(graph)
     program.outputs += [lowering.var_for(lowering.seen[node]) for node in watched]
     return program

@@ -9,7 +9,7 @@ from tracedmodule.backends.program import Program
 from tracedmodule.errors import GraphError
 from tracedmodule.graph.calls import called_graphs
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.module_base import Owner
+from tracedmodule.graph.module_base import Owner, graphs_of, type_name
 from tracedmodule.graph.nodes import ModuleNode, Node
 
 
@@ -17,7 +17,7 @@ def _expanded(graph: InternalGraph) -> set[InternalGraph]:
     """The graphs that every run of this one goes through, so not the branches of a `cond`."""
     found, pending = {graph}, [graph]
     while pending:
-        calls = [expr for expr in pending.pop()._exprs if getattr(expr, "op", None) is None]
+        calls = [expr for expr in pending.pop().body if getattr(expr, "op", None) is None]
         new = {called for expr in calls for called in called_graphs(expr)} - found
         found |= new
         pending += new
@@ -26,10 +26,10 @@ def _expanded(graph: InternalGraph) -> set[InternalGraph]:
 
 def _checked(module: Owner, nodes: Node | Iterable[Node]) -> tuple[Node, ...]:
     listed = (nodes,) if isinstance(nodes, Node) else tuple(nodes)
-    graphs = {inner for graph in module._graphs for inner in _expanded(graph)} if listed else set()
+    graphs = {inner for graph in graphs_of(module) for inner in _expanded(graph)} if listed else set()
     for node in listed:
-        if not isinstance(node, Node) or isinstance(node, ModuleNode) or node.expr._graph not in graphs:
-            raise GraphError(f"{node!r} is not a tensor or size that {module._type_name()} computes")
+        if not isinstance(node, Node) or isinstance(node, ModuleNode) or node.expr.parent not in graphs:
+            raise GraphError(f"{node!r} is not a tensor or size that {type_name(module)} computes")
     return listed
 
 
@@ -48,9 +48,9 @@ class Watch:
     def nodes(self, graph: InternalGraph) -> list[Node]:
         """The Nodes whose values a run of `graph` must also give: the end points, then the watch points in it."""
         graphs = _expanded(graph) if self.points or self.ends else set()
-        for node in (node for node in self.ends if node.expr._graph not in graphs):
-            raise GraphError(f"{graph.qualname}.{graph._method} does not compute the end point {node!r}")
-        self._reached[graph] = [node for node in self.points if node.expr._graph in graphs]
+        for node in (node for node in self.ends if node.expr.parent not in graphs):
+            raise GraphError(f"{graph.qualname}.{graph.method} does not compute the end point {node!r}")
+        self._reached[graph] = [node for node in self.points if node.expr.parent in graphs]
         return [*self.ends, *self._reached[graph]]
 
     def trim(self, graph: InternalGraph, program: Program) -> Program:
@@ -70,7 +70,7 @@ class Watch:
         """What the call returns, from the outputs of the trimmed program."""
         if watched := self._reached.get(graph):
             self.values = {n: _own(v) for n, v in zip(watched, outputs[-len(watched) :], strict=True)}
-        return outputs[: len(self.ends)] if self.ends else graph._result(outputs)
+        return outputs[: len(self.ends)] if self.ends else graph.pack_result(outputs)
 
 
 def _own(value: Any) -> Any:

@@ -11,12 +11,23 @@ from tracedmodule.errors import FormatError
 from tracedmodule.graph import printer, pytree
 from tracedmodule.graph.calls import Call
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.module_base import Owner, all_modules, holdings, members, named_modules
+from tracedmodule.graph.module_base import (
+    Owner,
+    all_modules,
+    category_of,
+    graphs_of,
+    holdings,
+    members,
+    named_modules,
+    type_name,
+)
 from tracedmodule.graph.nodes import Node
 from tracedmodule.graph.results import Record
+from tracedmodule.nn.module import definition_of
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.types import TensorType
 from tracedmodule.runtime import comparison
+from tracedmodule.runtime.traced_module import runtime_of
 from tracedmodule.serialization import byte_streams, loading, requirements
 
 
@@ -27,12 +38,12 @@ def _port(name: str, node: Node) -> dict[str, Any]:
 
 
 def _signature(graph: InternalGraph) -> dict[str, Any]:
-    signature = graph._signature
+    signature = graph.signature
     places = pytree.slot_paths(signature.result, "output")
     return {
-        "method": graph._method,
+        "method": graph.method,
         "text": printer.format_signature(graph),
-        "inputs": list(map(_port, signature.input_names(), graph._inputs[1:])),
+        "inputs": list(map(_port, signature.input_names(), graph.inputs[1:])),
         "outputs": [_port(place, graph.outputs[number]) for number, place in places.items()],
     }
 
@@ -46,25 +57,25 @@ def _sizes(modules: list[Owner]) -> dict[str, int]:
 def _module(path: str, module: Owner) -> dict[str, Any]:
     own = {name: member for name, member in members(module) if isinstance(member, np.ndarray)}
     weights = {name: {"dtype": dtypes.name_of(a.dtype), "shape": list(a.shape)} for name, a in own.items()}
-    return {"path": path, "type": module._type_name(), "weights": weights, **_sizes(all_modules(module))}
+    return {"path": path, "type": type_name(module), "weights": weights, **_sizes(all_modules(module))}
 
 
 def describe(loaded: loading.Loaded, file_size: int) -> Record:
     model = loaded.model
     modules = all_modules(model)
-    graphs = [graph for module in reversed(modules) for graph in module._graphs]
-    calls = [expr for graph in graphs for expr in graph._exprs if isinstance(expr, Call)]
+    graphs = [graph for module in reversed(modules) for graph in graphs_of(module)]
+    calls = [expr for graph in graphs for expr in graph.body if isinstance(expr, Call)]
     guards = [str(call.named_args["message"]) for call in calls if call.op and call.op.name == "guard"]
-    layers = [module._definition() for module in modules if module._category() == "layer"]  # type: ignore[attr-defined]
+    layers = [definition_of(module) for module in modules if category_of(module) == "layer"]
     fields = {
-        "name": model._type_name(),
+        "name": type_name(model),
         "format": loaded.format,
         "format_version": loaded.version,
         "writer": loaded.writer,
-        "metadata": dict(model._attachments.metadata),
-        "signatures": [_signature(graph) for graph in model._graphs],
+        "metadata": dict(runtime_of(model).attachments.metadata),
+        "signatures": [_signature(graph) for graph in graphs_of(model)],
         "guards": list(dict.fromkeys(guards)),
-        "notes": list(dict.fromkeys(note for graph in graphs for note in graph._signature.notes)),
+        "notes": list(dict.fromkeys(note for graph in graphs for note in graph.signature.notes)),
         "needs": [need._asdict() for need in requirements.needs_of(modules)],
         "ops": {
             op.name: {"version": op.version, "count": count}
@@ -72,8 +83,8 @@ def describe(loaded: loading.Loaded, file_size: int) -> Record:
         },
         "layers": {name: {"version": version, "count": n} for (name, version), n in Counter(layers).most_common()},
         "modules": [_module(path, module) for path, module in named_modules(model)],
-        "exprs": sum(len(graph._exprs) for graph in graphs),
-        "examples": len(model._attachments.examples),
+        "exprs": sum(len(graph.body) for graph in graphs),
+        "examples": len(runtime_of(model).attachments.examples),
         "file_bytes": file_size,
     }
     return Record(fields, "FileInfo")
@@ -95,7 +106,7 @@ def verify(f: byte_streams.File, *, tolerance: float | None = None) -> Record:
     with byte_streams.opened(f) as source:
         loaded = loading.read(source, verify=True, mmap=True, strict=False, formats=loading.FORMATS)
     with byte_streams.naming(byte_streams.name_of(f), "verify"):
-        examples = loaded.model._attachments.examples
+        examples = runtime_of(loaded.model).attachments.examples
         if examples:
             requirements.require_registered(all_modules(loaded.model))
         for number, (template, tensors) in enumerate(examples):

@@ -13,7 +13,7 @@ from tracedmodule.backends.registry import get_backend
 from tracedmodule.compat import migrations
 from tracedmodule.errors import CorruptFileError, FormatError, VersionError
 from tracedmodule.graph.module_base import all_modules
-from tracedmodule.runtime.traced_module import TracedModule
+from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 from tracedmodule.serialization import byte_streams, container, rebuilding, record, requirements, sniffing
 from tracedmodule.serialization.byte_streams import File, Source
 from tracedmodule.serialization.container import VERSION_KEY, WRITER_KEY, Layout, TensorInfo
@@ -96,7 +96,7 @@ def load(
     get_backend(backend)
     with byte_streams.opened(f) as source, collector_paused():
         model = read(source, verify=verify, mmap=bool(mmap), strict=strict, formats=formats).model
-    model._backend = backend
+    runtime_of(model).backend = backend
     return model
 
 

@@ -12,29 +12,29 @@ from tracedmodule.compat import migrations, upgrades
 from tracedmodule.errors import FormatError, VersionError
 from tracedmodule.graph.expr import Expr
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.module_base import all_modules
+from tracedmodule.graph.module_base import all_modules, category_of, graphs_of
 from tracedmodule.graph.nodes import Node
 from tracedmodule.graph.results import Named, Record, named_tuple
 from tracedmodule.nn import weights
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.ops.table import OPS, OpDef
 from tracedmodule.runtime.copying import from_state
-from tracedmodule.runtime.traced_module import TracedModule
+from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 from tracedmodule.serialization import container, rebuilding, record, requirements
 from tracedmodule.serialization.container import TensorInfo
 from tracedmodule.utils.garbage_collection import collector_paused
 
 
 def _reduce_module(module: TracedModule, protocol: int) -> tuple[Any, ...]:
-    module._prepare()
-    attached = module._attachments
+    runtime_of(module).prepare()
+    attached = runtime_of(module).attachments
     modules = all_modules(module)
     tables, tensors = record.pack(modules, attached.valid_examples(), attached.extra)
     wrap = pickle.PickleBuffer if protocol >= 5 else bytes
     options = {
         "writer": record.WRITER,
         "metadata": attached.metadata,
-        "backend": module._backend,
+        "backend": runtime_of(module).backend,
         "strict": all(need.registered for need in requirements.needs_of(modules)),
     }
     buffers = [wrap(container.raw_bytes(array).data) for _, array in tensors]
@@ -44,9 +44,9 @@ def _reduce_module(module: TracedModule, protocol: int) -> tuple[Any, ...]:
 def reduce(value: Any, protocol: int) -> Any:
     """What `__reduce_ex__` returns. A lone graph, Expr or Node pickles as its module and an index."""
     if isinstance(value, InternalGraph):
-        return tracedmodule._rebuild, ("graph", value._owner, value._owner._graphs.index(value))
+        return tracedmodule._rebuild, ("graph", value.owner, graphs_of(value.owner).index(value))
     if isinstance(value, Expr):
-        first = value._outputs[0].name if value._outputs else None
+        first = value.outputs[0].name if value.outputs else None
         return tracedmodule._rebuild, ("expr", value.top_graph, value.id, first)
     if isinstance(value, Node):
         return tracedmodule._rebuild, ("node", value.top_graph, value.name)
@@ -56,7 +56,7 @@ def reduce(value: Any, protocol: int) -> Any:
         return tracedmodule._rebuild, ("namedtuple", value._name, value._fields, tuple(value))
     if isinstance(value, TracedModule):
         return tracedmodule._rebuild, _reduce_module(value, protocol)
-    if value._category() == "layer":  # its arrays are left to pickle, which keeps their ties with its siblings'
+    if category_of(value) == "layer":  # its arrays are left to pickle, which keeps their ties with its siblings'
         weights.check_files(vars(value).values())
         return tracedmodule._rebuild, ("layer", value.__getstate__())
     return object.__reduce_ex__(value, max(protocol, 2))  # a user's subclass of one of our layers
@@ -77,7 +77,7 @@ def _rebuild_module(version: int, tables: bytes, buffers: list[Any], options: di
         state = record.unpack(tables, version)
         tensors = [_tensor(TensorInfo.checked(row), data) for row, data in zip(state["tensors"], buffers, strict=True)]
         module = rebuilding.rebuild(state, tensors, dict(options["metadata"]), options["strict"])
-    module._backend = options["backend"]
+    runtime_of(module).backend = options["backend"]
     return module
 
 
@@ -96,9 +96,9 @@ def rebuild(kind: str, *args: Any) -> Any:
                 raise VersionError(f"{record.WRITER} lacks version {version} of the pickled op {name!r}")
             return OPS[name] if attributes is None else OpDef(name, **attributes)
         case "graph", (module, index):
-            return module._graphs[index]
+            return graphs_of(module)[index]
         case "node", (graph, name):
-            return graph._names[name]
+            return graph.names[name]
         case "expr", (graph, id, first):
-            return graph._names[first].expr if first in graph._names else next(e for e in graph._exprs if e.id == id)
+            return graph.names[first].expr if first in graph.names else next(e for e in graph.body if e.id == id)
     raise VersionError(f"the pickle holds a {kind!r}, which {record.WRITER} does not know")

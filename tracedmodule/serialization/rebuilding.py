@@ -19,7 +19,7 @@ from tracedmodule.nn.module import Module
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.runtime.attachments import Attachments
 from tracedmodule.runtime.copying import from_state
-from tracedmodule.runtime.traced_module import TracedModule
+from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 from tracedmodule.serialization import limits, record, requirements
 from tracedmodule.serialization.record import WRITER
 
@@ -110,5 +110,7 @@ def rebuild(state: RecordState, tensors: Sequence[Array], metadata: dict[str, st
     if strict:
         requirements.require_registered(modules)
     examples = tuple(record.example_from(row, tensors) for row in state["examples"])
-    root._attachments = Attachments(metadata, state["extra"], examples, root._mark_verified(modules, tensors).stamp)
+    runtime_of(root).attachments = Attachments(
+        metadata, state["extra"], examples, runtime_of(root).mark_verified(modules, tensors).stamp
+    )
     return root

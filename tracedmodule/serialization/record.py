@@ -15,7 +15,7 @@ from tracedmodule.errors import FormatError, VersionError
 from tracedmodule.graph import encoding, pytree, states
 from tracedmodule.graph.finalize import content_key
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.module_base import Owner, members, named_arrays
+from tracedmodule.graph.module_base import Owner, category_of, members, named_arrays, type_name
 from tracedmodule.graph.states import RecordState
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import Array
@@ -93,8 +93,8 @@ class _Tables:
         return self._expr_indices[key]
 
     def module(self, module: Owner) -> dict[str, Any]:
-        name = module._type_name()
-        if module._category() == "plain":
+        name = type_name(module)
+        if category_of(module) == "plain":
             raise FormatError(f"the module {name} is not traced. Trace it, or register it with tm.register_as_builtin")
         state: Any = module.__getstate__()
         if state["category"] != "traced":

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from tracedmodule.graph import pytree
 from tracedmodule.graph.calls import CallFunction, CallMethod
-from tracedmodule.graph.module_base import Owner
+from tracedmodule.graph.module_base import Owner, category_of, graphs_of
 from tracedmodule.nn.missing import MissingModule
+from tracedmodule.nn.module import definition_of
 from tracedmodule.ops import user_code
 from tracedmodule.ops.user_code import UserFunction
 
@@ -23,17 +24,17 @@ class Need(NamedTuple):
 def needs_of(modules: Sequence[Owner]) -> list[Need]:
     """What these modules, as `all_modules` orders them, need. A type that only passes between graphs is not."""
     needs: list[Need] = []
-    templates: list[Any] = [(graph._signature.arguments, graph._signature.result) for graph in modules[-1]._graphs]
-    users = [module for module in modules if module._category() == "user"]
+    templates: list[Any] = [(graph.signature.arguments, graph.signature.result) for graph in graphs_of(modules[-1])]
+    users = [module for module in modules if category_of(module) == "user"]
     for module in users:
-        name, version = module._definition()  # type: ignore[attr-defined]
+        name, version = definition_of(module)
         needs.append(Need("module", name, version, not isinstance(module, MissingModule)))
-    for expr in [expr for module in modules for graph in module._graphs for expr in graph._exprs.snapshot()]:
-        if type(expr) is CallFunction and isinstance(function := expr._target, UserFunction):
+    for expr in [expr for module in modules for graph in graphs_of(module) for expr in graph.body.snapshot()]:
+        if type(expr) is CallFunction and isinstance(function := expr.target, UserFunction):
             needs.append(Need("function", function.name, function.version, function.function is not None))
-            templates.append((expr._args, expr._kwargs, expr._result))
-        elif users and type(expr) is CallMethod and expr.op is None and expr._called._category() == "user":
-            templates.append((expr._args, expr._kwargs, expr._result))
+            templates.append((expr.args_spec, expr.kwargs_spec, expr.result_spec))
+        elif users and type(expr) is CallMethod and expr.op is None and category_of(expr.called_module) == "user":
+            templates.append((expr.args_spec, expr.kwargs_spec, expr.result_spec))
     for part in pytree.parts(templates):
         if type(part) is pytree.Packed and part.kind == "registered":
             needs.append(Need("type", part.name, 1, part.name in user_code.DEFINITIONS["type"]))

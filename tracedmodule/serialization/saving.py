@@ -16,7 +16,7 @@ from tracedmodule.nn.weights import from_torch
 from tracedmodule.ops.kinds import as_tensor
 from tracedmodule.runtime.attachments import Example
 from tracedmodule.runtime.comparison import is_tensor
-from tracedmodule.runtime.traced_module import TracedModule
+from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 from tracedmodule.serialization import byte_streams, container, record
 from tracedmodule.serialization.container import VERSION_KEY, WRITER_KEY
 from tracedmodule.utils.atomic_write import atomic_write
@@ -49,11 +49,13 @@ def _pieces(traced: TracedModule, metadata: Mapping[str, str] | None, examples: 
     """The file's bytes. Whatever can fail for a reason of the model's does so before the first piece."""
     if not isinstance(traced, TracedModule):
         raise TypeError(f"only a TracedModule can be saved, not a {type(traced).__name__}; call tm.trace_module first")
-    traced._prepare()
-    attached = traced._attachments
+    runtime_of(traced).prepare()
+    attached = runtime_of(traced).attachments
     ours = {VERSION_KEY: str(migrations.FORMAT_VERSION), WRITER_KEY: record.WRITER}
     metadata = _checked_metadata(attached.metadata if metadata is None else metadata) | ours
-    plain = traced.with_backend(traced._backend) if traced._watch.ends else traced  # end points are not saved
+    plain = (
+        traced.with_backend(runtime_of(traced).backend) if runtime_of(traced).watch.ends else traced
+    )  # end points are not saved
     embedded = attached.valid_examples() if examples is None else [_example(plain, call) for call in examples]
     tables, tensors = record.pack(all_modules(traced), embedded, attached.extra)
     return container.pieces(tensors, tables, metadata)

@@ -8,7 +8,7 @@ from typing import Any
 
 from tracedmodule.editing import diff
 from tracedmodule.errors import TracedModuleError
-from tracedmodule.graph.module_base import Owner
+from tracedmodule.graph.module_base import Owner, category_of
 from tracedmodule.runtime import comparison
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.tracing import api, trace
@@ -24,7 +24,7 @@ class Subject:
         self.calls: list[Call] = [example, *map(_as_call, further)]
 
     def trace(self, call: Call | None = None) -> TracedModule:
-        if isinstance(self.model, Owner) and self.model._category() == "traced":
+        if isinstance(self.model, Owner) and category_of(self.model) == "traced":
             return self.model  # type: ignore[return-value]
         args, kwargs = call or self.calls[0]
         return trace(self.model, tuple(args), dict(kwargs), tolerance=self.tolerance)

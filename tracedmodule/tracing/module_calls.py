@@ -13,12 +13,14 @@ from tracedmodule.graph.calls import callee_name
 from tracedmodule.graph.expr import Expr
 from tracedmodule.graph.finalize import content_key
 from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.module_base import category_of, graphs_of
 from tracedmodule.graph.nodes import Node
 from tracedmodule.graph.signature import Signature
 from tracedmodule.ops.types import is_value
 from tracedmodule.ops.user_code import UserFunction
 from tracedmodule.ops.views import Family
 from tracedmodule.runtime.inputs import Entry
+from tracedmodule.runtime.traced_module import runtime_of
 from tracedmodule.tracing import views
 from tracedmodule.tracing.leaves import map_leaves
 from tracedmodule.tracing.module_copy import is_tensor
@@ -91,13 +93,13 @@ class ModelTracer(Tracer):
     def call_module(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not self.is_watching():
             return module.forward(*args, **kwargs)
-        if module._category() == "layer" and any(isinstance(member, Proxy) for member in vars(module).values()):
+        if category_of(module) == "layer" and any(isinstance(member, Proxy) for member in vars(module).values()):
             return module.forward(*args, **kwargs)  # the model has just made it, from traced values
         with self.recording():
             mirrored = self.mirror.module(module)
-        if any(scope.graph._owner is mirrored for scope in self.scope.open_scopes()):
+        if any(scope.graph.owner is mirrored for scope in self.scope.open_scopes()):
             return module.forward(*args, **kwargs)
-        if module._category() == "plain":
+        if category_of(module) == "plain":
             return self._call_inside(module, mirrored, args, kwargs)
         return self._call_whole(module, args, kwargs)
 
@@ -107,7 +109,7 @@ class ModelTracer(Tracer):
             template, leaves = pytree.flatten((args, kwargs))
             nodes = pytree.fill(template, [self.node_for(leaf) for leaf in leaves], registered=False)
             given = map_leaves((args, kwargs), real)
-            foreign = isinstance(callee, UserFunction) or callee._category() == "user"
+            foreign = isinstance(callee, UserFunction) or category_of(callee) == "user"
             arrays = [real(leaf) for leaf in leaves if isinstance(leaf, np.ndarray)]
             before = [array.copy() for array in arrays] if foreign else []
         result = self.run_for_real(callee, *given)
@@ -134,8 +136,8 @@ class ModelTracer(Tracer):
         target = callee if isinstance(callee, UserFunction) else self.node_for(callee)
         if foreign:
             builder.call_opaque(target, nodes[0], nodes[1], *opaque_types.result_types(result))
-        elif callee._category() == "traced":
-            builder.call_graph(target, self.mirror.module(callee)._graphs[self._graph_taken(callee, *given)], *nodes)
+        elif category_of(callee) == "traced":
+            builder.call_graph(target, graphs_of(self.mirror.module(callee))[self._graph_taken(callee, *given)], *nodes)
         else:
             builder.call_module(target, *nodes)
         return builder.added[-1]
@@ -143,13 +145,17 @@ class ModelTracer(Tracer):
     @staticmethod
     def _graph_taken(traced: Any, args: Any, kwargs: Any) -> int:
         """Which of a traced model's graphs the example runs; its guards decide, as well as its types."""
-        graphs = traced._graphs_of("forward")
+        graphs = runtime_of(traced).graphs_of("forward")
 
         def attempt(graph: InternalGraph) -> InternalGraph:
             graph.eval(*Entry(graph).values(args, kwargs))
             return graph
 
-        return int(traced._graphs.index(graphs[0] if len(graphs) == 1 else traced._first_that_fits("forward", attempt)))
+        return int(
+            graphs_of(traced).index(
+                graphs[0] if len(graphs) == 1 else runtime_of(traced).first_that_fits("forward", attempt)
+            )
+        )
 
     def _family_of(self, value: Any, arguments: list[Any]) -> Family:
         """The family of a result of code that we cannot see into: that of an argument whose memory it shares."""

@@ -10,8 +10,9 @@ import numpy as np
 from tracedmodule.errors import TraceError
 from tracedmodule.graph import module_base
 from tracedmodule.graph.finalize import content_key
+from tracedmodule.graph.module_base import category_of, graphs_of, type_name
 from tracedmodule.nn import weights
-from tracedmodule.nn.module import Module
+from tracedmodule.nn.module import Module, role_of, roles_of, set_member
 from tracedmodule.ops import dispatch, dtypes
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.ops.kinds import as_tensor
@@ -74,7 +75,7 @@ class Mirror:
     def module(self, source: Any) -> Any:
         """The copy of a module. One that is nobody's attribute is copied when it is first met."""
         with dispatch.interpreting(dispatch.EAGER):
-            return self._member(source, source._type_name())
+            return self._member(source, type_name(source))
 
     def root(self, source: Any, name: str) -> TracedModule:
         """A new model with the members of `source`, if that is a module."""
@@ -103,7 +104,7 @@ class Mirror:
             return self._remember(source, _copied(source), path)
         if isinstance(source, TracedModule):
             return self._traced_before(source, path)
-        if source._category() == "plain":
+        if category_of(source) == "plain":
             return self._remember(source, self._traced(source, source, "", path), path)
         return self._leaf(source, path)
 
@@ -113,19 +114,21 @@ class Mirror:
             raise TraceError(f"{path} is in training mode, which cannot be traced. Set its `training` to False")
         if len(self._open) >= module_base.MAX_NESTING:
             raise TraceError(f"modules are nested deeper than the limit of {module_base.MAX_NESTING}")
-        traced = TracedModule(module._type_name() if holder is module else type(holder).__name__)
+        traced = TracedModule(type_name(module) if holder is module else type(holder).__name__)
         self._open.append(id(holder))
         for name, member in _entries(holder):
             if id(member) in self._open:  # a reference back to a parent
                 continue
             if is_tensor(member):
-                traced._set_member(name, self._member(member, f"{path}.{name}"), *module._role(prefix + name, member))
+                set_member(
+                    traced, name, self._member(member, f"{path}.{name}"), *role_of(module, prefix + name, member)
+                )
             elif isinstance(member, Module):
-                traced._set_member(name, self._member(member, f"{path}.{name}"))
+                set_member(traced, name, self._member(member, f"{path}.{name}"))
             elif isinstance(member, list | tuple | dict):
                 inner = self._traced(member, module, f"{prefix}{name}.", f"{path}.{name}")
                 if vars(inner):
-                    traced._set_member(name, inner)
+                    set_member(traced, name, inner)
         self._open.pop()
         return traced
 
@@ -134,14 +137,14 @@ class Mirror:
         for held in (held for module in modules for held in module_base.holdings(module)):
             if is_tensor(held):
                 self._member(held, path)
-        self._sources += [*modules, *(graph for module in modules for graph in module._graphs)]
+        self._sources += [*modules, *(graph for module in modules for graph in graphs_of(module))]
         return self._remember(source, copy_model(source, self._copies), path)  # type: ignore[no-any-return]
 
     def _leaf(self, source: Module, path: str) -> Module:
         leaf: Module = self._remember(source, Module.__new__(type(source)), path)
-        leaf._roles.update(source._roles)
+        roles_of(leaf).update(roles_of(source))
         for name, member in _entries(source):
-            leaf._set_member(name, self._within_leaf(member, f"{path}.{name}"))
+            set_member(leaf, name, self._within_leaf(member, f"{path}.{name}"))
         return leaf
 
     def _within_leaf(self, value: Any, path: str) -> Any:

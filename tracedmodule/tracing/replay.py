@@ -15,6 +15,7 @@ from tracedmodule.runtime.comparison import difference
 from tracedmodule.runtime.inputs import Entry
 from tracedmodule.runtime.lowering import lower
 from tracedmodule.runtime.runner import Runner
+from tracedmodule.runtime.traced_module import runtime_of
 
 SWITCHES = {"replay": True, "exprs": False}
 
@@ -42,7 +43,7 @@ def replay(graph: InternalGraph, args: Sequence[Any], kwargs: Mapping[str, Any],
     def run(each: InternalGraph) -> Any:
         inputs = Entry(each).values(args, kwargs)
         with np.errstate(all="ignore"):
-            return each._result(Runner(lower(each), get_backend("numpy"))(inputs))
+            return each.pack_result(Runner(lower(each), get_backend("numpy"))(inputs))
 
     try:
         got = run(graph)
@@ -54,7 +55,7 @@ def replay(graph: InternalGraph, args: Sequence[Any], kwargs: Mapping[str, Any],
             "random, keep state, or use what no tracer can see, such as `type(x)`. tm.enable_expr_checker() finds "
             "the first step that differs, and tolerance= allows for more rounding"
         )
-    traced: Any = graph._owner
-    has_earlier = len(traced._graphs_of(graph._method)) > 1
-    if has_earlier and (sentence := difference(traced._first_that_fits(graph._method, run), want, tolerance)):
+    traced: Any = graph.owner
+    has_earlier = len(runtime_of(traced).graphs_of(graph.method)) > 1
+    if has_earlier and (sentence := difference(runtime_of(traced).first_that_fits(graph.method, run), want, tolerance)):
         raise TraceError(f"an earlier trace of {graph.name} takes this example, and gives another answer: {sentence}")

@@ -49,12 +49,12 @@ class Scope:
         """Give the outputs again as hidden ones, which tells an edit that values get round this call."""
         assert self.parent is not None and self.call is not None
         outputs = self.graph.outputs
-        self.graph._return._set_inputs(outputs * 2)
+        self.graph.return_expr.set_inputs(outputs * 2)
         for node in outputs:
-            self.parent.graph._add_output(self.call, node.type, node.name)
+            self.parent.graph.new_output(self.call, node.type, node.name)
 
     def add_input(self, name: str, outer: Node) -> Node:
-        node = self.builder.input(name, outer.type, outer._example)
+        node = self.builder.input(name, outer.type, outer.example)
         self.outside[node] = outer
         self.inside.setdefault(outer, node)
         return node
@@ -72,8 +72,8 @@ class Scope:
     def _exported(self, node: Node) -> Any:
         assert self.parent is not None and self.call is not None
         if node not in self.outside:
-            self.graph._return._set_inputs([*self.graph.outputs, node])
-            self.outside[node] = self.parent.graph._add_output(self.call, node.type, node.name)
+            self.graph.return_expr.set_inputs([*self.graph.outputs, node])
+            self.outside[node] = self.parent.graph.new_output(self.call, node.type, node.name)
         return self.outside[node]
 
     def drop_unused(self) -> None:
@@ -83,13 +83,13 @@ class Scope:
         """
         idle: set[Expr] = set()
         for expr in reversed(self.builder.added):
-            users = [user for node in expr.outputs for user, _ in node._uses]
+            users = [user for node in expr.outputs for user, _ in node.uses]
             op = expr.op if isinstance(expr, Call) else None
             if op is guard or not idle.issuperset(users):
                 continue
             if op not in (None, size) and expr in self.tried:
                 expr.disable_remove()
             elif not users and (op in (size, size_math) or not isinstance(expr, Call)):
-                self.graph._remove(expr)
+                self.graph.erase(expr)
             else:
                 idle.add(expr)

@@ -123,8 +123,8 @@ class Tracer(dispatch.Interpreter):
 
     def proxy(self, ref: Any, value: Any, origin: int = 0, type_: Any = None) -> Proxy:
         type_ = type_ or type_of(ref)
-        if isinstance(ref, Node) and value is not None and ref._example is None:
-            ref._example = value.shape if isinstance(type_, TensorType) else value
+        if isinstance(ref, Node) and value is not None and ref.example is None:
+            ref.example = value.shape if isinstance(type_, TensorType) else value
         return (TensorProxy if isinstance(type_, TensorType) else ScalarProxy)(self, type_, ref, value, origin)
 
     def housed(self, proxy: Proxy, family: Family, *, c_order: bool = False) -> Proxy:

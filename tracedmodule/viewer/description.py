@@ -18,12 +18,23 @@ from tracedmodule.graph import printer, pytree
 from tracedmodule.graph.calls import Call, CallMethod
 from tracedmodule.graph.expr import Constant, Expr, GetAttr
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.module_base import Owner, all_modules, holdings, join, members, named_arrays, named_modules
+from tracedmodule.graph.module_base import (
+    Owner,
+    all_modules,
+    category_of,
+    graphs_of,
+    holdings,
+    join,
+    members,
+    named_arrays,
+    named_modules,
+    type_name,
+)
 from tracedmodule.graph.nodes import ModuleNode, Node, SizeNode, TensorNode
 from tracedmodule.graph.printer import printable
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.types import type_of
-from tracedmodule.runtime.traced_module import TracedModule
+from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 from tracedmodule.viewer.grouping import Plain, grouped
 
 _LONGEST_FORMULA = 80  # a longer one goes by its Node's name, or a chain of sums would grow without bound
@@ -32,17 +43,17 @@ _LONGEST_TEXT = 2000
 
 def describe(model: TracedModule) -> Plain:
     """The model's name, metadata and graphs. `tops` lists those of its own methods."""
-    if model._graphs:
-        model._prepare()  # brings the types up to date with any edit
+    if graphs_of(model):
+        runtime_of(model).prepare()  # brings the types up to date with any edit
     whole = _Model(model)
-    tops = [whole.top(graph) for graph in model._graphs]
+    tops = [whole.top(graph) for graph in graphs_of(model)]
     while whole.pending:
         graph = whole.pending.pop()
         whole.graphs[whole.numbers[graph]] = _Graph(whole, graph).plain()
     return {
-        "name": _text(model._type_name()),
-        "metadata": _rows(model._attachments.metadata.items()),
-        "exprs": sum(len(graph._exprs) for graph in whole.numbers),
+        "name": _text(type_name(model)),
+        "metadata": _rows(runtime_of(model).attachments.metadata.items()),
+        "exprs": sum(len(graph.body) for graph in whole.numbers),
         "tops": tops,
         "graphs": whole.graphs,
     }
@@ -69,8 +80,8 @@ def _box(kind: str, label: str, **details: Any) -> Plain:
 
 def _typed(name: str, node: Node) -> list[str]:
     """A row with a name, a type and, where that has dynamic sizes, those that the trace saw."""
-    if isinstance(node, TensorNode) and None in node.type.shape and node._example:
-        return [name, str(node.type), f"traced as {list(node._example)}"]
+    if isinstance(node, TensorNode) and None in node.type.shape and node.example:
+        return [name, str(node.type), f"traced as {list(node.example)}"]
     return [name, str(node.type)]
 
 
@@ -96,17 +107,17 @@ class _Model:
 
     def top(self, graph: InternalGraph) -> Plain:
         signature = _text(printer.format_signature(graph))
-        return _box("module", graph.name, inside=self.number(graph), signature=signature, **self.details(graph._owner))
+        return _box("module", graph.name, inside=self.number(graph), signature=signature, **self.details(graph.owner))
 
     def details(self, module: Owner) -> Plain:
         if id(module) not in self._details:
             held = (value for part in all_modules(module) for value in holdings(part))
             arrays = {id(value): value for value in held if isinstance(value, np.ndarray)}.values()
-            own = members(module) if module._category() == "traced" else named_arrays(module)
+            own = members(module) if category_of(module) == "traced" else named_arrays(module)
             # The attributes of a user's module may be anything, lists of weights included.
-            settings = vars(module).items() if module._category() == "layer" else ()
+            settings = vars(module).items() if category_of(module) == "layer" else ()
             self._details[id(module)] = {
-                "type": _text(module._type_name()),
+                "type": _text(type_name(module)),
                 "path": _text(self.paths.get(id(module), "")),
                 "elements": sum(array.size for array in arrays),
                 "bytes": sum(array.nbytes for array in arrays),
@@ -122,10 +133,10 @@ class _Model:
         boxes = [_box("input", "condition", port=0), *(_box("input", f"operand {n}", port=n) for n in operands)]
         for side in ("if_true", "if_false"):
             module = arguments[side].owner
-            box = _box("module", side, inside=self.number(module._graphs[0]), **self.details(module))
+            box = _box("module", side, inside=self.number(graphs_of(module)[0]), **self.details(module))
             boxes.append(box | {"from": [[n, 0, n - 1] for n in operands]})
         sides = len(boxes) - 2, len(boxes) - 1
-        for port, node in enumerate(cond._outputs):
+        for port, node in enumerate(cond.outputs):
             boxes.append(_box("output", node.name, port=port) | {"from": [[side, port, 0] for side in sides]})
         return self.add(boxes)
 
@@ -141,14 +152,14 @@ class _Graph:
         self._formulas: dict[Node, str] = {}  # what is written for each that is not
 
     def plain(self) -> Plain:
-        graph, signature = self._graph, self._graph._signature
-        self._formulas[graph._inputs[0]] = ""
+        graph, signature = self._graph, self._graph.signature
+        self._formulas[graph.inputs[0]] = ""
         names = signature.input_names()
-        for port, node in enumerate(graph._inputs[1:]):
+        for port, node in enumerate(graph.inputs[1:]):
             if port < len(names) or not isinstance(node, SizeNode):
                 name = names[port] if port < len(names) else node.name
                 self._add(_box("input", name, port=port, outputs=_rows([_typed(node.name, node)])), [], {node: 0})
-        for expr in graph._exprs.snapshot():
+        for expr in graph.body.snapshot():
             self._visit(expr)
         names = output_names(signature.result)
         for port, node in enumerate(graph.outputs):
@@ -169,47 +180,47 @@ class _Graph:
 
     def _visit(self, expr: Expr) -> None:
         if isinstance(expr, GetAttr):
-            self._formulas[expr._outputs[0]] = join(self._name(expr._inputs[0]), expr.name)
+            self._formulas[expr.outputs[0]] = join(self._name(expr.inputs[0]), expr.name)
         elif isinstance(expr, Constant):
             if isinstance(expr.value, np.ndarray) and expr.value.ndim == 0:  # a literal, where an array may be a weight
-                self._formulas[expr._outputs[0]] = str(expr.value)
+                self._formulas[expr.outputs[0]] = str(expr.value)
         elif isinstance(expr, Call):
             if expr.op is F.guard:
                 self._guards[_text(assumption(expr.named_args["message"]))] = None
-            elif expr.op is F.size or (expr.op is F.size_math and not any(n in self._makers for n in expr._inputs)):
-                self._formulas[expr._outputs[0]] = self._formula(expr)
+            elif expr.op is F.size or (expr.op is F.size_math and not any(n in self._makers for n in expr.inputs)):
+                self._formulas[expr.outputs[0]] = self._formula(expr)
             else:
                 self._add_call(expr)
 
     def _formula(self, call: Call) -> str:
-        names = list(map(self._name, call._inputs))
+        names = list(map(self._name, call.inputs))
         if call.op is F.size:
             text = f"{names[0]}.shape[{call.named_args['axis']}]"
         else:
             text = f"({printer.format_computation(call, names)})"
-        return text if len(text) <= _LONGEST_FORMULA else call._outputs[0].name
+        return text if len(text) <= _LONGEST_FORMULA else call.outputs[0].name
 
     def _add_call(self, call: Call) -> None:
-        taken = [(node, 0) for node in call._inputs]
-        ports: Sequence[int] = range(len(call._outputs))
+        taken = [(node, 0) for node in call.inputs]
+        ports: Sequence[int] = range(len(call.outputs))
         details: Plain = {}
         if isinstance(call, CallMethod) and call.op is None:
-            module = call._called
-            kind = "module" if call.graph else "layer" if module._category() == "layer" else "user"
-            named = isinstance(call._inputs[0].expr, GetAttr)
-            label = self._name(call._inputs[0]) if named else module._type_name()
+            module = call.called_module
+            kind = "module" if call.graph else "layer" if category_of(module) == "layer" else "user"
+            named = isinstance(call.inputs[0].expr, GetAttr)
+            label = self._name(call.inputs[0]) if named else type_name(module)
             label += "" if call.method == "__call__" else f".{call.method}"
             details = dict(self._model.details(module))
             if graph := call.graph:
                 details["inside"] = self._model.number(graph)
-                taken = [(node, port) for port, node in enumerate(call._ports(graph, call._inputs))]
-                ports = call._graph_results(graph, range(len(graph.outputs)))
+                taken = [(node, port) for port, node in enumerate(call.graph_inputs(graph, call.inputs))]
+                ports = call.graph_results(graph, range(len(graph.outputs)))
         elif call.op is F.cond:
             kind, label, details = "module", "cond", {"type": "branch", "inside": self._model.branches(call)}
             values = [call.named_args["condition"], *call.named_args["operands"]]
             taken = [(node, port) for port, node in enumerate(values)]
         else:
-            kind, label = "op" if call.op else "user", call._target.name  # type: ignore[union-attr]
+            kind, label = "op" if call.op else "user", call.target.name  # type: ignore[union-attr]
             if call.op is F.size_math:
                 label = call.named_args["function"]
         box = _box(
@@ -218,10 +229,10 @@ class _Graph:
             id=call.id,
             source=call.source and _text(f"{call.source[0]}:{call.source[1]}"),
             arguments=_rows(self._arguments(call)),
-            outputs=_rows(_typed(node.name, node) for node in call._outputs),
+            outputs=_rows(_typed(node.name, node) for node in call.outputs),
             **details,
         )
-        made = dict(zip(call._outputs, ports, strict=True))
+        made = dict(zip(call.outputs, ports, strict=True))
         if "inside" in details:  # the sizes that a module hands to its parent are not drawn, inside or out
             made = {node: port for node, port in made.items() if isinstance(node, TensorNode)}
         self._add(box, taken, made)

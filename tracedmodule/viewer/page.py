@@ -9,7 +9,7 @@ import json
 from importlib import resources
 from string import Template
 
-from tracedmodule.graph.module_base import all_modules
+from tracedmodule.graph.module_base import all_modules, graphs_of
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.viewer.description import describe
 
@@ -42,7 +42,7 @@ def page_html(module: TracedModule) -> str:
 
 def notebook_html(module: TracedModule) -> str:
     """The page in a frame that has no access to the notebook around it."""
-    if sum(len(graph._exprs) for part in all_modules(module) for graph in part._graphs) > _NOTEBOOK_LIMIT:
+    if sum(len(graph.body) for part in all_modules(module) for graph in graphs_of(part)) > _NOTEBOOK_LIMIT:
         return "<p>This graph is too large for a notebook. Save the model, and use <code>tracedmodule view</code>.</p>"
     page = page_html(module)
     style = "width: 100%; height: 600px; box-sizing: border-box; border: 1px solid #8884; border-radius: 8px"

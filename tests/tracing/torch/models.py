@@ -6,7 +6,7 @@ import re
 import torch
 
 import tracedmodule as tm
-from tracedmodule.graph.module_base import all_modules
+from tracedmodule.graph.module_base import all_modules, graphs_of
 from tracedmodule.runtime.comparison import difference
 
 
@@ -39,7 +39,7 @@ def assert_same(traced, model, /, *args, **kwargs):
 
 def ops(traced):
     """The names of the ops in all of a model's graphs."""
-    exprs = (expr for module in all_modules(traced) for graph in module._graphs for expr in graph._exprs)
+    exprs = (expr for module in all_modules(traced) for graph in graphs_of(module) for expr in graph.body)
     return [expr.op.name for expr in exprs if getattr(expr, "op", None)]
 
 

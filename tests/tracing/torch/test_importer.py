@@ -11,6 +11,7 @@ from torch import nn  # noqa: E402
 import tracedmodule as tm  # noqa: E402
 from tests.tracing.torch.models import assert_same, line_with, rand, trace  # noqa: E402
 from tracedmodule.aten import registry  # noqa: E402
+from tracedmodule.graph.module_base import graphs_of  # noqa: E402
 from tracedmodule.tracing.torch import capture, exporting  # noqa: E402
 
 
@@ -35,7 +36,7 @@ def test_add_trace_adds_methods_and_signatures_on_the_same_weights():
     nn.init.ones_(model.encoder[0].weight)
     traced.load_state_dict(model.state_dict())
     traced = tm.loads(tm.dumps(traced))
-    assert len(traced.encoder._graphs) == 1
+    assert len(graphs_of(traced.encoder)) == 1
     assert_same(traced, model, rand(5, 4))
     for scale in (1, 3):
         assert_same(traced.encode, model.encode, rand(5, 4), scale)
@@ -77,7 +78,7 @@ def test_sizes_whose_arithmetic_outgrows_the_budget_are_fixed(monkeypatch):
     monkeypatch.setattr(capture, "_ARITHMETIC_BUDGET", 2)
     traced = trace(model, rand(2, 6))
     assert traced.graph.inputs[1].shape == (None, 6)
-    assert any("x.shape[1]" in note for note in traced.graph._signature.notes)
+    assert any("x.shape[1]" in note for note in traced.graph.signature.notes)
     assert tm.trace(model, (rand(2, 6),), dynamic_shapes=({1: "width"},)).graph.inputs[1].shape == (2, None)
 
 

@@ -6,6 +6,7 @@ from torch import nn  # noqa: E402
 
 import tracedmodule as tm  # noqa: E402
 from tests.tracing.torch.models import Net, assert_same, rand, trace  # noqa: E402
+from tracedmodule.graph.module_base import graphs_of  # noqa: E402
 
 
 def test_a_child_may_add_to_a_list_that_its_parent_reads():
@@ -57,5 +58,5 @@ def test_a_module_may_call_itself_and_a_module_that_is_not_its_child():
 def test_calls_of_a_shared_module_that_do_the_same_share_a_graph():
     model = Net(lambda self, x: self.inner(self.inner(self.inner(x)), 3), inner=Net(lambda self, x, k=2: x * k))
     traced = trace(model, rand(2, 3))
-    assert len(traced.inner._graphs) == 2
+    assert len(graphs_of(traced.inner)) == 2
     assert_same(traced, model, rand(4, 3))

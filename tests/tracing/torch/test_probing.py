@@ -27,7 +27,7 @@ def test_a_guard_against_size_one_that_changes_nothing_is_dropped_with_a_note():
 
     traced = trace(model, rand(2, 3))
     assert_same(traced, model, rand(1, 3))
-    (note,) = traced.graph._signature.notes
+    (note,) = traced.graph.signature.notes
     assert "x.shape[0]" in note
     assert "not proof" in note
 

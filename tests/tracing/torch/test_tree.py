@@ -7,6 +7,7 @@ from torch import nn  # noqa: E402
 
 import tracedmodule as tm  # noqa: E402
 from tests.tracing.torch.models import Net, assert_same, rand, trace  # noqa: E402
+from tracedmodule.nn.module import roles_of  # noqa: E402
 
 
 def test_the_tree_keeps_names_ties_roles_and_modules_that_are_never_called():
@@ -20,8 +21,8 @@ def test_the_tree_keeps_names_ties_roles_and_modules_that_are_never_called():
     assert list(traced.state_dict()) == list(model.state_dict())
     assert traced.a is traced.b
     assert traced.spare.weight is traced.a.weight
-    assert traced.spare._roles == {"weight": ("parameter", True), "bias": ("parameter", False)}
-    assert {name: role.name for name, role in traced._roles.items()} == {
+    assert roles_of(traced.spare) == {"weight": ("parameter", True), "bias": ("parameter", False)}
+    assert {name: role.name for name, role in roles_of(traced).items()} == {
         "kept": "buffer",
         "hidden": "non_persistent",
         "bare": "non_persistent",

@@ -48,8 +48,8 @@ class Recorder(Builder):
         """Remove what no result needs, which is mostly sizes that `x.shape` gave."""
         for expr in reversed(self.added):
             needed = isinstance(expr, Call) and (expr.op is None or expr.op.kept)
-            if not (needed or any(node._uses for node in expr.outputs)):
-                self.graph._remove(expr)
+            if not (needed or any(node.uses for node in expr.outputs)):
+                self.graph.erase(expr)
 
     def apply(self, op: Op, args: tuple[Any, ...]) -> Any:
         self.allowance.spend()
@@ -159,7 +159,7 @@ def call(recorder: Recorder, callee: Converted, arguments: Arguments) -> Any:
     if callee.written:
         supported(len({tensor.identity for tensor in tensors}) == count, "it writes to a tensor that it is given twice")
     values = pytree.fill(template_of(arguments), [tensor.stored for tensor in tensors], registered=False)
-    nodes = recorder.add_graph_call(callee.graph._owner, callee.graph, *values)
+    nodes = recorder.add_graph_call(callee.graph.owner, callee.graph, *values)
     for node, port, place in zip(nodes, callee.outputs, callee.same_as, strict=True):
         if place in callee.written:
             tensors.append(tensors[place].reset(port.tensor(node)))

@@ -285,6 +285,6 @@ def _describe(results: list[Any], outputs: list[StoredNode], new_exprs: set[Any]
             shape, node = traced_shape(output), tensor._stored
             tensor.example = shape if shape is not None and len(shape) == tensor.rank else None
             if isinstance(node, Node) and node.expr in new_exprs:
-                node._example = tensor.example
+                node.example = tensor.example
                 if isinstance(output.state.get("_name"), str) and output.state["_name"] not in ("", node.name):
-                    node.name = node.top_graph._fresh_name(output.field("_name", str))
+                    node.name = node.top_graph.fresh_name(output.field("_name", str))

@@ -17,7 +17,7 @@ from tracedmodule.compat.megengine.structures import Structures, mapped
 from tracedmodule.compat.megengine.tensor import Tensor
 from tracedmodule.graph.pytree import Token
 from tracedmodule.nn.missing import MissingModule
-from tracedmodule.nn.module import Module
+from tracedmodule.nn.module import Module, set_member
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.runtime.copying import from_state
@@ -127,7 +127,7 @@ class ModuleTree:
 
     def _set_weight(self, module: Module, name: str, stored: StoredTensor, array: Array) -> None:
         trained = stored.kind == "Parameter"
-        module._set_member(name, array, "parameter" if trained else "buffer", trained and array.dtype.kind == "f")
+        set_member(module, name, array, "parameter" if trained else "buffer", trained and array.dtype.kind == "f")
 
     def _leaf(self, stored: StoredModule) -> Module | None:
         """None if it is no layer of ours. Then its `forward` is adapted, which says why if it cannot be either."""
@@ -139,7 +139,7 @@ class ModuleTree:
             vars(layer).update(leaf.settings)
             for name, shape in leaf.shapes.items():
                 if (weight := stored.state.get(name)) is None:
-                    layer._set_member(name, None)
+                    set_member(layer, name, None)
                 elif isinstance(weight, StoredTensor) and not weight.quantised:
                     self._set_weight(layer, name, weight, self._array(weight, shape))
                 else:
@@ -164,10 +164,10 @@ class ModuleTree:
                 self._set_weight(module, name, value, self._array(value))
             elif isinstance(value, StoredModule):
                 if not is_calibration(value):
-                    module._set_member(name, member(value, name))
+                    set_member(module, name, member(value, name))
             elif stored.is_users and name not in _BOOKKEEPING:
                 found = self.structures.plain(value, lambda item, name=name: member(item, name), depth)  # type: ignore[misc]
-                module._set_member(name, mapped(found, storable))
+                set_member(module, name, mapped(found, storable))
         return _resolved(module, self.strict) if stored.is_users else module
 
 

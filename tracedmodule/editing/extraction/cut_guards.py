@@ -51,14 +51,14 @@ def _dynamic_axes(nodes: Collection[Node]) -> list[Axis]:
 
 def _samples(graph: InternalGraph, exprs: Sequence[Expr], replaced: Mapping[Node, Node]) -> list[_Sample]:
     """The traced shapes first, then each variation of them that the model takes."""
-    inputs = [node for node in graph._inputs[1:] if node not in replaced]
+    inputs = [node for node in graph.inputs[1:] if node not in replaced]
 
     def run(axes: Sequence[Axis], step: int) -> _Sample:
-        values: dict[Node, Any] = {graph._inputs[0]: graph._owner}
+        values: dict[Node, Any] = {graph.inputs[0]: graph.owner}
         for node in inputs:
             type_ = node.type
-            if isinstance(type_, TensorType) and node._example:
-                type_ = type_.with_shape(n + step * ((node, i) in axes) for i, n in enumerate(node._example))
+            if isinstance(type_, TensorType) and node.example:
+                type_ = type_.with_shape(n + step * ((node, i) in axes) for i, n in enumerate(node.example))
             values[node] = inference.stand_in(type_)
 
         def value(node: Node) -> Any:
@@ -68,8 +68,8 @@ def _samples(graph: InternalGraph, exprs: Sequence[Expr], replaced: Mapping[Node
         return _Sample(step, values | {node: value(node) for node in replaced})
 
     alike: defaultdict[int, list[Axis]] = defaultdict(list)  # sizes that were equal may have to stay so
-    for node, axis in _dynamic_axes([node for node in inputs if node._example]):
-        alike[node._example[axis]].append((node, axis))
+    for node, axis in _dynamic_axes([node for node in inputs if node.example]):
+        alike[node.example[axis]].append((node, axis))
     found = [run((), 0)]
     for size, group in alike.items():
         smaller = {size - 1, *(size >> shift for shift in range(1, size.bit_length()))}
@@ -106,7 +106,7 @@ class _Restating:
 
     def _pin(self, axis: Axis) -> None:
         node, index = axis
-        size = node._example[index] if node._example else self._samples[0].size(axis)
+        size = node.example[index] if node.example else self._samples[0].size(axis)
         if size is None:
             raise GraphError(f"the guards before the cut say which sizes of {node.name} are right; cut elsewhere")
         sizes.assume(
@@ -142,21 +142,21 @@ class _Restating:
         steps, pending = set(), [guard]
         while pending:
             expr = pending.pop()
-            if expr in self._lacking and expr not in steps and not self._values.keys() & expr._outputs:
+            if expr in self._lacking and expr not in steps and not self._values.keys() & expr.outputs:
                 steps.add(expr)
-                pending += [node.expr for node in expr._inputs if not isinstance(node, TensorNode)]
+                pending += [node.expr for node in expr.inputs if not isinstance(node, TensorNode)]
         for expr in search.in_order(steps):
             op = expr.op if isinstance(expr, Call) else None
-            args: Any = expr._bound([self._values.get(node, node) for node in expr._inputs]) if op else ()  # type: ignore[attr-defined]
+            args: Any = expr.bound_args([self._values.get(node, node) for node in expr.inputs]) if op else ()  # type: ignore[attr-defined]
             if op is scalars.guard:
                 sizes.assume(args[0], f"before the cut, {args[1]}")
             elif op is scalars.size_math:
-                self._values[expr._outputs[0]] = sizes.compute(args[0], *args[1])
+                self._values[expr.outputs[0]] = sizes.compute(args[0], *args[1])
             elif op is scalars.size and (size := self._size((args[0], args[1]), exact)) is not None:
-                self._values[expr._outputs[0]] = size
+                self._values[expr.outputs[0]] = size
             else:
                 raise GraphError(
-                    f"{expr._outputs[0].name} crosses the cut, because what follows was traced under the guard "
+                    f"{expr.outputs[0].name} crosses the cut, because what follows was traced under the guard "
                     f"`{guard}`. Name the modules or the model's arguments that it comes from in inputs="
                 )
 
@@ -168,8 +168,8 @@ def restate_guards(
 
     `cut` is the order of the last Expr before the cut. `replaced` has the value that each new input stands for.
     """
-    early, late = [guard for guard in lost if guard._order <= cut], [guard for guard in lost if guard._order > cut]
-    conditions = [node for guard in late for node in guard._inputs]  # so that a late guard turns no sample away
+    early, late = [guard for guard in lost if guard.order <= cut], [guard for guard in lost if guard.order > cut]
+    conditions = [node for guard in late for node in guard.inputs]  # so that a late guard turns no sample away
     needed = search.ancestors([*early, *(node.expr for node in (*conditions, *replaced.values()))])
     samples = _samples(graph, [expr for expr in search.in_order(needed) if type(expr) is not Input], replaced)
     builder = Builder(graph)
@@ -177,12 +177,12 @@ def restate_guards(
         restating = _Restating(samples, replaced, lacking)
         for guard in (*late, *early):  # a size that is known exactly serves both
             builder.source = guard.source
-            restating.restate(guard, exact=guard._order > cut)
-    first = graph._return._next
-    ready = {node.expr for node in graph._inputs}
+            restating.restate(guard, exact=guard.order > cut)
+    first = graph.return_expr.next
+    ready = {node.expr for node in graph.inputs}
     with transaction() as changes:
         for expr in builder.added:  # those that need only the inputs go first, so that they speak before a kernel does
-            if all(node.expr in ready for node in expr._inputs):
+            if all(node.expr in ready for node in expr.inputs):
                 ready.add(expr)
                 hoist(changes, expr, first)
     return builder.added

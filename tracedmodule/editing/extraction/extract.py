@@ -17,7 +17,7 @@ from tracedmodule.graph.calls import Call, CallMethod
 from tracedmodule.graph.edit.transaction import apart
 from tracedmodule.graph.expr import Expr, GetAttr
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.module_base import named_modules
+from tracedmodule.graph.module_base import graphs_of, named_modules
 from tracedmodule.graph.nodes import Node
 from tracedmodule.graph.printer import printable
 from tracedmodule.graph.signature import Signature
@@ -33,7 +33,7 @@ def _descendants(graph: InternalGraph, is_source: Callable[[Expr], bool]) -> set
     """The Exprs that are sources, or are computed from one."""
     found: set[Expr] = set()
     for expr in search.exprs(graph, recursive=False):
-        if is_source(expr) or any(node.expr in found for node in expr._inputs):
+        if is_source(expr) or any(node.expr in found for node in expr.inputs):
             found.add(expr)
     return found
 
@@ -45,7 +45,7 @@ def _enclosing(chains: Iterable[Chain]) -> set[Chain]:
 
 def _gives_python_values(call: CallMethod) -> bool:
     """Whether the caller may have built on something that the call's guards fixed: a number, or a list's length."""
-    return any(type(part) in (bool, int, float, complex, str, list) for part in pytree.parts(call._result))
+    return any(type(part) in (bool, int, float, complex, str, list) for part in pytree.parts(call.result_spec))
 
 
 class _Part(Inlining):
@@ -86,9 +86,9 @@ class _Part(Inlining):
             outputs = list(outputs)
             for slot in range(pytree.slot_count(result_template(self.source, chain))):
                 old = outputs[slot]
-                outputs[slot] = self._builder.input(self._starts[chain], old.type, old._example)
+                outputs[slot] = self._builder.input(self._starts[chain], old.type, old.example)
                 self._replaced[outputs[slot]] = old
-        order = self.graph._return._previous._order if self.graph._exprs else 0
+        order = self.graph.return_expr.previous.order if self.graph.body else 0
         self._cut = order if chain in self._starts else self._cut
         self._horizon = order if chain in self._ends else self._horizon
         self._outputs[chain] = outputs
@@ -99,12 +99,12 @@ class _Part(Inlining):
 
     def _find_needs(self) -> None:
         """Find the Exprs that are `_live`, those `_lacking` an input that is gone, and those computed from weights."""
-        graph, signature = self.graph, self.source._signature
-        own = pytree.fill(signature.arguments, graph._inputs[1:], registered=False)
+        graph, signature = self.graph, self.source.signature
+        own = pytree.fill(signature.arguments, graph.inputs[1:], registered=False)
         self._arguments = {name: own[name] if c is None else self._value(c) for name, c in self._given.items()}
         self._result = {key: self._value(chain) for key, chain in self._wanted.items()}
-        named = set(pytree.flatten(self._arguments)[1]) if self._given else set(graph._inputs)
-        unnamed = {node.expr for node in graph._inputs[1:] if node not in named}
+        named = set(pytree.flatten(self._arguments)[1]) if self._given else set(graph.inputs)
+        unnamed = {node.expr for node in graph.inputs[1:] if node not in named}
         self._lacking = _descendants(graph, unnamed.__contains__)
         self._weighted = _descendants(graph, lambda expr: isinstance(expr, GetAttr))
         results = pytree.flatten(self._result)[1]
@@ -120,9 +120,9 @@ class _Part(Inlining):
         graph = self.graph
         active = _enclosing([*self._ends, *(self._chains[expr] for expr in self._live if expr in self._chains)])
         on_values = _descendants(graph, lambda expr: isinstance(expr, Call) and expr.op is scalars.item)
-        earlier = [expr for expr in graph._exprs if expr._order <= self._horizon]
-        kept: list[Expr] = [expr for expr in graph._exprs if isinstance(expr, CallMethod) and expr.graph]
-        kept += [expr for expr in earlier if expr._kept and expr not in self._lacking]
+        earlier = [expr for expr in graph.body if expr.order <= self._horizon]
+        kept: list[Expr] = [expr for expr in graph.body if isinstance(expr, CallMethod) and expr.graph]
+        kept += [expr for expr in earlier if expr.kept and expr not in self._lacking]
         self._lost: list[Expr] = []
         for guard in (expr for expr in earlier if isinstance(expr, Call) and expr.op is scalars.guard):
             chain = self._chains[guard]
@@ -138,11 +138,11 @@ class _Part(Inlining):
     def _crossing_error(self, results: Sequence[Node]) -> GraphError:
         starts = {node.expr for node in self._replaced}
         after = _descendants(self.graph, starts.__contains__)
-        taken = [node for expr in search.in_order(self._live & after) for node in expr._inputs]
+        taken = [node for expr in search.in_order(self._live & after) for node in expr.inputs]
         crossing = {node: None for node in (*taken, *results) if node.expr in self._lacking and node.expr not in after}
-        paths = {id(module): path for path, module in named_modules(self.graph._owner)}
-        makers = {n: paths.get(id(c[-1]._called)) for c, nodes in self._outputs.items() if c for n in nodes}
-        arguments = [node.name for node in self.graph._inputs[1:] if node.expr in self._live & self._lacking]
+        paths = {id(module): path for path, module in named_modules(self.graph.owner)}
+        makers = {n: paths.get(id(c[-1].called_module)) for c, nodes in self._outputs.items() if c for n in nodes}
+        arguments = [node.name for node in self.graph.inputs[1:] if node.expr in self._live & self._lacking]
         lines = [
             f"the output of {makers[node]!r}" if makers.get(node) else printable(f"{node.name}: {node.type}")
             for node in list(crossing)[:_SHOWN]
@@ -172,20 +172,18 @@ class _Part(Inlining):
         """Drop all that is not needed, and give the graph its signature."""
         graph = self.graph
         template, results = pytree.flatten(self._result)
-        graph._return._set_inputs(results)
-        graph._signature = attrs.evolve(graph._signature, result=template)
+        graph.return_expr.set_inputs(results)
+        graph.signature = attrs.evolve(graph.signature, result=template)
         guards = restate_guards(graph, self._lost, self._cut, self._lacking, self._replaced) if self._lost else []
         live = self._live | search.ancestors(guards)
-        for expr in reversed(graph._exprs):
+        for expr in reversed(graph.body):
             if expr not in live:
-                graph._remove(expr)
+                graph.erase(expr)
         if self._given:
             arguments, inputs = pytree.flatten(self._arguments)
-            for node in set(graph._inputs[1:]).difference(inputs):
-                del graph._names[node.name]
-            graph._inputs[1:] = inputs
-            old = graph._signature
-            graph._signature = Signature(tuple(arguments), arguments, {}, template, False, old.refusal, old.notes)
+            graph.keep_inputs(inputs)
+            old = graph.signature
+            graph.signature = Signature(tuple(arguments), arguments, {}, template, False, old.refusal, old.notes)
         self.replace_source()
 
 
@@ -194,7 +192,7 @@ def _given(sites: Sites, keys: Sequence[Key]) -> dict[str, Chain | None]:
     given: dict[str, Chain | None] = {}
     for site in map(Site.of, keys):
         name = f"{site.path}_{site.call}" if site.call else site.path
-        is_argument = name in sites.graph._signature.arguments and sites.get(site) is None
+        is_argument = name in sites.graph.signature.arguments and sites.get(site) is None
         chain = None if is_argument else sites.find(site)
         if name in given or (chain is not None and chain in given.values()):
             raise GraphError(f"inputs= names {site} twice")
@@ -205,7 +203,7 @@ def _given(sites: Sites, keys: Sequence[Key]) -> dict[str, Chain | None]:
 def _require_distinct(half: TracedModule) -> None:
     """What chose between the model's traces lies before the cut, so the half must be able to choose by types."""
     finalize.merge_equal_graphs(half)
-    for one, other in itertools.combinations([[node.type for node in g._inputs[1:]] for g in half._graphs], 2):
+    for one, other in itertools.combinations([[node.type for node in g.inputs[1:]] for g in graphs_of(half)], 2):
         if len(one) == len(other) and all(map(types.compatible, one, other)):
             raise GraphError(
                 "the model has several traces that differ after the cut, and the values at the cut do not say which "
@@ -242,14 +240,14 @@ def extract(
         raise GraphError("name at least one module whose output is wanted")
     with apart():
         model = copy_model(traced)
-        model._graphs[:] = entry_graphs(model)
-        for graph in list(model._graphs):
+        graphs_of(model)[:] = entry_graphs(model)
+        for graph in list(graphs_of(model)):
             sites = Sites(graph)
             wanted, given = {key: sites.find(Site.of(key)) for key in outputs}, _given(sites, inputs)
             flat = _Part(graph, wanted, given, whole=())
-            model._graphs.remove(flat.graph)
+            graphs_of(model).remove(flat.graph)
             _Part(graph, wanted, given, flat.whole_calls()).finish()
         pruning.prune(model)
-        if inputs and len(model._graphs) > 1:
+        if inputs and len(graphs_of(model)) > 1:
             _require_distinct(model)
         return pruning.finish(model)

@@ -19,6 +19,7 @@ from tracedmodule.graph import pytree, search
 from tracedmodule.graph.calls import CallFunction
 from tracedmodule.graph.edit.transaction import apart
 from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.module_base import graphs_of
 from tracedmodule.graph.nodes import Node, TensorNode
 from tracedmodule.nn.weights import from_torch
 from tracedmodule.ops import catalog as F
@@ -26,7 +27,7 @@ from tracedmodule.ops import dispatch, dtypes, sizes, types
 from tracedmodule.ops.numpy_api import values
 from tracedmodule.ops.table import is_scalar
 from tracedmodule.runtime.flatten import Chain
-from tracedmodule.runtime.traced_module import TracedModule
+from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 
 
 class _Side:
@@ -36,7 +37,7 @@ class _Side:
         self._recording, self._chain, self._side = recording, chain, side
         found = ports(graph, chain, side)
         self.ports = {
-            recording.builder.input(side, node.type, node._example): Port(site, side, number)
+            recording.builder.input(side, node.type, node.example): Port(site, side, number)
             for number, node in enumerate(found)
         }
         self._name = f"the {side} of {site}"
@@ -212,7 +213,7 @@ class _Block:
         """Whether the block computes with the result of a module round this site, whose type it took for granted."""
         outer = [self._calls.get(side._chain[:depth]) for depth in range(len(side._chain))]
         results = [call._sides["output"] for call in outer if call and "output" in call._sides]
-        return any(node._uses for result in results for node in result.ports)
+        return any(node.uses for result in results for node in result.ports)
 
     def _finished(self, what: str) -> Any:
         if not self._outcome:
@@ -264,15 +265,15 @@ class Edit(_Block):
 
 def _graph_that_runs(traced: TracedModule, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """The graph that a call runs, and its inputs. Only a run can tell which of several has guards that hold."""
-    prepared, several = traced._prepare(), len(entry_graphs(traced)) > 1
+    prepared, several = runtime_of(traced).prepare(), len(entry_graphs(traced)) > 1
 
     def attempt(graph: InternalGraph) -> tuple[InternalGraph, list[Any]]:
         inputs = prepared.entries[graph].values(args, kwargs)
         if several:
-            traced._runner(prepared, graph)(inputs)
+            runtime_of(traced).runner(prepared, graph)(inputs)
         return graph, inputs
 
-    return traced._first_that_fits(traced.graph._method, attempt)
+    return runtime_of(traced).first_that_fits(traced.graph.method, attempt)
 
 
 @contextmanager
@@ -299,8 +300,8 @@ def intervene(traced: TracedModule, /, *args: Any, **kwargs: Any) -> Iterator[In
             yield run
         (script,) = scripts
         model = graft(traced, {graph: script})
-        model._graphs[:] = [model._graphs[traced._graphs.index(graph)]]
-        result = model._call(graph._method, *args, **kwargs)
+        graphs_of(model)[:] = [graphs_of(model)[graphs_of(traced).index(graph)]]
+        result = runtime_of(model).call(graph.method, *args, **kwargs)
     if script.saves:
         result, saved = result
         run._recording.saved = {node: copy.copy(value) for node, value in zip(script.saves, saved, strict=True)}
@@ -317,7 +318,7 @@ def _part_for(script: Script, sites: Sites, *, is_entry: bool) -> Script:
     writes = {port: node for port, node in script.writes.items() if has(port)}
     for port in writes:
         if reason := bypass.bypass(sites.find(port.site), port.side, port.number):
-            raise GraphError(f"{port} cannot be edited in {sites.graph._method}, since a value bypasses it: {reason}")
+            raise GraphError(f"{port} cannot be edited in {sites.graph.method}, since a value bypasses it: {reason}")
     checks = [check for check in script.checks if all(map(has, script.ports_behind([check])))]
     return script._replace(writes=writes, checks=checks)
 
@@ -337,9 +338,9 @@ def edit(traced: TracedModule) -> Iterator[Edit]:
     """
     require_traced(traced)
     with apart():
-        traced._prepare()
+        runtime_of(traced).prepare()
         entries = entry_graphs(traced)
-        block = Edit(traced, [*entries, *(g for g in traced._graphs if g not in entries)], keeps_values=False)
+        block = Edit(traced, [*entries, *(g for g in graphs_of(traced) if g not in entries)], keeps_values=False)
         with block._open() as scripts:
             yield block
         parts = {s.graph: _part_for(scripts[0], s, is_entry=s.graph in entries) for s in block._sites}

@@ -23,6 +23,7 @@ from tracedmodule.graph.edit.rewiring import CycleError, Rewiring, callers, hois
 from tracedmodule.graph.edit.transaction import Transaction, transaction
 from tracedmodule.graph.expr import Constant, Expr
 from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.module_base import graphs_of
 from tracedmodule.graph.nodes import Node
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dispatch, types
@@ -50,7 +51,7 @@ class Script(NamedTuple):
     checks: list[Expr]  # the guards and the calls of wrapped functions, which run even if nothing uses them
 
     def ports_behind(self, exprs: Iterable[Expr]) -> set[Port]:
-        return {self.reads[n] for expr in search.ancestors(exprs) for n in expr._outputs if n in self.reads}
+        return {self.reads[n] for expr in search.ancestors(exprs) for n in expr.outputs if n in self.reads}
 
 
 class _Scope:
@@ -61,7 +62,7 @@ class _Scope:
         self.values: dict[Node, Any] = {}  # for the script's Nodes
         self._children: dict[int, _Scope] = {}
         self._routed: dict[Node, Node] = {}
-        self._by_id: dict[int, Any] = {expr.id: expr for expr in graph._exprs}  # a copied graph keeps its ids
+        self._by_id: dict[int, Any] = {expr.id: expr for expr in graph.body}  # a copied graph keeps its ids
 
     def locate(self, chain: Chain) -> tuple[_Scope, Chain]:
         """The scope that makes a call, and the call's Expr there."""
@@ -75,10 +76,10 @@ class _Scope:
             shared = call.graph
             assert shared is not None
             if len(callers(shared)) > 1:
-                own = call._callee = copy_graph(shared, {})
-                own._owner, own._ids = shared._owner, shared._ids
-                own._owner._graphs.append(own)
-                own._callers.add(call)
+                own = call.callee = copy_graph(shared, {})
+                own.owner, own.ids = shared.owner, shared.ids
+                graphs_of(own.owner).append(own)
+                own.known_callers.add(call)
                 verifier.verify_graph(own)
             self._children[call.id] = _Scope(call.graph or shared, self, call)
         return self._children[call.id]
@@ -95,12 +96,12 @@ class _Scope:
             if self in above:
                 child = above[above.index(self) - 1]
                 assert child.call is not None
-                child.graph._return._set_inputs([*child.graph.outputs, child.route(rewiring, home, node)])
-                self._routed[node] = self.graph._add_output(child.call, node.type, ROUTED)
+                child.graph.return_expr.set_inputs([*child.graph.outputs, child.route(rewiring, home, node)])
+                self._routed[node] = self.graph.new_output(child.call, node.type, ROUTED)
             else:
                 assert self.parent is not None and self.call is not None
-                rewiring.connect(self.call, [*self.call._inputs, self.parent.route(rewiring, home, node)])
-                self._routed[node] = self.graph._add_input(ROUTED, node.type)
+                rewiring.connect(self.call, [*self.call.inputs, self.parent.route(rewiring, home, node)])
+                self._routed[node] = self.graph.new_input(ROUTED, node.type)
         return self._routed[node]
 
 
@@ -144,13 +145,13 @@ class _Graft:
     def _tap(self, port: Port, makes: bool) -> None:
         (scope, chain), node = self._places[port], self._sources[port][1]
         if makes:
-            uses, before = list(node._uses), (chain[0] if chain else scope.graph._return)._next
+            uses, before = list(node.uses), (chain[0] if chain else scope.graph.return_expr).next
         else:
-            before = chain[0] if chain else scope.graph._return
+            before = chain[0] if chain else scope.graph.return_expr
             uses = [(before, input_slots(chain[0])[port.number] if chain else port.number)]
         tapped = Builder(scope.graph, before).apply(F.detach, (node,))
         for expr, slot in uses:
-            expr._set_input(slot, tapped)
+            expr.set_input(slot, tapped)
         self._taps[port] = scope, tapped.expr
         self._tapped.append(tapped.expr)
 
@@ -161,24 +162,24 @@ class _Graft:
         top = self.top = _Scope(inlining.run())
         inlining.replace_source()
         self._sources = {port: (top, inlining.copies[node]) for port, (_, node) in self._sources.items()}
-        self._taps = {port: (top, inlining.copies[tap._outputs[0]].expr) for port, (_, tap) in self._taps.items()}
+        self._taps = {port: (top, inlining.copies[tap.outputs[0]].expr) for port, (_, tap) in self._taps.items()}
         self._tapped += [tap for _, tap in self._taps.values()]
 
     def _replay(self, scope: _Scope, last: Sequence[Expr]) -> list[Expr]:
         """Compute these of the script's Exprs at the end of a scope's graph. Returns the new Exprs."""
         inserter, values = Inserter(scope.graph, self._changes), scope.values
         for expr in search.in_order(search.ancestors(last)):
-            if expr._outputs and expr._outputs[0] in values:
+            if expr.outputs and expr.outputs[0] in values:
                 continue
             if isinstance(expr, Constant):
                 outputs = [self._copies.get(id(expr.value), expr.value)]
-            elif expr._outputs and (port := self._script.reads.get(expr._outputs[0])):
+            elif expr.outputs and (port := self._script.reads.get(expr.outputs[0])):
                 outputs = [scope.route(self._rewiring, *self._sources[port])]
             else:
                 with dispatch.interpreting(inserter):
-                    outputs = expr.interpret(*[values[node] for node in expr._inputs])
-            values.update(zip(expr._outputs, outputs, strict=True))
-        for node in (node for expr in search.in_order(last) for node in expr._outputs):
+                    outputs = expr.interpret(*[values[node] for node in expr.inputs])
+            values.update(zip(expr.outputs, outputs, strict=True))
+        for node in (node for expr in search.in_order(last) for node in expr.outputs):
             values[node] = inserter.node_for(values[node])
         return inserter.added
 
@@ -205,10 +206,10 @@ class _Graft:
         self._replay(self.top, [*self._checks, *(node.expr for node in script.saves)])
         if script.saves:
             graph = self.top.graph
-            result = pytree.fill(graph._signature.result, graph.outputs, registered=False)
+            result = pytree.fill(graph.signature.result, graph.outputs, registered=False)
             surgery.reset_outputs(graph, (result, [self.top.values[node] for node in script.saves]))
         for tap in self._tapped:
-            surgery.replace_node(tap.top_graph, {tap._outputs[0]: tap._inputs[0]})
+            surgery.replace_node(tap.top_graph, {tap.outputs[0]: tap.inputs[0]})
             self._changes.remove(tap)
 
 

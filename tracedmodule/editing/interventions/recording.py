@@ -13,7 +13,7 @@ from tracedmodule.errors import GraphError
 from tracedmodule.graph import pytree
 from tracedmodule.graph.builder import Builder
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.module_base import Owner, all_modules, holdings
+from tracedmodule.graph.module_base import Owner, all_modules, category_of, holdings
 from tracedmodule.graph.nodes import Node, TensorNode
 from tracedmodule.ops import dispatch
 from tracedmodule.ops.table import Op, OpDef
@@ -90,7 +90,7 @@ class Recording(dispatch.Interpreter):
         return self._record_or_run("call_function", function, args, kwargs)
 
     def call_module(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if module._category() == "plain":  # its code gets the proxies themselves, so that it may write in place
+        if category_of(module) == "plain":  # its code gets the proxies themselves, so that it may write in place
             return module.forward(*args, **kwargs)
         return self._record_or_run("call_module", module, args, kwargs)
 

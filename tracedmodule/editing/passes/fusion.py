@@ -25,6 +25,7 @@ from tracedmodule.graph.calls import Call
 from tracedmodule.graph.expr import Expr
 from tracedmodule.graph.finalize import content_key
 from tracedmodule.graph.nodes import Node
+from tracedmodule.nn.module import set_member
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import Array, DType
@@ -63,7 +64,7 @@ def _channel_axis(expr: Expr) -> int:
 
 def _per_channel(array: Array, expr: Expr) -> Array | None:
     """A vector for an array that varies only along the channels of a filter's output."""
-    axis, shape = _channel_axis(expr), expr._outputs[0].type.shape
+    axis, shape = _channel_axis(expr), expr.outputs[0].type.shape
     along = array.shape[axis] if array.ndim >= -axis else 1
     if array.size != along or along not in (1, shape[axis]) or shape[axis] is None:
         return None
@@ -72,7 +73,7 @@ def _per_channel(array: Array, expr: Expr) -> Array | None:
 
 def _folded_filter(sweep: Sweep, expr: Expr, scale: Array | None, shift: Array | None) -> Change | None:
     """What makes a convolution or a linear map give `scale * result + shift`, both being vectors."""
-    found, dtype = _parameters(expr, "weight", "bias", "groups"), expr._outputs[0].type.dtype
+    found, dtype = _parameters(expr, "weight", "bias", "groups"), expr.outputs[0].type.dtype
     if found is None or dtypes.kind(dtype) != "f" or found[0].dtype != dtype or not found[0].size:
         return None
     weight, bias, groups = found
@@ -101,12 +102,12 @@ def _set_parameters(sweep: Sweep, expr: Any, new: dict[str, Array], old: Array) 
         sweep.rebind(expr, **{name: sweep.hold(expr, array, [old]) for name, array in new.items()})
         return
     if sweep.is_shared(layer):
-        shared = expr._inputs[0]
-        expr._set_input(0, sweep.add_member(expr, f"{shared.name}_folded", _copy_with(sweep, layer, new)))
+        shared = expr.inputs[0]
+        expr.set_input(0, sweep.add_member(expr, f"{shared.name}_folded", _copy_with(sweep, layer, new)))
         discard([shared.expr])
     else:
         for name, array in new.items():
-            layer._set_member(name, array)
+            set_member(layer, name, array)
 
 
 def _copy_with(sweep: Sweep, layer: Any, new: dict[str, Array]) -> Any:
@@ -123,10 +124,10 @@ def _copy_with(sweep: Sweep, layer: Any, new: dict[str, Array]) -> Any:
 
 def _fuse_batch_norm(sweep: Sweep, norm: Expr, *earlier: Expr) -> list[Node] | None:
     statistics = ("running_mean", "running_var") if layer_of(norm) is not None else ("mean", "var")
-    found, result = _parameters(norm, *statistics, "weight", "bias", "eps"), earlier[0]._outputs[0]
+    found, result = _parameters(norm, *statistics, "weight", "bias", "eps"), earlier[0].outputs[0]
     if found is None or found[0] is None or found[1] is None:
         return None
-    if result.type.rank + _channel_axis(earlier[-1]) != 1 or result.type.dtype != norm._outputs[0].type.dtype:
+    if result.type.rank + _channel_axis(earlier[-1]) != 1 or result.type.dtype != norm.outputs[0].type.dtype:
         return None
     mean, var, weight, bias, eps = found
     with np.errstate(all="ignore"):
@@ -170,7 +171,7 @@ def _is_moderate(factor: Array) -> bool:
 
 
 def _fuse_constants(sweep: Sweep, last: Expr, first: Expr) -> list[Node] | None:
-    a, b, x, result = _constant_of(first), _constant_of(last), operand_of(first), last._outputs[0]
+    a, b, x, result = _constant_of(first), _constant_of(last), operand_of(first), last.outputs[0]
     if a is None or b is None or x is None:
         return None
     if np.prod(np.broadcast_shapes(a[0].shape, b[0].shape)) > max(a[0].size, b[0].size):
@@ -224,7 +225,7 @@ def _keeps_shape(constant: Array, x: Node) -> bool:
 
 def _fold_backward(sweep: Sweep, last: Expr, *earlier: Expr) -> list[Node] | None:
     found, x = _constant_of(last), operand_of(last)
-    if found is None or x is None or not _keeps_shape(found[0], x) or last._outputs[0] in sweep.exact:
+    if found is None or x is None or not _keeps_shape(found[0], x) or last.outputs[0] in sweep.exact:
         return None
     with np.errstate(all="ignore"):
         if kind_of(last) in _SCALES:

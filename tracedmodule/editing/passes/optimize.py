@@ -24,7 +24,7 @@ from tracedmodule.graph.calls import Call, CallMethod
 from tracedmodule.graph.edit.transaction import apart
 from tracedmodule.graph.expr import Constant, Expr, GetAttr
 from tracedmodule.graph.finalize import content_key
-from tracedmodule.graph.module_base import Owner
+from tracedmodule.graph.module_base import Owner, graphs_of
 from tracedmodule.graph.nodes import Node, TensorNode
 from tracedmodule.ops import types
 from tracedmodule.runtime.copying import copy_model
@@ -38,12 +38,12 @@ _MOST_ROUNDS = 8
 def _fold_constants(sweep: Sweep, expr: Expr) -> list[Node] | None:
     if not isinstance(expr, Call) or expr.op is None or expr.op.host or not expr.op.is_repeatable:
         return None
-    given: list[Any] = [static_value(node) for node in expr._inputs]
+    given: list[Any] = [static_value(node) for node in expr.inputs]
     if any(array is None for array in given):
         return None
-    if expr.op.view and all(kind_of(user) in rounding_safety.SUMS for user in expr._outputs[0].users):
+    if expr.op.view and all(kind_of(user) in rounding_safety.SUMS for user in expr.outputs[0].users):
         return None  # a view costs nothing to run, and here it would open the way to no other rule
-    shapes: list[Any] = [found.shape for found in expr._infer() if isinstance(found, types.TensorType)]
+    shapes: list[Any] = [found.shape for found in expr.infer_types() if isinstance(found, types.TensorType)]
     room = _SMALL if expr.op.view else max([_SMALL, *(array.size for array in given)])
     if any(None in shape for shape in shapes) or sum(math.prod(shape) for shape in shapes) > room:
         return None
@@ -57,26 +57,26 @@ def _fold_constants(sweep: Sweep, expr: Expr) -> list[Node] | None:
 
 def _identity(sweep: Sweep, expr: Expr) -> Any:
     """Equal for Exprs of one graph that surely give equal values, or None."""
-    inputs = tuple(node.id for node in expr._inputs)
+    inputs = tuple(node.id for node in expr.inputs)
     if isinstance(expr, Constant):
         is_shared = isinstance(expr.value, Owner) or sweep.is_weight(expr.value)
         return id(expr.value) if is_shared else content_key(expr.value)
     if isinstance(expr, GetAttr):
         return inputs, expr.name
     if isinstance(expr, Call) and is_repeatable(expr):
-        return inputs, expr.op, repr((expr._args, expr._kwargs))  # the repr tells 1 from 1.0
+        return inputs, expr.op, repr((expr.args_spec, expr.kwargs_spec))  # the repr tells 1 from 1.0
     return None
 
 
 def _is_returned(expr: Expr) -> bool:
-    return any(user is expr.top_graph._return for node in expr._outputs for user, _ in node._uses)
+    return any(user is expr.top_graph.return_expr for node in expr.outputs for user, _ in node.uses)
 
 
 def _remove_duplicate(sweep: Sweep, expr: Expr) -> list[Node] | None:
     if (key := _identity(sweep, expr)) is None:
         return None
     first = sweep.memo.setdefault((expr.top_graph, key), expr)
-    if first is expr or first._graph is None or (_is_returned(expr) and _is_returned(first)):  # results stay apart
+    if first is expr or first.parent is None or (_is_returned(expr) and _is_returned(first)):  # results stay apart
         return None
     outputs: list[Node] = first.outputs
     return outputs
@@ -88,7 +88,7 @@ def _is_filtered(node: Node) -> bool:
     if not sole_use(node):
         return False
     if isinstance(expr, CallMethod) and expr.graph:
-        return _is_filtered(expr._graph_results(expr.graph, expr.graph.outputs)[expr._outputs.index(node)])
+        return _is_filtered(expr.graph_results(expr.graph, expr.graph.outputs)[expr.outputs.index(node)])
     return kind_of(expr) in fusion.FILTERS
 
 
@@ -98,17 +98,15 @@ def _is_normalised(node: Node) -> bool:
         return False
     user, slot = use
     if isinstance(user, CallMethod) and user.graph:
-        return _is_normalised(user.graph._inputs[1 + input_slots(user).index(slot)])
+        return _is_normalised(user.graph.inputs[1 + input_slots(user).index(slot)])
     return kind_of(user) == "batch_norm"
 
 
 def _inline_wrappers(model: TracedModule) -> bool:
     """Inline one level of the calls that part a convolution from its batch norm, as a subclass of either layer does."""
     changed = False
-    for graph in reversed(pruning.reachable(model._graphs)):
-        links = [
-            n for n in graph._names.values() if isinstance(n, TensorNode) and _is_filtered(n) and _is_normalised(n)
-        ]
+    for graph in reversed(pruning.reachable(graphs_of(model))):
+        links = [n for n in graph.names.values() if isinstance(n, TensorNode) and _is_filtered(n) and _is_normalised(n)]
         ends = {expr for node in links for expr in (node.expr, *node.users)}
         if wrappers := {expr for expr in ends if isinstance(expr, CallMethod) and expr.graph}:
             inlining = Inlining(graph, {(call,) for call in wrappers}.__contains__)
@@ -124,7 +122,7 @@ def _rules(rules: Sequence[Rule]) -> Callable[[TracedModule], bool]:
 
 def _remove_dead_code(model: TracedModule) -> bool:
     """This enables no rule in a later round, since it is the first of each."""
-    for graph in model._graphs:
+    for graph in graphs_of(model):
         graph.compile()
     return False
 

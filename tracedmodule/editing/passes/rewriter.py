@@ -18,8 +18,9 @@ from tracedmodule.graph.calls import Call, CallMethod
 from tracedmodule.graph.edit import surgery
 from tracedmodule.graph.edit.insertion import free_name
 from tracedmodule.graph.expr import Constant, Expr, GetAttr
-from tracedmodule.graph.module_base import all_modules, members
+from tracedmodule.graph.module_base import all_modules, category_of, graphs_of, members
 from tracedmodule.graph.nodes import ModuleNode, Node, TensorNode
+from tracedmodule.nn.module import set_member
 from tracedmodule.ops import scalars, types
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.runtime.flatten import run_by_user_code
@@ -39,8 +40,8 @@ _LAYER_KINDS: dict[type, str] = {
 
 def layer_of(expr: Expr) -> Any:
     """The built-in layer that an Expr calls, or None."""
-    module = expr._called if isinstance(expr, CallMethod) else None
-    return module if module is not None and module._category() == "layer" else None
+    module = expr.called_module if isinstance(expr, CallMethod) else None
+    return module if module is not None and category_of(module) == "layer" else None
 
 
 def kind_of(expr: Expr) -> str | None:
@@ -61,21 +62,21 @@ def static_value(value: Any) -> Array | None:
         return None if value is None else np.asarray(value)
     if not isinstance(value, TensorNode) or not isinstance(value.expr, Constant | GetAttr):
         return None
-    array: Array = value.expr.value if isinstance(value.expr, Constant) else value.expr._module()
+    array: Array = value.expr.value if isinstance(value.expr, Constant) else value.expr.member()
     return array
 
 
 def operand_of(expr: Expr) -> Node | None:
     """The one tensor that an Expr takes besides weights and constants, if there is exactly one."""
-    found = [node for node in expr._inputs if isinstance(node, TensorNode) and static_value(node) is None]
+    found = [node for node in expr.inputs if isinstance(node, TensorNode) and static_value(node) is None]
     return found[0] if len(found) == 1 else None
 
 
 def sole_use(node: Node) -> tuple[Expr, int] | None:
     """The only use of a Node's values. Reading its sizes is not one."""
-    uses = (use for use in node._uses if getattr(use[0], "op", None) is not scalars.size)
+    uses = (use for use in node.uses if getattr(use[0], "op", None) is not scalars.size)
     first = next(uses, None)
-    return None if next(uses, None) or node.expr._kept else first
+    return None if next(uses, None) or node.expr.kept else first
 
 
 class Pattern(NamedTuple):
@@ -106,14 +107,14 @@ class Sweep:
     """One walk over a model that is ours to change, with what rules need to know of all of it."""
 
     def __init__(self, model: TracedModule) -> None:
-        self.model, self.graphs = model, pruning.reachable(model._graphs)
+        self.model, self.graphs = model, pruning.reachable(graphs_of(model))
         self.memo: dict[Any, Any] = {}  # for a rule to remember what it has seen or made
         modules = all_modules(model)
         self._weights = {id(member) for module in modules for _, member in members(module)}
-        nodes = [n for module in modules for g in module._graphs for n in g._names.values()]
+        nodes = [n for module in modules for g in graphs_of(module) for n in g.names.values()]
         self._uses = Counter(id(module) for module in run_by_user_code(modules))
         for node in (node for node in nodes if isinstance(node, ModuleNode)):
-            self._uses[id(node.owner)] += len(node._uses)
+            self._uses[id(node.owner)] += len(node.uses)
 
     @cached_property
     def exact(self) -> set[Node]:
@@ -132,11 +133,11 @@ class Sweep:
     def add_member(self, before: Expr, stem: str, value: Any, role: str | None = None) -> Node:
         """Give the module of an Expr's graph a new weight or child, and read it just before that Expr."""
         graph = before.top_graph
-        owner: Any = graph._owner
+        owner: Any = graph.owner
         name = free_name(owner, stem)
-        owner._set_member(name, value, role)
+        set_member(owner, name, value, role)
         self._weights.add(id(value))
-        return Builder(graph, before).member(graph._inputs[0], name)
+        return Builder(graph, before).member(graph.inputs[0], name)
 
     def hold(self, before: Expr, array: Array, sources: Iterable[Any]) -> Node:
         """A Node for a new array. One made from weights is a weight, so that their old state no longer loads."""
@@ -149,10 +150,10 @@ class Sweep:
         """Change arguments of an op."""
         assert call.op is not None
         old = call.inputs
-        call._args, inputs = Builder(call.top_graph, call).op_template(
+        call.args_spec, inputs = Builder(call.top_graph, call).op_template(
             call.op, tuple((call.named_args | arguments).values())
         )
-        call._set_inputs(inputs)
+        call.set_inputs(inputs)
         discard(node.expr for node in old)
 
     def run(self, rules: Sequence[Rule]) -> bool:
@@ -162,7 +163,7 @@ class Sweep:
             for kind in rule.pattern.kinds or (None,):
                 by_kind[kind].append(rule)
         changed = False
-        for expr in (expr for graph in self.graphs for expr in graph._exprs if not surgery.is_pinned(expr)):
+        for expr in (expr for graph in self.graphs for expr in graph.body if not surgery.is_pinned(expr)):
             kind = kind_of(expr)
             changed |= any(self._try(rule, expr) for rule in by_kind[None] + (by_kind[kind] if kind else []))
         return changed
@@ -172,11 +173,11 @@ class Sweep:
         replacements = matched and rule.replace(self, *matched)
         if not replacements:
             return False
-        for old, new in zip(expr._outputs, replacements, strict=True):
+        for old, new in zip(expr.outputs, replacements, strict=True):
             if isinstance(new, TensorNode):
                 new.type = types.narrowed(old.type, new.type)
-            for user, slot in list(old._uses):
-                user._set_input(slot, new)
+            for user, slot in list(old.uses):
+                user.set_input(slot, new)
         discard([expr])
         return True
 
@@ -187,7 +188,7 @@ def discard(exprs: Iterable[Expr]) -> None:
     while pending:
         expr = pending.pop()
         may_guard = isinstance(expr, Call) and not is_repeatable(expr)
-        stays = expr._graph is None or search.is_input(expr) or surgery.is_pinned(expr) or may_guard
-        if not stays and not any(node._uses for node in expr._outputs):
-            pending += [node.expr for node in expr._inputs]
-            expr.top_graph._remove(expr)
+        stays = expr.parent is None or search.is_input(expr) or surgery.is_pinned(expr) or may_guard
+        if not stays and not any(node.uses for node in expr.outputs):
+            pending += [node.expr for node in expr.inputs]
+            expr.top_graph.erase(expr)

@@ -28,10 +28,10 @@ def _is_float(node: Node) -> bool:
 def sensitive_nodes(graphs: Iterable[InternalGraph], kind_of: Callable[[Expr], str | None]) -> set[Node]:
     """The floats from which a step, such as `floor`, a comparison or a cast to integers, is computed."""
     pending: list[Node] = []
-    for expr in (expr for graph in graphs for expr in graph._exprs):
+    for expr in (expr for graph in graphs for expr in graph.body):
         kind = kind_of(expr)
-        if kind in _STEPS or (kind == "astype" and not _is_float(expr._outputs[0])):
-            pending += expr._inputs
+        if kind in _STEPS or (kind == "astype" and not _is_float(expr.outputs[0])):
+            pending += expr.inputs
     found: set[Node] = set()
     entered: set[InternalGraph] = set()
     while pending:
@@ -42,11 +42,11 @@ def sensitive_nodes(graphs: Iterable[InternalGraph], kind_of: Callable[[Expr], s
         expr, graph = node.expr, node.top_graph
         if type(expr) is Input and graph not in entered:
             entered.add(graph)
-            pending += [given for caller in callers(graph) for given in caller._inputs]
+            pending += [given for caller in callers(graph) for given in caller.inputs]
         elif isinstance(expr, CallMethod) and expr.graph:
-            pending.append(expr._graph_results(expr.graph, expr.graph.outputs)[expr._outputs.index(node)])
+            pending.append(expr.graph_results(expr.graph, expr.graph.outputs)[expr.outputs.index(node)])
         elif isinstance(expr, Call) and kind_of(expr) not in SUMS:
-            pending += [*expr._inputs, *(output for branch in called_graphs(expr) for output in branch.outputs)]
+            pending += [*expr.inputs, *(output for branch in called_graphs(expr) for output in branch.outputs)]
     return found
 
 

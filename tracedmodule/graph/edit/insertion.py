@@ -29,7 +29,7 @@ def _enclosing(graph: InternalGraph) -> Iterator[Owner]:
     """The modules of this graph and of those that lead to it."""
     graphs, seen = [graph], {graph}
     for current in graphs:
-        yield current._owner
+        yield current.owner
         outer = {caller.top_graph for caller in callers(current)} - seen
         seen |= outer
         graphs += outer
@@ -64,34 +64,34 @@ class Inserter(Builder):
 
     def place(self, after: Expr | None = None) -> None:
         """Move the new Exprs up, to just behind `after` and their inputs."""
-        added = {expr for expr in self.added if expr._graph is not None}
+        added = {expr for expr in self.added if expr.parent is not None}
         earlier = [node.expr for expr in added for node in expr._inputs if node.expr not in added]
-        last = max([after or self.graph._inputs[0].expr, *earlier], key=lambda expr: expr._order)
+        last = max([after or self.graph._inputs[0].expr, *earlier], key=lambda expr: expr.order)
         for expr in search.in_order(added):
-            if expr._order > last._order:
-                self._changes.move(expr, (self.graph._return if type(last) is Input else last)._next)
+            if expr.order > last.order:
+                self._changes.move(expr, (self.graph.return_expr if type(last) is Input else last).next)
                 last = expr
 
     def _add(self, expr: Expr, results: Sequence[Type], name: str) -> list[Node]:
         for node in expr._inputs:  # a `compile` within the block may have removed one that was remembered
             search.require_node(self.graph, node)
-        self._changes.touch(self.graph._owner)
+        self._changes.touch(self.graph.owner)
         outputs = super()._add(expr, results, name)
-        self._changes.on_undo(self.graph._remove, expr)
+        self._changes.on_undo(self.graph.erase, expr)
         return outputs
 
     def call_graph(self, module: Any, graph: InternalGraph, *args: Any, **kwargs: Any) -> tuple[Any, list[Node]]:
-        self._refuse_recursion(graph._owner)
+        self._refuse_recursion(graph.owner)
         results = super().call_graph(module, graph, *args, **kwargs)
-        graph._callers.add(self.added[-1])
+        graph.known_callers.add(self.added[-1])
         return results
 
     def _refuse_recursion(self, module: Owner) -> None:
-        if any(held is self.graph._owner for held in all_modules(module)):
+        if any(held is self.graph.owner for held in all_modules(module)):
             raise GraphError(f"{self.graph.qualname} cannot use {module._type_name()}, which is or holds that module")
 
     def _in_model(self, value: Any) -> bool:
-        owners = itertools.chain([self.graph._owner], _enclosing(self._edited))
+        owners = itertools.chain([self.graph.owner], _enclosing(self._edited))
         return any(place_of(owner, value) for owner in owners)
 
     def node_for(self, value: Any) -> Node:
@@ -105,7 +105,7 @@ class Inserter(Builder):
 
     def _adopted(self, module: Owner) -> Owner:
         """The module of the model that stands for this one."""
-        owner = self.graph._owner
+        owner = self.graph.owner
         if module is owner or id(module) in self._known:
             return module
         if module._category() == "plain":
@@ -118,25 +118,25 @@ class Inserter(Builder):
         return module
 
     def _attach(self, child: Owner) -> None:
-        owner = self.graph._owner
+        owner = self.graph.owner
         name = free_name(owner, child._type_name().lower())
         self.write_member(owner, name)
         add_child(owner, name, child, _enclosing(self._edited))
 
     def write_member(self, module: Any, name: str) -> None:
         """Setting an attribute of the model is undone with the rest of the block."""
-        if module is self.graph._owner or (module._revision.indexed and self._in_model(module)):
+        if module is self.graph.owner or (module._revision.indexed and self._in_model(module)):
             self._changes.touch(module)
             self._changes.on_undo(_set_member, module, name, vars(module).get(name, _ABSENT))
 
     def _number(self, module: Owner) -> None:
         """Give the Exprs and Nodes of a module from another model ids that are free in this one."""
-        ids = self._edited._ids
-        if all(graph._ids is ids for graph in module._graphs):
+        ids = self._edited.ids
+        if all(graph.ids is ids for graph in module._graphs):
             return
-        for graph in (graph for held in all_modules(module) for graph in held._graphs if graph._ids is not ids):
-            ids.expr, ids.node = max(ids.expr, graph._ids.expr), max(ids.node, graph._ids.node)
-            self._changes.set(graph, "_ids", ids)
+        for graph in (graph for held in all_modules(module) for graph in held._graphs if graph.ids is not ids):
+            ids.expr, ids.node = max(ids.expr, graph.ids.expr), max(ids.node, graph.ids.node)
+            self._changes.set(graph, "ids", ids)
             for expr in search.exprs(graph, recursive=False):
                 self._changes.set(expr, "id", ids.expr)
                 ids.expr += 1
@@ -149,13 +149,13 @@ class Inserter(Builder):
     def _mirror(self, plain: Any) -> Any:
         """A traced module, so far without graphs, that has a plain one's members and takes its place in the model."""
         if id(plain) not in self._mirrors:
-            mirror = type(self.graph._owner)(plain._type_name())  # type: ignore[call-arg]
+            mirror = type(self.graph.owner)(plain._type_name())  # type: ignore[call-arg]
             self._mirrors[id(plain)] = plain, mirror
             for name, member in members(plain):
                 is_plain = isinstance(member, Owner) and member._category() == "plain"
                 vars(mirror)[name] = self._mirror(member) if is_plain else member
             mirror._roles.update(plain._roles)  # type: ignore[attr-defined]
-            if place := place_of(self.graph._owner, plain):
+            if place := place_of(self.graph.owner, plain):
                 self._changes.touch(place[0])
                 self._changes.on_undo(_set_member, *place, plain)
                 _set_member(*place, mirror)
@@ -178,12 +178,12 @@ class Inserter(Builder):
             return super().call_module(module, args, kwargs)
         node = self.node_for(plain)
         signature, leaves = Signature.of(plain.forward, args, kwargs)
-        graph = InternalGraph(self._mirror(plain), qualname=join(self.graph.qualname, node.expr._path_of(node)))
+        graph = InternalGraph(self._mirror(plain), qualname=join(self.graph.qualname, node.expr.path_of(node)))
         inner = Inserter(graph, self._changes, self)
         inputs = [inner.input(name, type_of(leaf)) for name, leaf in zip(signature.input_names(), leaves, strict=True)]
         given, named = signature.call(inputs, len(args))
         with dispatch.interpreting(inner), member_reads():
             inner.finish(signature, plain.forward(*given, **named))
         verifier.verify_graph(graph)
-        self._number(graph._owner)
+        self._number(graph.owner)
         return self.call_graph(node, graph, args, kwargs)[0]

@@ -28,13 +28,13 @@ class CycleError(GraphError):
 
 def callers(graph: InternalGraph) -> list[Expr]:
     """The Exprs that run this graph."""
-    placed = [expr for expr in graph._callers if expr._graph and expr._graph in expr._graph._owner._graphs]
+    placed = [expr for expr in graph.known_callers if expr.parent and expr.parent in expr.parent.owner._graphs]
     return sorted((expr for expr in placed if graph in called_graphs(expr)), key=lambda expr: expr.id)
 
 
 def hoist(changes: Transaction, expr: Expr, before: Expr) -> None:
     """Make `expr` run earlier than `before`, moving only what it needs."""
-    late = search.ancestors([expr], since=before._order)
+    late = search.ancestors([expr], since=before.order)
     if before in late:
         raise CycleError(f"`{before}` cannot take a value from `{expr}`, which depends on it: that would be a cycle")
     for moved in search.in_order(late):
@@ -50,7 +50,7 @@ class Rewiring:
         self._stale: defaultdict[InternalGraph, dict[Expr, bool]] = defaultdict(dict)
 
     def redirect(self, uses: Iterable[Use], new: Node) -> None:
-        for expr, slot in sorted(uses, key=lambda use: use[0]._order):
+        for expr, slot in sorted(uses, key=lambda use: use[0].order):
             old = expr._inputs[slot]
             if type(old) is not type(new):
                 raise GraphError(f"{old!r} cannot be replaced by {new!r}, which is another kind of value")
@@ -76,10 +76,10 @@ class Rewiring:
         if type(new) is not type(node.type):
             raise GraphError(f"{node.name} would be {new}, not {node.type}")
         unlike = not types.compatible(node.type, new)
-        self._changes.touch(node.top_graph._owner)
+        self._changes.touch(node.top_graph.owner)
         self._changes.set(node, "type", new)
         if unlike:
-            self._changes.set(node, "_example", None)
+            self._changes.set(node, "example", None)
         users = [expr for expr, _ in node._uses]
         for user in users:
             self.mark(user, unlike=unlike)
@@ -96,14 +96,14 @@ class Rewiring:
     def _settle_graph(self, graph: InternalGraph) -> bool | None:
         """Returns None if the types of the graph's outputs stay, and else whether they are now quite other ones."""
         stale = self._stale[graph]
-        queue = [(expr._order, id(expr), expr) for expr in stale]
+        queue = [(expr.order, id(expr), expr) for expr in stale]
         heapq.heapify(queue)
         while queue:
             expr = heapq.heappop(queue)[2]
-            if expr in stale and expr is not graph._return:
+            if expr in stale and expr is not graph.return_expr:
                 for user in self._update(expr, stale.pop(expr)):
-                    heapq.heappush(queue, (user._order, id(user), user))
-        return self._stale.pop(graph).get(graph._return)
+                    heapq.heappush(queue, (user.order, id(user), user))
+        return self._stale.pop(graph).get(graph.return_expr)
 
     def _update(self, expr: Expr, unlike: bool) -> list[Expr]:
         try:
@@ -117,12 +117,12 @@ class Rewiring:
 
     def _infer(self, expr: Expr, unlike: bool) -> Sequence[Type]:
         if not isinstance(expr, Call):
-            return expr._infer()
-        self._changes.set(expr, "_callee", expr._callee)  # it changes by itself if another module is now called
+            return expr.infer_types()
+        self._changes.set(expr, "callee", expr.callee)  # it changes by itself if another module is now called
         if isinstance(expr, CallMethod) and (graph := expr.graph):
-            graph._callers.add(expr)
+            graph.known_callers.add(expr)
             self._enter(expr, graph)
-        inferred = expr._infer()
+        inferred = expr.infer_types()
         return (_probed(expr) or inferred) if unlike else inferred
 
     def _enter(self, call: CallMethod, graph: InternalGraph) -> None:
@@ -130,9 +130,9 @@ class Rewiring:
 
         Any other graph keeps its inputs' types, since its trace may have worked numbers out from them.
         """
-        ports = zip(graph._inputs[1:], call._ports(graph, call._inputs), strict=True)
+        ports = zip(graph._inputs[1:], call.graph_inputs(graph, call._inputs), strict=True)
         misfits = {node: p.type for node, p in ports if isinstance(p, Node) and not types.compatible(node.type, p.type)}
-        if misfits and len(callers(graph)) == 1 and not any(getattr(expr, "op", None) for expr in graph._exprs):
+        if misfits and len(callers(graph)) == 1 and not any(getattr(expr, "op", None) for expr in graph.body):
             for node, type_ in misfits.items():
                 self.retype(node, type_)
             self._settle_graph(graph)
@@ -140,14 +140,14 @@ class Rewiring:
 
 def _probed(call: Call) -> Sequence[Type] | None:
     """The types that a user's code now returns, or None for other calls and for code that is not registered."""
-    if isinstance(call._target, UserFunction):
-        callee, args = call._target, call.args
-    elif isinstance(call, CallMethod) and call._target is None and call._called._category() == "user":
-        callee, args = call._called, call.args[1:]
+    if isinstance(call.target, UserFunction):
+        callee, args = call.target, call.args
+    elif isinstance(call, CallMethod) and call.target is None and call.called_module._category() == "user":
+        callee, args = call.called_module, call.args[1:]
     else:
         return None
     with suppress(MissingDefinitionError):
         template, results = opaque_types.result_of(callee, args, call.kwargs)
-        pytree.match(call._result, pytree.fill(template, results, registered=False), "its result", {})
+        pytree.match(call.result_spec, pytree.fill(template, results, registered=False), "its result", {})
         return results
     return None

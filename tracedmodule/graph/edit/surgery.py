@@ -46,7 +46,7 @@ def _as_edit() -> Iterator[Transaction]:
 
 @contextmanager
 def insert_exprs(graph: InternalGraph, after: Expr | None) -> Iterator[None]:
-    if after is not None and getattr(after, "_graph", None) is not graph:
+    if after is not None and getattr(after, "parent", None) is not graph:
         raise GraphError(f"cannot insert after `{after}`, which is not an Expr of this graph of {graph.qualname}")
     with _as_edit() as changes, _recording(graph, changes, after):
         yield
@@ -65,7 +65,7 @@ def _uses_to_redirect(old: Node, new: Node) -> list[Use]:
     """The uses of `old`, but for those by which `new` is computed."""
     if old is new or not old._uses:
         return []
-    makers = search.ancestors([new.expr], since=min(expr._order for expr, _ in old._uses))
+    makers = search.ancestors([new.expr], since=min(expr.order for expr, _ in old._uses))
     uses = [use for use in old._uses if use[0] not in makers]
     if not uses and new._uses:
         raise CycleError(f"{new.name} is computed from every user of {old.name}, so replacing it would be a cycle")
@@ -130,8 +130,8 @@ def set_args_kwargs(expr: Expr, args: Sequence[Any], kwargs: Mapping[str, Any]) 
                 templates, named, inputs = _call_template(call, inserter, args, kwargs)
         rewiring = Rewiring(changes)
         rewiring.connect(call, inputs)
-        changes.set(call, "_args", templates)
-        changes.set(call, "_kwargs", named)
+        changes.set(call, "args_spec", templates)
+        changes.set(call, "kwargs_spec", named)
         rewiring.mark(call, unlike=True)
         rewiring.settle()
 
@@ -139,13 +139,13 @@ def set_args_kwargs(expr: Expr, args: Sequence[Any], kwargs: Mapping[str, Any]) 
 def _call_template(
     call: Call, inserter: Inserter, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any], list[Node]]:
-    """The `_args`, `_kwargs` and inputs for a call of a module or a wrapped function. Hidden inputs stay."""
+    """The `args_spec`, `kwargs_spec` and inputs for a call of a module or a wrapped function. Hidden inputs stay."""
     if isinstance(call, CallMethod):
         if not args or not (isinstance(args[0], ModuleNode) or hasattr(args[0], "_graphs")):
             raise GraphError(f"the first argument of `{call}` must be the module to call")
         args = inserter.node_for(args[0]), *args[1:]
     (templates, named), leaves = pytree.flatten((tuple(args), kwargs))
-    hidden = call._inputs[pytree.slot_count((call._args, call._kwargs)) :]
+    hidden = call._inputs[pytree.slot_count((call.args_spec, call.kwargs_spec)) :]
     return templates, named, [*map(inserter.node_for, leaves), *hidden]
 
 
@@ -161,15 +161,15 @@ def _require_top(graph: InternalGraph) -> None:
 
 
 def _set_signature(changes: Transaction, graph: InternalGraph, **fields: Any) -> None:
-    changes.touch(graph._owner)
-    changes.set(graph, "_signature", attrs.evolve(graph._signature, **fields))
+    changes.touch(graph.owner)
+    changes.set(graph, "signature", attrs.evolve(graph.signature, **fields))
 
 
 def _new_input(changes: Transaction, graph: InternalGraph, name: str, type_: Type) -> Node:
-    changes.touch(graph._owner)
+    changes.touch(graph.owner)
     changes.set(graph, "_inputs", graph.inputs)
-    node = graph._add_input(name, type_)
-    changes.on_undo(graph._names.pop, node.name)
+    node = graph.new_input(name, type_)
+    changes.on_undo(graph.names.pop, node.name)
     return node
 
 
@@ -177,8 +177,8 @@ def _drop_input(changes: Transaction, node: Node) -> None:
     graph = node.top_graph
     if node._uses:
         raise GraphError(f"the input {node.name} is still used; redirect its users with replace_node() first")
-    changes.on_undo(graph._names.__setitem__, node.name, graph._names.pop(node.name))
-    changes.set(node.expr, "_graph", None)
+    changes.on_undo(graph.names.__setitem__, node.name, graph.names.pop(node.name))
+    changes.set(node.expr, "parent", None)
 
 
 def _type_for(node: Node, example: Any) -> Type:
@@ -240,8 +240,8 @@ def add_input_node(graph: InternalGraph, shape: Sequence[int | None], dtype: Any
         raise GraphError(f"no tensor has the shape {type_.shape}; write None for a dynamic size")
     with transaction() as changes:
         _require_top(graph)
-        signature = graph._signature
-        while graph._fresh_name(name) in (*signature.arguments, *signature.positional):
+        signature = graph.signature
+        while graph.fresh_name(name) in (*signature.arguments, *signature.positional):
             name += "_"
         node, slot = _new_input(changes, graph, str(name), type_), pytree.slot_count(signature.arguments)
         graph._inputs.insert(1 + slot, graph._inputs.pop())
@@ -260,13 +260,13 @@ def reset_outputs(graph: InternalGraph, outputs: Any) -> None:
             search.require_node(graph, node)
             if isinstance(node, ModuleNode):
                 raise GraphError(f"{node!r} is a module, which a graph cannot return")
-        changes.set_inputs(graph._return, nodes)
+        changes.set_inputs(graph.return_expr, nodes)
         _set_signature(changes, graph, result=template)
 
 
 def add_output_node(graph: InternalGraph, node: Node) -> None:
     search.require_node(graph, node)
-    reset_outputs(graph, (pytree.fill(graph._signature.result, graph.outputs, registered=False), node))
+    reset_outputs(graph, (pytree.fill(graph.signature.result, graph.outputs, registered=False), node))
 
 
 # Dead code
@@ -274,7 +274,7 @@ def add_output_node(graph: InternalGraph, node: Node) -> None:
 
 def is_pinned(expr: Expr) -> bool:
     """Whether this is a guard, or was kept with `disable_remove`."""
-    return expr._kept or (isinstance(expr, Call) and expr.op is not None and expr.op.kept)
+    return expr.kept or (isinstance(expr, Call) and expr.op is not None and expr.op.kept)
 
 
 @collector_paused()
@@ -284,7 +284,7 @@ def remove_dead_exprs(graph: InternalGraph) -> None:
     def sweep(current: InternalGraph) -> bool:
         if current not in pinning:
             pinning[current] = False
-            for expr in reversed(current._exprs):
+            for expr in reversed(current.body):
                 inner = [sweep(called) for called in called_graphs(expr)]
                 if is_pinned(expr) or any(inner):
                     pinning[current] = True

@@ -33,26 +33,26 @@ class Transaction:
         setattr(target, name, value)
 
     def set_input(self, expr: Expr, slot: int, node: Node) -> None:
-        self.touch(expr.top_graph._owner)
-        self.on_undo(expr._set_input, slot, expr._inputs[slot])
-        expr._set_input(slot, node)
+        self.touch(expr.top_graph.owner)
+        self.on_undo(expr.set_input, slot, expr._inputs[slot])
+        expr.set_input(slot, node)
 
     def set_inputs(self, expr: Expr, nodes: Sequence[Node]) -> None:
-        self.touch(expr.top_graph._owner)
-        self.on_undo(expr._set_inputs, expr.inputs)
-        expr._set_inputs(nodes)
+        self.touch(expr.top_graph.owner)
+        self.on_undo(expr.set_inputs, expr.inputs)
+        expr.set_inputs(nodes)
 
     def move(self, expr: Expr, before: Expr) -> None:
         graph = expr.top_graph
-        self.touch(graph._owner)
-        self.on_undo(graph._move, expr, expr._next)
-        graph._move(expr, before)
+        self.touch(graph.owner)
+        self.on_undo(graph.move, expr, expr.next)
+        graph.move(expr, before)
 
     def remove(self, expr: Expr) -> None:
         graph = expr.top_graph
-        self.touch(graph._owner)
-        self.on_undo(_put_back, graph, expr, expr._next)
-        graph._remove(expr)
+        self.touch(graph.owner)
+        self.on_undo(_put_back, graph, expr, expr.next)
+        graph.erase(expr)
 
     def _undo_since(self, count: int) -> None:
         while len(self._undo) > count:
@@ -61,9 +61,9 @@ class Transaction:
 
 
 def _put_back(graph: InternalGraph, expr: Expr, before: Expr) -> None:
-    expr._graph = graph
+    expr.parent = graph
     graph._place(expr, before)
-    graph._names.update({node._name: node for node in expr._outputs})
+    graph.names.update({node._name: node for node in expr._outputs})
 
 
 _open: ContextVar[Transaction | None] = ContextVar("transaction", default=None)

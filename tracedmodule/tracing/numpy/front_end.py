@@ -16,13 +16,14 @@ from tracedmodule.errors import OpError, TraceError
 from tracedmodule.graph import finalize, module_base, pytree
 from tracedmodule.graph.attribute_hook import member_reads
 from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.module_base import graphs_of, type_name
 from tracedmodule.graph.signature import Signature
 from tracedmodule.nn.module import Module
 from tracedmodule.ops import dispatch
 from tracedmodule.ops.kinds import as_tensor
 from tracedmodule.ops.types import type_of
 from tracedmodule.ops.views import Family
-from tracedmodule.runtime.traced_module import TracedModule
+from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 from tracedmodule.tracing.dynamic_shapes import dynamic_axes, relate_sizes
 from tracedmodule.tracing.leaves import map_leaves
 from tracedmodule.tracing.module_calls import ModelTracer
@@ -82,7 +83,7 @@ class Source:
             return cls(whole.holder, model, model.__name__, whole.name)
         if isinstance(model, Module):
             function = model.forward if type(model).__call__ is Module.__call__ else model
-            return cls(model, function, "forward", model._type_name())
+            return cls(model, function, "forward", type_name(model))
         name = getattr(getattr(model, "func", model), "__name__", type(model).__name__)
         return cls(model, model, "forward", name.strip("<>"))
 
@@ -90,7 +91,7 @@ class Source:
         """As `Signature.of`. A model that is traced already keeps the names of its parameters."""
         if not isinstance(self.holder, TracedModule):
             return Signature.of(self.function, args, kwargs)
-        known = self.holder._graph_for("forward", args, kwargs)._signature
+        known = runtime_of(self.holder).graph_for("forward", args, kwargs).signature
         signature, leaves = Signature.of(None, (), dict(zip(known.positional, args, strict=False)) | kwargs)
         return attrs.evolve(signature, positional=known.positional, defaults=known.defaults), leaves
 
@@ -117,9 +118,9 @@ class _Trace:
             self.state.undo()
             self.leftovers.take_back()
             for graph in self.tracer.scopes:
-                if graph in graph._owner._graphs:
-                    graph._owner._graphs.remove(graph)
-                graph._edited()
+                if graph in graphs_of(graph.owner):
+                    graphs_of(graph.owner).remove(graph)
+                graph.mark_edited()
             raise
 
     def run_source(self) -> Any:
@@ -200,7 +201,7 @@ class _Trace:
         """Whether the model could see the order of a dict's keys, or of its keyword arguments."""
         if any(getattr(held, "order_was_seen", False) for held in self._containers):
             return True
-        return len(self.signature._unnamed) > 1 and _takes_any_keyword(self.source.function)
+        return len(self.signature.unnamed) > 1 and _takes_any_keyword(self.source.function)
 
     def _explain(self, error: Exception) -> NoReturn:
         """Raise the reason that the run on proxies failed: a refusal, the model's own error, or a proxy's limits."""
@@ -243,12 +244,12 @@ def trace_numpy(
         traced = mirror.root(source.holder, source.name)
     else:
         traced = into
-        mirror.adopt(source.holder, into, into._type_name())
+        mirror.adopt(source.holder, into, type_name(into))
     with trace.undone_on_error():
         graph = trace.record(traced, dynamic_shapes)
         if check:
             args, kwargs = trace.examples
             replay(graph, args, kwargs, trace.source_answer(), tolerance)
         finalize.finish_model(traced)
-    traced._mark_verified(module_base.all_modules(traced))
+    runtime_of(traced).mark_verified(module_base.all_modules(traced))
     return traced

@@ -16,9 +16,9 @@ from tracedmodule.backends.torch.tensors import to_numpy
 from tracedmodule.errors import TraceError
 from tracedmodule.graph.finalize import finish_model
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.module_base import all_modules
+from tracedmodule.graph.module_base import all_modules, graphs_of
 from tracedmodule.runtime.comparison import difference
-from tracedmodule.runtime.traced_module import TracedModule
+from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 from tracedmodule.tracing.replay import replay
 from tracedmodule.tracing.torch import axes, op_check
 from tracedmodule.tracing.torch.capture import Capture, capture
@@ -157,7 +157,7 @@ class _Import:
 
     def _run(self, module: TracedModule, tensors: Sequence[torch.Tensor]) -> Any:
         with np.errstate(all="ignore"):
-            return module._call(self._source.method, **self._arguments(tensors))
+            return runtime_of(module).call(self._source.method, **self._arguments(tensors))
 
     def _arguments(self, tensors: Sequence[torch.Tensor]) -> dict[str, Any]:
         return self._source.signature.call([to_numpy(tensor) for tensor in tensors])[1]
@@ -169,17 +169,17 @@ class _Import:
         """Record the draft's capture again, in the modules of an earlier trace."""
         mirror = Mirror(self.weights, (), ())
         mirror.match(self._source.root, into)
-        earlier = [(module, list(module._graphs)) for module in all_modules(into)]
+        earlier = [(module, list(graphs_of(module))) for module in all_modules(into)]
         translation = Translation(draft.captured, mirror, self.weights, draft.probing.assumptions)
         try:
-            _add_notes(translation.run(into, self._source.method), draft.module.graph._signature.notes)
+            _add_notes(translation.run(into, self._source.method), draft.module.graph.signature.notes)
             finish_model(into)
         except BaseException:
             for module, graphs in earlier:
-                module._graphs[:] = graphs
+                graphs_of(module)[:] = graphs
             raise
         return into
 
 
 def _add_notes(graph: InternalGraph, notes: Sequence[str]) -> None:
-    graph._signature = attrs.evolve(graph._signature, notes=tuple(notes))
+    graph.signature = attrs.evolve(graph.signature, notes=tuple(notes))

@@ -92,7 +92,7 @@ class Scope:
         """Let `value` stand for a port from here on, and tell it all that export knows of its type."""
         fake = fake_of(port)
         if isinstance(value, TensorNode):
-            value.type, value._example = types.narrowed(type_of_fake(fake), value.type), hint(fake)
+            value.type, value.example = types.narrowed(type_of_fake(fake), value.type), hint(fake)
             if self._is_measured(port):
                 self.sizes.add_tensor(value, fake)
         if isinstance(port, torch.fx.Node):
@@ -175,7 +175,7 @@ class Scope:
     def sweep(self) -> None:
         """Drop what adapters made in vain. Calls of modules stay, since an edit may look at their outputs."""
         graph = self.builder.graph
-        for expr in reversed(graph._exprs.snapshot()):
+        for expr in reversed(graph.body.snapshot()):
             kept = isinstance(expr, Call) and (expr.op is None or expr.op.kept)
-            if not kept and not any(node._uses for node in expr._outputs):
-                graph._remove(expr)
+            if not kept and not any(node.uses for node in expr.outputs):
+                graph.erase(expr)

@@ -97,7 +97,7 @@ class Source:
         """Whether the answer changes when the keys of each mapping among the arguments come in reverse."""
         arguments = self.signature.arguments
         mappings = [part for part in pytree.parts(list(arguments.values())) if type(part) is dict]
-        if all(len(keys) < 2 for keys in (self.signature._unnamed, *mappings)):
+        if all(len(keys) < 2 for keys in (self.signature.unnamed, *mappings)):
             return False
         backwards = copy.copy(self)
         backwards._call = _reversed(self._call)

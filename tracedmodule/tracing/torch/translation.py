@@ -15,7 +15,7 @@ from tracedmodule import aten
 from tracedmodule.errors import GraphError, TraceError
 from tracedmodule.graph import pytree
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.module_base import join
+from tracedmodule.graph.module_base import join, type_name
 from tracedmodule.graph.signature import Signature
 from tracedmodule.nn.module import Module
 from tracedmodule.ops import catalog as F
@@ -52,7 +52,7 @@ class Translation:
         self._name = ""
 
     def run(self, root: Module, method: str) -> InternalGraph:
-        captured, self._name = self._captured, root._type_name()
+        captured, self._name = self._captured, type_name(root)
         frame = frames.cut(captured.graph, captured.inputs, captured.calls, self._plain)
         scope = Scope(InternalGraph(root, method), self._constants, self._plain)
         with dispatch.interpreting(scope.builder):
@@ -109,7 +109,7 @@ class Translation:
                 inner.require_nonempty()
             unsettled = inner.guard(self._assumptions) if frame.uses_sizes else []
             self._body(inner, frame, signature, call.result)
-        graph._signature = attrs.evolve(graph._signature, refusal=_refusal(call, inner, unsettled))
+        graph.signature = attrs.evolve(graph.signature, refusal=_refusal(call, inner, unsettled))
         scope.locate(call.line)
         scope.prefer(ports)
         args, kwargs = signature.call([scope.tensor_or_size(port) for port in ports], call.positional)
@@ -134,7 +134,7 @@ class Translation:
             return False
         pairs = list(zip(frame.outputs, outputs.values(), strict=True))
         if not all(types.compatible(type_of_fake(fake_of(port)), value.type) for port, value in pairs):
-            scope.builder.graph._remove(scope.builder.added[-1])
+            scope.builder.graph.erase(scope.builder.added[-1])
             return False
         for port, value in pairs:
             scope.define(port, value)

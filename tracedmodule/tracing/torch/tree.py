@@ -13,7 +13,7 @@ from tracedmodule.backends.torch.tensors import to_numpy
 from tracedmodule.errors import TraceError
 from tracedmodule.graph import module_base, pytree
 from tracedmodule.graph.finalize import content_key
-from tracedmodule.nn.module import LAYERS, Layer, Module
+from tracedmodule.nn.module import LAYERS, Layer, Module, set_member
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.tracing.torch.source import require_dense
@@ -92,13 +92,13 @@ class Mirror:
             vars(ours).update(settings)
         self.modules[module], self.paths[module] = ours, path
         for key, (tensor, role) in own_tensors(module).items():
-            ours._set_member(key, self._weights.array(tensor), role, tensor.requires_grad)
+            set_member(ours, key, self._weights.array(tensor), role, tensor.requires_grad)
         for key, value in vars(module).items():
             if is_tensor(value) and value.layout == torch.strided and identity(value) in self._used:
-                ours._set_member(key, self._weights.array(value), "non_persistent")
+                set_member(ours, key, self._weights.array(value), "non_persistent")
         for key, child in module._modules.items():
             if child is not None:
-                ours._set_member(key, self.copy(child, module_base.join(path, key)))
+                set_member(ours, key, self.copy(child, module_base.join(path, key)))
         return ours
 
     def match(self, root: torch.nn.Module, traced: Module) -> None:
