@@ -8,7 +8,7 @@ import pytest
 
 import tracedmodule as tm
 from tracedmodule.ops.table import OPS
-from tracedmodule.testing.op_suite import cases, refusals
+from tracedmodule.testing.op_suite import cases, empty_cases, refusals
 
 DOCS = Path(__file__).parents[2] / "docs" / "backends.md"
 NAMES = [name for name, op in OPS.items() if not op.host]
@@ -48,3 +48,22 @@ def test_op_gives_the_reference_answers(backend, name):
     if limit != "All":
         for case in refusals(name):
             case.check_refused(backend)
+
+
+def check_each(backend, found, dynamic=(False,)):
+    for case in found:
+        try:
+            for each in dynamic:
+                case.check(backend, each)
+        except tm.BackendError:
+            assert documented_limit(backend, case.op.name)[0], "docs/backends.md does not list this limit"
+        except Exception as error:
+            error.add_note(f"in the case {case}")
+            raise
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("backend", ["numpy", "torch"])
+def test_op_takes_empty_tensors(backend, name):
+    pytest.importorskip(backend)
+    check_each(backend, empty_cases(name), dynamic=(False, True))

@@ -15,10 +15,10 @@ from tracedmodule.backends.torch.backend import kernel
 
 @kernel("batch_norm")
 def batch_norm(x: Tensor, mean: Tensor, var: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
-    if not (mean.requires_grad or var.requires_grad):
+    if x.numel() and not (mean.requires_grad or var.requires_grad):
         return torch.batch_norm(x, weight, bias, mean, var, False, 0.0, eps, torch.backends.cudnn.enabled)
-    # torch's own has no gradient for the statistics.
-    along_channels = (-1, *[1] * (x.ndim - 2))
+    # torch's own has no gradient for the statistics, and needs a channel.
+    along_channels = (x.shape[1], *[1] * (x.ndim - 2))
     x = (x - mean.reshape(along_channels)) * (var + eps).rsqrt().reshape(along_channels)
     x = x if weight is None else x * weight.reshape(along_channels)
     return x if bias is None else x + bias.reshape(along_channels)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +12,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from tracedmodule.backends.program import new_var
+from tracedmodule.backends.registry import Kernel
 from tracedmodule.backends.torch.backend import kernel
+from tracedmodule.backends.torch.tensors import mapped
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import FLOAT32
 from tracedmodule.ops.kinds import Floats, Ints
@@ -30,6 +33,19 @@ def _for_rank(name: str, x: Tensor) -> Callable[..., Any]:
 
 def _settings(x: Tensor, *settings: tuple[Any, ...]) -> list[tuple[Any, ...]]:
     return [per_axis(values, x.ndim - 2) for values in settings]
+
+
+def _channelwise(function: Kernel) -> Kernel:
+    """For a kernel that treats each channel alone. torch takes an empty batch, but refuses to have no channels."""
+
+    @functools.wraps(function)
+    def with_any_channels(x: Tensor, *args: Any, **attributes: Any) -> Any:
+        if x.shape[1]:
+            return function(x, *args, **attributes)
+        results = function(x.reshape(0, 1, *x.shape[2:]), *args, **attributes)
+        return mapped(lambda result: result.reshape(*x.shape[:2], *result.shape[2:]), results)
+
+    return with_any_channels
 
 
 def _padded(x: Tensor, before: Ints, after: Ints, value: float = 0) -> Tensor:
@@ -86,12 +102,13 @@ def conv_transpose(
     return result if bias is None else result + bias.reshape(-1, *[1] * len(stride))
 
 
+@_channelwise
 def _pool_maximum(
     x: Tensor, kernel: Ints, stride: Ints | None, padding: Ints, dilation: Ints, ceil_mode: bool
 ) -> tuple[Tensor, Tensor]:
     """Each window's maximum, and its place in the flattened channel."""
     settings = _settings(x, kernel, stride or kernel, padding, dilation)
-    if x.is_floating_point() and all(2 * p <= k for k, _, p, _ in zip(*settings, strict=True)):
+    if x.is_floating_point() and x.numel() and all(2 * p <= k for k, _, p, _ in zip(*settings, strict=True)):
         return tuple(_for_rank("max_pool", x)(x, *settings, ceil_mode=ceil_mode, return_indices=True))
     # torch limits the padding, and has no integer pooling on a GPU, so gather the windows.
     places = torch.zeros((), dtype=torch.int64, device=x.device)
@@ -109,7 +126,8 @@ def _pool_maximum(
 def _window_maximum(x: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:
     """As `_pool_maximum`, where the last axis of `places` lists a window's elements, and -1 is padding."""
     lowest = -math.inf if x.is_floating_point() else torch.iinfo(x.dtype).min
-    windows = x.flatten(2)[:, :, places].masked_fill(places < 0, lowest)
+    flat = x.flatten(2)
+    windows = torch.cat([flat, flat.new_full((*flat.shape[:2], 1), lowest)], 2)[:, :, places]
     largest, first = windows.max(-1)
     places = places.expand(windows.shape)
     last_nan = places.masked_fill(~windows.isnan(), -1).amax(-1)
@@ -121,6 +139,7 @@ kernel("argmax_pool")(lambda x, **settings: _pool_maximum(x, **settings)[1])
 
 
 @kernel("avg_pool")
+@_channelwise
 def avg_pool(
     x: Tensor,
     kernel: Ints,
@@ -146,10 +165,12 @@ def avg_pool(
 
 
 @kernel("adaptive_avg_pool")
+@_channelwise
 def adaptive_avg_pool(x: Tensor, size: Ints) -> Tensor:
     return _for_rank("adaptive_avg_pool", x)(x, *_settings(x, size))
 
 
+@_channelwise
 def _adaptive_maximum(x: Tensor, size: Ints) -> tuple[Tensor, Tensor]:
     # An integer's rank within its channel is a float64 that orders as it does, however large it is.
     flat = x.flatten(2)
@@ -163,6 +184,7 @@ kernel("adaptive_argmax_pool")(lambda x, size: _adaptive_maximum(x, size)[1])
 
 
 @kernel("resize")
+@_channelwise
 def resize(x: Tensor, size: Ints, mode: str, align_corners: bool, scales: Floats | None, antialias: bool) -> Tensor:
     size, factors = _settings(x, size, scales or (None,))
     rank, aten = x.ndim - 2, torch.ops.aten
@@ -186,4 +208,6 @@ def resize(x: Tensor, size: Ints, mode: str, align_corners: bool, scales: Floats
 
 @kernel("grid_sample")
 def grid_sample(x: Tensor, grid: Tensor, mode: str, padding_mode: str, align_corners: bool) -> Tensor:
+    if 0 in x.shape[2:]:  # every point lies outside an image with no pixels
+        return x.new_zeros((*x.shape[:2], *grid.shape[1:-1]))
     return functional.grid_sample(x, grid, _TORCH_MODES[mode], padding_mode, align_corners)

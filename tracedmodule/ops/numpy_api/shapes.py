@@ -30,7 +30,8 @@ spells(np.broadcast_arrays)(lambda *args: tuple(values.broadcast_together(*map(t
 
 
 @spells(np.reshape)
-def reshape(a: Any, shape: Any, order: str = "C") -> Any:
+def reshape(a: Any, shape: Any = None, order: str = "C", *, newshape: Any = None) -> Any:
+    shape = newshape if shape is None else shape  # its name in NumPy 2.0
     only("order", order, "C", "F")  # the others depend on how an input lies in memory
     if order == "F":
         return F.transpose(F.reshape(F.transpose(tensor(a)), values.shape(shape)[::-1]))

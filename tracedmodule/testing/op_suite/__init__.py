@@ -8,8 +8,9 @@ from functools import partial
 from tracedmodule.backends.registry import get_backend
 from tracedmodule.ops.table import OPS, Op
 from tracedmodule.testing.op_suite.case import Case, cases, refusals
+from tracedmodule.testing.op_suite.variants import empty_cases
 
-__all__ = ["Case", "cases", "check_backend", "refusals"]
+__all__ = ["Case", "cases", "check_backend", "empty_cases", "refusals"]
 
 
 def check_backend(backend: str, ops: Iterable[Op | str] | None = None) -> None:

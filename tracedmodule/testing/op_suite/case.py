@@ -41,6 +41,11 @@ class Case:
         self._replaced(lambda value: found.append(np.asarray(value)), dynamic)
         return found
 
+    def with_inputs(self, inputs: Sequence[Array]) -> Case:
+        """The same call on other tensors."""
+        given = iter(inputs)
+        return attrs.evolve(self, args=tuple(self._replaced(lambda _: next(given), dynamic=False)))
+
     def call(self, inputs: Sequence[Any], dynamic: bool = False) -> tuple[Any, ...]:
         """The op's results, with arrays or stand-ins in the place of `self.inputs(dynamic)`."""
         given = iter(inputs)
@@ -129,13 +134,18 @@ def _with_kernel(op: Op | str) -> Op:
     return OPS[name]
 
 
+def usual_cases(op: Op | str) -> list[Case]:
+    """Every example of one op, in the usual dtypes."""
+    op = _with_kernel(op)
+    return [case for name in _usual_dtypes(op) for case in _drawn(op, EXAMPLES[op.name], name)]
+
+
 def cases(op: Op | str | None = None) -> list[Case]:
     """The cases of one op, or of every op that needs a kernel. They are the same on every call."""
     if op is None:
         return [case for each in OPS.values() if not each.host for case in cases(each)]
     op = _with_kernel(op)
-    usual = _usual_dtypes(op)
-    found = [case for name in usual for case in _drawn(op, EXAMPLES[op.name], name)]
+    usual, found = _usual_dtypes(op), usual_cases(op)
     for name in dtypes.NAMES:
         if name not in usual and dtypes.kind(dtypes.from_name(name)) in op.accepts:
             first = next(_drawn(op, EXAMPLES[op.name], name), None)

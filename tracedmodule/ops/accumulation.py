@@ -1,0 +1,55 @@
+"""Sums that do not drift, for the adapters of torch and MegEngine.
+
+The ops of these names round as NumPy does, which loses digits along a long axis. So wherever an axis may be long, these
+functions cast to double precision and back. The casts are in the graph, and so every backend and release obeys them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tracedmodule.ops import catalog as F
+from tracedmodule.ops import dtypes
+from tracedmodule.ops.rules import axis_indices
+from tracedmodule.ops.table import Op
+from tracedmodule.ops.types import type_of
+
+Axes = int | Sequence[int] | None
+
+_DOUBLE = {"f": dtypes.FLOAT64, "c": dtypes.complex_of(dtypes.FLOAT64)}
+# Added one at a time in float32, this many equal terms are off by at most 6e-5 of their sum, and usual ones by 1e-6.
+_SHORT_SUM = 4096
+# A running sum is often a phase, whose every last digit a sine magnifies.
+_SHORT_SCAN = 2
+
+
+def _accumulate(op: Op, short: int, x: Any, axis: Axes, *options: Any) -> Any:
+    found = type_of(x)
+    double = _DOUBLE.get(dtypes.kind(found.dtype), found.dtype)
+    lengths = [found.shape[i] for i in axis_indices((axis,) if isinstance(axis, int) else axis, found.rank)]
+    count = math.prod(math.inf if length is None else length for length in lengths)
+    if double == found.dtype or count <= short:
+        return op(x, axis, *options)
+    return F.astype(op(F.astype(x, double), axis, *options), found.dtype)
+
+
+def sum(x: Any, axis: Axes = None, keepdims: bool = False) -> Any:
+    return _accumulate(F.sum, _SHORT_SUM, x, axis, keepdims)
+
+
+def mean(x: Any, axis: Axes = None, keepdims: bool = False) -> Any:
+    return _accumulate(F.mean, _SHORT_SUM, x, axis, keepdims)
+
+
+def var(x: Any, axis: Axes = None, keepdims: bool = False, ddof: float = 0.0) -> Any:
+    return _accumulate(F.var, _SHORT_SUM, x, axis, keepdims, ddof)
+
+
+def cumsum(x: Any, axis: int = -1) -> Any:
+    return _accumulate(F.cumsum, _SHORT_SCAN, x, axis)
+
+
+def cumprod(x: Any, axis: int = -1) -> Any:
+    return _accumulate(F.cumprod, _SHORT_SCAN, x, axis)
