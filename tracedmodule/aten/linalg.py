@@ -17,8 +17,8 @@ from tracedmodule.aten.registry import Unsupported, adapter
 from tracedmodule.aten.shapes import count, positions, rank, static, swap_axes
 from tracedmodule.graph.calls import Call
 from tracedmodule.graph.nodes import Node
+from tracedmodule.ops import accumulation, dtypes
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import FLOAT64, DType, as_dtype
 from tracedmodule.ops.numpy_api.values import assume_all
 from tracedmodule.ops.sizes import compute, dim, shape_of
@@ -95,7 +95,7 @@ def einsum(equation: str, tensors: Sequence[Any], *, path: Sequence[int] | None 
     if not arrow:
         output = "..." + "".join(sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1))
     terms = [term.replace("...", spare[len(spare) - extra :]) for term, extra in zip(terms, hidden, strict=True)]
-    return F.einsum(promoted(*tensors), f"{','.join(terms)}->{output.replace('...', spare)}")
+    return accumulation.einsum(promoted(*tensors), f"{','.join(terms)}->{output.replace('...', spare)}")
 
 
 @adapter("_cdist_forward")

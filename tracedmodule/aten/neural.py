@@ -13,6 +13,7 @@ from tracedmodule.aten.registry import Random, Unsupported, adapter
 from tracedmodule.aten.scatter import index_reduce
 from tracedmodule.aten.shapes import iota, rank, static, with_rank
 from tracedmodule.backends.torch.tensors import to_numpy_dtype, to_torch_dtype
+from tracedmodule.ops import accumulation
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import INT64
 from tracedmodule.ops.sizes import compute, dim
@@ -30,7 +31,7 @@ def _with_weights(function: Callable[..., Any], x: Any, *weights: Any, **attribu
 def _statistics(x: Any, axes: Sequence[int], keepdims: bool, eps: float, fakes: Sequence[Any]) -> list[Any]:
     """The mean and the reciprocal of the standard deviation, which torch's native ops return too."""
     x = cast(x, wide(dtype_of(x)))
-    found = F.mean(x, axes, keepdims), F.rsqrt(F.add(F.var(x, axes, keepdims), eps))
+    found = accumulation.mean(x, axes, keepdims), F.rsqrt(F.add(accumulation.var(x, axes, keepdims), eps))
     return [cast(one, to_numpy_dtype(fake.dtype)) for one, fake in zip(found, fakes, strict=True)]
 
 
@@ -95,7 +96,8 @@ def batch_norm_by_batch(
     x: Any, weight: Any, bias: Any, training: bool, momentum: float, eps: float, *, result: Any
 ) -> Any:
     axes, widened = (0, *range(2, rank(x))), cast(x, wide(dtype_of(x)))
-    output = batch_norm(x, weight, bias, F.mean(widened, axes), F.var(widened, axes), momentum, eps)[0]
+    mean, var = accumulation.mean(widened, axes), accumulation.var(widened, axes)
+    output = batch_norm(x, weight, bias, mean, var, momentum, eps)[0]
     return output, *_statistics(x, axes, False, eps, result[1:])
 
 

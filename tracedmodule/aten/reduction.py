@@ -9,8 +9,8 @@ from typing import Any
 from tracedmodule.aten.dtypes import cast, dtype_of, float_type, kind_of, promoted, rounds_once, wide
 from tracedmodule.aten.registry import adapter
 from tracedmodule.aten.shapes import axes_of, positions, static, takes_rank_0
+from tracedmodule.ops import accumulation, dtypes
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import BOOL, DType
 from tracedmodule.ops.sizes import assume, compute, dim
 
@@ -20,7 +20,7 @@ Function = Callable[..., Any]
 _LONGEST_SCAN = 2**31
 
 
-def _accumulation(function: Function, on_bools: Function | None = None) -> Function:
+def _in_result_dtype(function: Function, on_bools: Function | None = None) -> Function:
     """A reduction that casts to its result's dtype first."""
 
     def reduce(x: Any, dims: Dims = None, keepdim: bool = False, *, dtype: DType) -> Any:
@@ -30,14 +30,14 @@ def _accumulation(function: Function, on_bools: Function | None = None) -> Funct
     return reduce
 
 
-adapter("sum.default sum.dim_IntList")(_accumulation(F.sum, F.any))
-adapter("prod.default prod.dim_int")(_accumulation(F.prod, F.all))
+adapter("sum.default sum.dim_IntList")(_in_result_dtype(accumulation.sum, F.any))
+adapter("prod.default prod.dim_int")(_in_result_dtype(F.prod, F.all))
 
 
 @adapter("mean.default mean.dim")
 def mean(x: Any, dims: Dims = None, keepdim: bool = False, *, dtype: DType) -> Any:
     inner = dtype if dtype_of(x) == dtype else wide(dtype)
-    return cast(F.mean(cast(x, inner), axes_of(x, dims), keepdim), dtype)
+    return cast(accumulation.mean(cast(x, inner), axes_of(x, dims), keepdim), dtype)
 
 
 def _primitive(function: Function) -> Function:
@@ -45,7 +45,7 @@ def _primitive(function: Function) -> Function:
     return lambda x, dims, *, output_dtype: function(cast(x, output_dtype or dtype_of(x)), dims)
 
 
-for _name, _function in {"sum": F.sum, "prod": F.prod, "amax": F.max, "amin": F.min}.items():
+for _name, _function in {"sum": accumulation.sum, "prod": F.prod, "amax": F.max, "amin": F.min}.items():
     adapter(f"prims::{_name}")(_primitive(_function))
 
 
@@ -96,7 +96,7 @@ def logsumexp(x: Any, dims: Dims, keepdim: bool) -> Any:
 def var(x: Any, dims: Dims, *, correction: float | None, keepdim: bool) -> Any:
     if kind_of(x) == "c":
         return F.add(*(var(part(x), dims, correction=correction, keepdim=keepdim) for part in (F.real, F.imag)))
-    return F.var(x, axes_of(x, dims), keepdim, 1 if correction is None else correction)
+    return accumulation.var(x, axes_of(x, dims), keepdim, 1 if correction is None else correction)
 
 
 @adapter("prims::var")
@@ -121,26 +121,26 @@ def vector_norm(x: Any, order: float, dims: Dims, keepdim: bool, *, dtype: DType
 def norm(x: Any, order: float, axes: Sequence[int], keepdim: bool = False) -> Any:
     """A vector norm of real numbers."""
     if order == 0:
-        return F.sum(cast(F.not_equal(x, 0), dtype_of(x)), axes, keepdim)
+        return accumulation.sum(cast(F.not_equal(x, 0), dtype_of(x)), axes, keepdim)
     if order == 1:
-        return F.sum(F.abs(x), axes, keepdim)
+        return accumulation.sum(F.abs(x), axes, keepdim)
     if order == 2:
-        return F.sqrt(F.sum(F.multiply(x, x), axes, keepdim))
+        return F.sqrt(accumulation.sum(F.multiply(x, x), axes, keepdim))
     if math.isinf(order):
         return (F.max if order > 0 else F.min)(F.abs(x), axes, keepdim)
-    return F.power(F.sum(F.power(F.abs(x), order), axes, keepdim), 1 / order)
+    return F.power(accumulation.sum(F.power(F.abs(x), order), axes, keepdim), 1 / order)
 
 
 @adapter("cumsum.default")
 @takes_rank_0
 def cumsum(x: Any, axis: int, *, dtype: DType) -> Any:
-    return F.cumsum(cast(x, dtype), axis)
+    return accumulation.cumsum(cast(x, dtype), axis)
 
 
 @adapter("cumprod.default")
 @takes_rank_0
 def cumprod(x: Any, axis: int, *, dtype: DType) -> Any:
-    return F.cumprod(cast(x, dtype), axis)
+    return accumulation.cumprod(cast(x, dtype), axis)
 
 
 @adapter("logcumsumexp.default")

@@ -9,7 +9,7 @@ import numpy as np
 from tracedmodule import functional as F
 from tracedmodule.nn.common import PerAxis, _Spatial, integers
 from tracedmodule.nn.module import Layer
-from tracedmodule.ops import dtypes, sizes
+from tracedmodule.ops import accumulation, dtypes, sizes
 from tracedmodule.ops.dtypes import FLOAT32, FLOAT64, Array, as_dtype
 from tracedmodule.ops.rules import require
 from tracedmodule.ops.types import type_of
@@ -67,7 +67,7 @@ class _BatchNorm(_ChannelNorm):
         if mean is None and var is None:
             x = F.astype(x, FLOAT32) if dtypes.is_half(given.dtype) else x
             axes = (0, *range(2, given.rank))
-            mean, var = F.mean(x, axes), F.var(x, axes)
+            mean, var = accumulation.mean(x, axes), accumulation.var(x, axes)
         return _like(F.batch_norm(x, mean, var, self.weight, self.bias, self.eps), input)
 
 

@@ -25,14 +25,18 @@ _SHORT_SUM = 4096
 _SHORT_SCAN = 2
 
 
-def _accumulate(op: Op, short: int, x: Any, axis: Axes, *options: Any) -> Any:
+def _may_drift(x: Any, axis: Axes, short: int) -> bool:
     found = type_of(x)
-    double = _DOUBLE.get(dtypes.kind(found.dtype), found.dtype)
     lengths = [found.shape[i] for i in axis_indices((axis,) if isinstance(axis, int) else axis, found.rank)]
-    count = math.prod(math.inf if length is None else length for length in lengths)
-    if double == found.dtype or count <= short:
+    is_long = None in lengths or math.prod(filter(None, lengths)) > short
+    return is_long and _DOUBLE.get(dtypes.kind(found.dtype), found.dtype) != found.dtype
+
+
+def _accumulate(op: Op, short: int, x: Any, axis: Axes, *options: Any) -> Any:
+    if not _may_drift(x, axis, short):
         return op(x, axis, *options)
-    return F.astype(op(F.astype(x, double), axis, *options), found.dtype)
+    dtype = type_of(x).dtype
+    return F.astype(op(F.astype(x, _DOUBLE[dtypes.kind(dtype)]), axis, *options), dtype)
 
 
 def sum(x: Any, axis: Axes = None, keepdims: bool = False) -> Any:
@@ -53,3 +57,16 @@ def cumsum(x: Any, axis: int = -1) -> Any:
 
 def cumprod(x: Any, axis: int = -1) -> Any:
     return _accumulate(F.cumprod, _SHORT_SCAN, x, axis)
+
+
+def einsum(tensors: Sequence[Any], equation: str) -> Any:
+    """An axis that only one tensor has is summed first. What remains are matrix products."""
+    left, output = equation.split("->")
+    operands, terms = [], []
+    for x, term in zip(tensors, left.split(","), strict=True):
+        lone = [axis for axis, letter in enumerate(term) if equation.count(letter) == 1]
+        if _may_drift(x, lone, _SHORT_SUM):
+            x, term = sum(x, lone), "".join(letter for letter in term if equation.count(letter) > 1)
+        operands.append(x)
+        terms.append(term)
+    return F.einsum(operands, f"{','.join(terms)}->{output}")

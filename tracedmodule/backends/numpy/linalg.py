@@ -66,4 +66,6 @@ def rfft(x: Array, n: int, axis: int) -> Array:
 
 @kernel("irfft")
 def irfft(x: Array, n: int, axis: int) -> Array:
+    if not x.shape[axis]:  # NumPy would leave the result unwritten
+        x = x.sum(axis, keepdims=True)
     return np.fft.irfft(x, n, axis)

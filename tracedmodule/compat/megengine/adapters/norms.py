@@ -7,6 +7,7 @@ from typing import Any
 from tracedmodule.compat.megengine.adapters.registry import Ints, Mode, Sizes, function
 from tracedmodule.compat.megengine.errors import supported
 from tracedmodule.compat.megengine.tensor import Tensor, cast
+from tracedmodule.ops import accumulation
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import FLOAT32
 from tracedmodule.ops.rules import axis_indices
@@ -22,7 +23,7 @@ def _vectors(*tensors: Tensor | None) -> list[Any]:
 def batch_statistics(inp: Tensor) -> tuple[Tensor, Tensor]:
     """The mean and the biased variance of each channel."""
     x, axes = inp.to(FLOAT32), (0, *range(2, inp.rank))
-    return Tensor(F.mean(x, axes)), Tensor(F.var(x, axes))
+    return Tensor(accumulation.mean(x, axes)), Tensor(accumulation.var(x, axes))
 
 
 @function

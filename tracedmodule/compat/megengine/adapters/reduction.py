@@ -12,8 +12,8 @@ from tracedmodule.compat.megengine.adapters.elemwise import compare, elemwise
 from tracedmodule.compat.megengine.adapters.registry import FUNCTIONS, Adapter, Ints, Size, adapter, function
 from tracedmodule.compat.megengine.errors import supported
 from tracedmodule.compat.megengine.tensor import INT32, Tensor, cast, together
+from tracedmodule.ops import accumulation, numpy_api, sizes
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops import numpy_api, sizes
 from tracedmodule.ops.dtypes import BOOL, FLOAT32
 from tracedmodule.ops.rules import axis_indices
 from tracedmodule.ops.types import type_of
@@ -33,7 +33,7 @@ def _reduction(name: str) -> Adapter:
         if name in ("max", "min"):
             return inp.like(getattr(F, name)(inp.stored, axis, keepdims))
         dtype = FLOAT32 if name in ("mean", "var") else INT32 if inp.dtype == BOOL else inp.dtype
-        return getattr(F, name)(inp.to(dtype), axis, keepdims)
+        return getattr(F if name == "prod" else accumulation, name)(inp.to(dtype), axis, keepdims)
 
     FUNCTIONS[name] = adapter(reduce)
     return FUNCTIONS[name]
@@ -161,7 +161,7 @@ def linear(inp: Tensor, weight: Tensor, bias: Tensor | None = None, compute_mode
 
 @function
 def dot(inp1: Tensor, inp2: Tensor) -> Any:
-    return F.sum(F.multiply(*together(inp1, inp2)))
+    return accumulation.sum(F.multiply(*together(inp1, inp2)))
 
 
 @function

@@ -19,8 +19,8 @@ from tracedmodule.compat.megengine.adapters.registry import (
 )
 from tracedmodule.compat.megengine.errors import quoted, supported
 from tracedmodule.compat.megengine.tensor import Tensor, cast, together
+from tracedmodule.ops import accumulation, sizes
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops import sizes
 from tracedmodule.ops.dtypes import FLOAT32
 from tracedmodule.ops.rules import per_axis
 from tracedmodule.ops.sizes import compute
@@ -128,7 +128,7 @@ def _pool(inp: Tensor, average: bool | None, kernel: Sizes, stride: Sizes | None
     counts = tuple(map(window_count, (inp.dim(2), inp.dim(3)), kernel, stride))
     if average is None:
         return inp.like(_pool_by_taking(inp.stored, F.max, counts, kernel, stride))
-    return _averaged(inp, lambda x: _pool_by_taking(x, F.mean, counts, kernel, stride))
+    return _averaged(inp, lambda x: _pool_by_taking(x, accumulation.mean, counts, kernel, stride))
 
 
 def _averaged(inp: Tensor, average: Adapter) -> Tensor:
@@ -174,7 +174,7 @@ def adaptive_max_pool2d(inp: Tensor, oshp: Sizes) -> Any:
 
 @function
 def adaptive_avg_pool2d(inp: Tensor, oshp: Sizes) -> Any:
-    return _averaged(inp, lambda x: _adaptive(x, F.adaptive_avg_pool, F.mean, oshp))
+    return _averaged(inp, lambda x: _adaptive(x, F.adaptive_avg_pool, accumulation.mean, oshp))
 
 
 @adapter
