@@ -153,7 +153,7 @@ def test_the_other_side_of_what_may_be_a_view_is_refused_after_a_write(maybe_a_v
         pair[written][0] = 9
         return pair[1 - written]
 
-    with pytest.raises(tm.TraceError, match=r"may share memory .* at test_memory.py:\d+"):
+    with pytest.raises(tm.TraceError, match=r"may share memory .* at test_views.py:\d+"):
         tm.trace(function, (X,), check=False)
 
 
@@ -168,7 +168,7 @@ def test_the_other_side_of_what_may_be_a_view_is_refused_after_a_write(maybe_a_v
     ],
 )
 def test_a_write_to_an_input_is_refused(write):
-    with pytest.raises(tm.TraceError, match=r"test_memory.py:\d+: the model writes to its input x"):
+    with pytest.raises(tm.TraceError, match=r"test_views.py:\d+: the model writes to its input x"):
         tm.trace_module(write, X)
     assert (X == 1).all()
 

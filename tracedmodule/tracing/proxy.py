@@ -14,7 +14,7 @@ from tracedmodule.ops.numpy_api import attributes
 from tracedmodule.ops.numpy_api.ufuncs import IN_PLACE, is_operand
 from tracedmodule.ops.operators import Operable, ScalarLike, TensorLike
 from tracedmodule.ops.views import View
-from tracedmodule.tracing.views import ArrayMemory, method_label
+from tracedmodule.tracing.views import ArrayMemory, is_indexing, method_label
 
 if TYPE_CHECKING:
     from tracedmodule.tracing.tracer import Tracer
@@ -192,7 +192,7 @@ class TensorProxy(Proxy, TensorLike):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         view = value._view if isinstance(value, Proxy) and value._memory is self._memory else None
-        if view and view.parent is self._view and view.key and view.key[0] is key:
+        if view and view.parent is self._view and is_indexing(view, key):
             return  # the second half of `x[key] += y`, whose first half has written through the view
         self._tracer.call("__setitem__", operator.setitem, numpy_api.setitem, (self, key, value))
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tracedmodule.ops import numpy_api
-from tracedmodule.ops.views import Family, Memory
+from tracedmodule.ops.views import Family, Memory, View
 
 BARE_ARRAY = (
     "the model writes a traced value into an array that the trace cannot follow. Compute a new value "
@@ -56,9 +55,18 @@ def owner(array: Any) -> Any:
     return array
 
 
-def update_at(key: Any) -> Callable[[Any, Any], Any]:
+class UpdateAt(NamedTuple):
     """The `update` of the view `base[key]`."""
-    return lambda base, new: numpy_api.updated(base, key, new)
+
+    key: Any
+
+    def __call__(self, base: Any, new: Any) -> Any:
+        return numpy_api.updated(base, self.key, new)
+
+
+def is_indexing(view: View, key: Any) -> bool:
+    """Whether this very key made the view."""
+    return isinstance(view.update, UpdateAt) and view.update.key is key
 
 
 class ArrayMemory(Memory):

@@ -13,7 +13,7 @@ from tracedmodule.ops.numpy_api import attributes
 from tracedmodule.ops.numpy_api.ufuncs import IN_PLACE
 from tracedmodule.ops.operators import Operable, ScalarLike, TensorLike
 from tracedmodule.ops.views import View
-from tracedmodule.tracing.views import method_label
+from tracedmodule.tracing.views import is_indexing, method_label
 
 if TYPE_CHECKING:
     from tracedmodule.editing.interventions.recording import Recording
@@ -116,7 +116,7 @@ class TensorProxy(Proxy, TensorLike):
         return self._recording.call("__getitem__", numpy_api.getitem, self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if isinstance(value, TensorProxy) and value._base is self and value._view.key and value._view.key[0] is key:
+        if isinstance(value, TensorProxy) and value._base is self and is_indexing(value._view, key):
             return  # the second half of `x[key] += y`, whose first half has written through the view
         self._recording.call("__setitem__", numpy_api.setitem, self, key, value)
 

@@ -60,10 +60,10 @@ def relate(result: TensorProxy, name: str, args: tuple[Any, ...], kwargs: dict[s
         result._is_scalar = not result.ndim and not name.endswith(("copy", "_like"))
         result._contiguous = views.makes_c_order(name, args, kwargs) or all(x._contiguous for x in given)
     elif name == "astype":  # NumPy returns the array itself
-        result._look_into(args[0], View(None, lambda x: x, views.update_at(...)))
+        result._look_into(args[0], View(None, lambda x: x, views.UpdateAt(...)))
         result._contiguous = args[0]._contiguous
     elif _is_view(name, args, kwargs):
-        result._look_into(args[0], View(None, get, views.update_at(args[1]) if name == "__getitem__" else None))
+        result._look_into(args[0], View(None, get, views.UpdateAt(args[1]) if name == "__getitem__" else None))
         result._contiguous = name in views.RESHAPES
     else:
         result._overlaps = [(x, x._current()) for x in given]

@@ -101,4 +101,4 @@ def _view(call: NumpyCall, base: Proxy, path: tuple[int, ...]) -> View:
             found = found[index]
         return found
 
-    return View(base._view, get, views.update_at(rest[0]) if call.name == "__getitem__" else None)
+    return View(base._view, get, views.UpdateAt(rest[0]) if call.name == "__getitem__" else None)
