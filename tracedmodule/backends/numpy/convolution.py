@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 from tracedmodule.backends.numpy.backend import kernel
 from tracedmodule.backends.numpy.layout import pad
 from tracedmodule.backends.numpy.linalg import matmul
-from tracedmodule.backends.numpy.parts import CACHED, along, blocks
+from tracedmodule.backends.numpy.parts import CACHED, SCRATCH, blocks
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.ops.rules import per_axis
 from tracedmodule.ops.spatial import window_count
@@ -35,13 +35,17 @@ def _by_products(x: Array, weight: Array, stride: Ints, padding: Ints, dilation:
     patches = _patches(padded, weight.shape[2:], stride, dilation)
     sizes = patches.shape[-rank:]
     patches = patches.reshape(batch, groups, *weight.shape[1:], *sizes)
-    depth, row = math.prod(weight.shape[1:]), math.prod(sizes[1:])
+    depth = math.prod(weight.shape[1:])
     filters = np.ascontiguousarray(weight).reshape(groups, channels // groups, depth)
-    result = np.empty((batch, groups, channels // groups, sizes[0] * row), x.dtype)
-    columns = result.size if patches.flags.c_contiguous else max(2 * CACHED // max(depth, 1), _COLUMNS)
-    for samples, some, rows in blocks((batch, groups, sizes[0]), columns // row):
-        target = result[samples, some, :, rows.start * row : rows.stop * row]
-        block = np.ascontiguousarray(patches[samples, some][along(-rank, rows)])
+    result = np.empty((batch, groups, channels // groups, *sizes), x.dtype)
+    affordable = max(4 * SCRATCH, weight.size) // max(depth, 1)
+    columns = max(2 * CACHED // max(depth, 1), min(_COLUMNS, affordable))
+    for samples, some, *windows in blocks(
+        (batch, groups, *sizes), result.size if patches.flags.c_contiguous else columns
+    ):
+        target = result[samples, some, :, *windows]
+        target = target.reshape(*target.shape[:3], math.prod(target.shape[3:]))  # a view, as a block is one run
+        block = np.ascontiguousarray(patches[samples, some, ..., *windows])
         np.matmul(filters[some], block.reshape(*block.shape[:2], depth, target.shape[-1]), out=target)
     return result.reshape(batch, channels, *sizes)
 
@@ -71,6 +75,11 @@ def conv(
     return _add_bias(_by_products(x, weight, stride, padding, dilation, groups), bias)
 
 
+def _reached(pixels: slice, tap: int, stride: int, dilation: int) -> slice:
+    """Where along an axis one tap of a transposed convolution puts these pixels."""
+    return slice(pixels.start * stride + tap * dilation, (pixels.stop - 1) * stride + tap * dilation + 1, stride)
+
+
 @kernel("conv_transpose", recheck=True)
 def conv_transpose(
     x: Array,
@@ -89,12 +98,14 @@ def conv_transpose(
     spans = [(size - 1) * step + 1 for size, step in zip(sizes, stride, strict=True)]
     whole = [span + d * (k - 1) + more for span, d, k, more in zip(spans, dilation, taps, extra, strict=True)]
     result = np.zeros((len(x), channels, *whole), x.dtype)
-    for (samples,) in blocks((len(x),), 2 * CACHED // max(channels * math.prod(taps + sizes), 1)):
-        block = x[samples]
-        shares = matmul(filters, block.reshape(len(block), groups, inputs, math.prod(sizes)))
-        shares = shares.reshape(len(block), channels, *taps, *sizes)
+    per_pixel = max(channels * math.prod(taps), 1)
+    affordable = max(2 * SCRATCH, weight.size) // per_pixel
+    for samples, *pixels in blocks((len(x), *sizes), max(2 * CACHED // per_pixel, min(math.prod(sizes), affordable))):
+        block = x[samples, :, *pixels]
+        shares = matmul(filters, block.reshape(len(block), groups, inputs, math.prod(block.shape[2:])))
+        shares = shares.reshape(len(block), channels, *taps, *block.shape[2:])
         for tap in np.ndindex(taps):
-            places = [slice(t * d, t * d + span, s) for t, d, span, s in zip(tap, dilation, spans, stride, strict=True)]
+            places = map(_reached, pixels, tap, stride, dilation)
             result[samples, :, *places] += shares[:, :, *tap]
     inner = [slice(width, size - width) for width, size in zip(padding, whole, strict=True)]
     return _add_bias(np.ascontiguousarray(result[:, :, *inner]), bias)

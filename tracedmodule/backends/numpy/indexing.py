@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tracedmodule.backends.numpy.backend import kernel
-from tracedmodule.backends.numpy.parts import along
+from tracedmodule.backends.numpy.parts import CACHED, along, blocks
 from tracedmodule.ops.dtypes import Array
 
 _COMBINE: dict[str, np.ufunc] = {"add": np.add, "multiply": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -82,17 +83,29 @@ def index(x: Array, indices: Sequence[Array]) -> Any:
     return x[tuple(map(_signed, indices))]
 
 
+def _flat_places(indices: Sequence[Array], sizes: Sequence[int]) -> Any:
+    """Indices into several axes as indices into those axes flattened."""
+    places = np.zeros((), np.intp)
+    for axis, (tensor, size) in enumerate(zip(indices, sizes, strict=True)):
+        if tensor.size and not -size <= tensor.min() <= tensor.max() < size:
+            wrong = tensor.max() if tensor.max() >= size else tensor.min()
+            raise IndexError(f"index {wrong} is out of bounds for axis {axis} with size {size}")
+        places = places * size + np.where(tensor < 0, tensor + size, tensor)
+    return places
+
+
 @kernel("index_put")
 def index_put(x: Array, indices: Sequence[Array], values: Array, reduce: str) -> Array:
-    result = x.copy()
-    if reduce == "replace":
+    result, key = x.copy(), np.broadcast_arrays(*map(_signed, indices))
+    sizes, rest = x.shape[: len(key)], x.shape[len(key) :]
+    values, width = np.broadcast_to(values, key[0].shape + rest), math.prod(rest)
+    table = result.reshape(math.prod(sizes), width)
+    for block in blocks(key[0].shape, CACHED // max(width, 1)):
         # NumPy writes in memory order, so only flat indices make sure that the last of repeated ones wins.
-        key = np.broadcast_arrays(*map(_signed, indices))
-        rest = x.shape[len(key) :]
-        spread = np.broadcast_to(values, key[0].shape + rest).reshape(key[0].size, *rest)
-        result[tuple(part.ravel() for part in key)] = spread
-    else:
-        # `ufunc.at` is fast only on vectors.
-        places = index(np.arange(x.size).reshape(x.shape), indices)
-        _COMBINE[reduce].at(result.reshape(-1), places.ravel(), np.broadcast_to(values, places.shape).ravel())
+        rows = _flat_places([part[block] for part in key], sizes).reshape(-1)
+        if reduce == "replace":
+            table[rows] = values[block].reshape(len(rows), width)
+        else:  # `ufunc.at` is fast only on vectors
+            places = rows[:, None] * width + np.arange(width)
+            _COMBINE[reduce].at(table.reshape(-1), places.reshape(-1), values[block].reshape(-1))
     return result

@@ -9,11 +9,12 @@ import numpy as np
 
 from tracedmodule.backends.numpy.backend import kernel
 from tracedmodule.backends.numpy.linalg import matmul
-from tracedmodule.backends.numpy.parts import CACHED, blocks
-from tracedmodule.ops.dtypes import BOOL, Array, DType
+from tracedmodule.backends.numpy.long_sums import SHORT
+from tracedmodule.backends.numpy.parts import CACHED, SCRATCH, blocks
+from tracedmodule.ops.dtypes import BOOL, FLOAT64, Array, DType
 
 _LONG_ROW = 1 << 14  # beyond this, a dot product's running sum loses digits that pairwise summation keeps
-_QUERIES = 128  # a block of attention scores has at least this many rows, for the sake of the matrix products
+_QUERIES = 128  # a block of attention scores has this many rows if memory allows, for the sake of the matrix products
 
 
 def _rows(x: Array, axis: int) -> Array:
@@ -88,6 +89,15 @@ def _additive(mask: Array | None, dtype: DType) -> Array | None:
     return None if mask.all() else np.where(mask, dtype.type(0), -np.inf)
 
 
+def _weighted_sums(weights: Array, value: Array) -> Any:
+    """`weights @ value`. BLAS drifts along a long row, so that is added up from parts."""
+    if weights.shape[-1] <= _LONG_ROW:
+        return matmul(weights, value)
+    parts = blocks(weights.shape[-1:], SHORT)
+    total: Any = sum(matmul(weights[..., keys], value[..., keys, :]).astype(FLOAT64) for (keys,) in parts)
+    return total.astype(value.dtype)
+
+
 def _attend(scores: Array, value: Array) -> Any:
     """`softmax(scores) @ value`, with zeros for a row of -inf."""
     weights: Array = np.exp(scores)
@@ -99,9 +109,9 @@ def _attend(scores: Array, value: Array) -> Any:
         peaks = rows.max(-1, keepdims=True, initial=np.finfo(rows.dtype).min)
         weights[unsafe] = rows = np.exp(rows - peaks)
         totals[unsafe] = np.maximum(_row_sums(rows), 1)
-    result = matmul(weights, value)
+    result = _weighted_sums(weights, value)
     if not np.isfinite(result).all():  # perhaps only because the weights were not yet divided
-        return matmul(weights / totals, value)
+        return _weighted_sums(weights / totals, value)
     result /= totals  # a shorter pass than one over the weights
     return result
 
@@ -118,7 +128,8 @@ def attention(query: Array, key: Array, value: Array, mask: Array | None, causal
     if (mask := _additive(mask, query.dtype)) is not None:
         mask = _grouped(np.broadcast_to(mask, (*mask.shape[:-2], length, keys)), leading, groups)
     scale = max(width, 1) ** -0.5 if scale is None else scale
-    limit = max(CACHED // max(keys, 1), _QUERIES)
+    affordable = max(SCRATCH // max(keys, 1), width, 1)  # with `width` rows, the scores are as large as the key
+    limit = max(CACHED // max(keys, 1), min(_QUERIES, affordable))
     side = min(length, limit) if causal else 0
     future = np.triu(np.full((side, min(side, keys)), -np.inf, query.dtype), 1)
     result = np.empty((*query.shape[:-1], shape[-1]), query.dtype)

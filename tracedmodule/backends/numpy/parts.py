@@ -13,6 +13,7 @@ from tracedmodule.backends.registry import Kernel
 from tracedmodule.ops.dtypes import Array
 
 CACHED = 1 << 17  # about how many elements a core's own cache holds
+SCRATCH = 1 << 20  # about how many elements a temporary may have, however small the tensors are
 BLOCKWISE: list[Kernel] = []
 
 

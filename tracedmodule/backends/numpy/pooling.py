@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracedmodule.backends.numpy.backend import kernel
-from tracedmodule.backends.numpy.parts import along
-from tracedmodule.ops.dtypes import INT64, Array
+from tracedmodule.backends.numpy.long_sums import SHORT, steady_sum
+from tracedmodule.backends.numpy.parts import CACHED, along, blocks
+from tracedmodule.ops.dtypes import FLOAT64, INT64, Array
 from tracedmodule.ops.rules import per_axis
 from tracedmodule.ops.spatial import window_count
 
@@ -55,11 +56,12 @@ def _adaptive(x: Array, size: Ints) -> list[Windows]:
 def _pool_axis(x: Array, axis: int, windows: Windows, combine: np.ufunc, neutral: Any) -> Array:
     """Reduce each window, with a loop over the windows or over their taps, whichever is shorter."""
     length, count, stride = x.shape[axis], len(windows.starts), windows.stride
-    result = np.full((*x.shape[:axis], count, *x.shape[axis + 1 :]), neutral, x.dtype)
+    may_drift = combine is np.add and count and windows.stops[0] - windows.starts[0] > SHORT
+    result = np.full((*x.shape[:axis], count, *x.shape[axis + 1 :]), neutral, FLOAT64 if may_drift else x.dtype)
     if stride is None or count * windows.dilation < windows.stops[0] - windows.starts[0]:
         for place, (start, stop) in enumerate(zip(*windows.inside(length), strict=True)):
             window = x[along(axis, slice(start, stop, windows.dilation))]
-            combine.reduce(window, axis, out=result[along(axis, place)], initial=neutral)
+            combine.reduce(window, axis, result.dtype, out=result[along(axis, place)], initial=neutral)
         return result
     for tap in range(windows.starts[0], windows.stops[0], windows.dilation):
         first, end = max(0, -(tap // stride)), min(count, -((tap - length) // stride))
@@ -70,8 +72,9 @@ def _pool_axis(x: Array, axis: int, windows: Windows, combine: np.ufunc, neutral
 
 
 def _pool(x: Array, windows: Sequence[Windows], combine: np.ufunc, neutral: Any) -> Array:
-    for axis, each in enumerate(windows, 2):  # the last axis has the slowest loop, so it comes when least is left
-        x = _pool_axis(x, axis, each, combine, neutral)
+    # The last axis has the slowest loop, so it comes when least is left. Only axes that grow come after it.
+    for axis in sorted(range(2, x.ndim), key=lambda axis: len(windows[axis - 2].starts) > x.shape[axis]):
+        x = _pool_axis(x, axis, windows[axis - 2], combine, neutral)
     return x
 
 
@@ -81,20 +84,27 @@ def _maxima(x: Array, windows: Sequence[Windows]) -> Array:
 
 def _means(x: Array, windows: Sequence[Windows], counts: Sequence[Array]) -> Array:
     result = _pool(x, windows, np.add, 0)
-    result /= reduce(np.multiply.outer, counts).astype(x.dtype)
-    return result
+    result /= reduce(np.multiply.outer, counts).astype(result.dtype)
+    return result.astype(x.dtype, copy=False)
 
 
 def _places_of_maxima(x: Array, windows: Sequence[Windows]) -> Array:
+    result = np.empty((*x.shape[:2], *(len(each.starts) for each in windows)), INT64)
+    for channels in blocks(x.shape[:2], CACHED // max(math.prod(x.shape[2:]), 1)):
+        result[channels] = _places_in_channels(x[channels], windows)
+    return result
+
+
+def _places_in_channels(x: Array, windows: Sequence[Windows]) -> Array:
     places = np.broadcast_to(np.arange(math.prod(x.shape[2:]), dtype=INT64).reshape(x.shape[2:]), x.shape)
     for axis in reversed(range(2, x.ndim)):  # from the last axis, so that ties resolve in C order
         each, length = windows[axis - 2], x.shape[axis]
         starts, stops = each.inside(length)
         lasts = np.maximum(stops - starts - 1, 0) // each.dilation
-        # A short window repeats its last tap, which changes nothing.
-        first, *later = (starts + np.minimum(tap, lasts) * each.dilation for tap in range(lasts.max(initial=0) + 1))
-        best, found = x.take(first, axis, mode="clip"), places.take(first, axis, mode="clip")
-        for taps in later:
+        x, places = np.ascontiguousarray(x), np.ascontiguousarray(places)  # or else each `take` would copy them
+        best, found = x.take(starts, axis, mode="clip"), places.take(starts, axis, mode="clip")
+        for tap in range(1, lasts.max(initial=0) + 1):
+            taps = starts + np.minimum(tap, lasts) * each.dilation  # a short window repeats its last tap
             rival = x.take(taps, axis, mode="clip")
             wins = (rival > best) | np.isnan(rival)
             best, found = np.maximum(best, rival), found + wins * (places.take(taps, axis, mode="clip") - found)
@@ -128,7 +138,7 @@ def avg_pool(x: Array, padding: Ints, count_include_pad: bool, divisor: int | No
 @kernel("adaptive_avg_pool", recheck=True)
 def adaptive_avg_pool(x: Array, size: Ints) -> Any:
     if set(size) == {1}:
-        return x.mean(tuple(range(2, x.ndim)), keepdims=True)
+        return steady_sum(x, tuple(range(2, x.ndim)), keepdims=True) / math.prod(x.shape[2:])
     windows = _adaptive(x, size)
     return _means(x, windows, [each.stops - each.starts for each in windows])
 

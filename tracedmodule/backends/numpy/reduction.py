@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.backends.numpy.backend import kernel
+from tracedmodule.backends.numpy.long_sums import Axes, steady_sum
 from tracedmodule.backends.numpy.parts import along
 from tracedmodule.backends.registry import Kernel
 from tracedmodule.ops.dtypes import Array
-
-Axes = tuple[int, ...] | None
 
 
 def _reduction(ufunc: np.ufunc) -> Kernel:
@@ -53,7 +52,7 @@ def _peak(x: Array, axis: Axes | int) -> Any:
 def logsumexp(x: Array, axis: Axes, keepdims: bool) -> Any:
     peak = _peak(x, axis)
     shift = np.where(np.isfinite(peak), peak, 0)
-    result = np.log(np.exp(x - shift).sum(axis, keepdims=keepdims))
+    result = np.log(steady_sum(np.exp(x - shift), axis, keepdims))
     return result + shift.reshape(result.shape)
 
 
@@ -61,14 +60,14 @@ def logsumexp(x: Array, axis: Axes, keepdims: bool) -> Any:
 def softmax(x: Array, axis: int) -> Any:
     result = x - _peak(x, axis)
     np.exp(result, out=result)
-    result /= result.sum(axis, keepdims=True)
+    result /= steady_sum(result, (axis,), keepdims=True)
     return result
 
 
 @kernel("log_softmax")
 def log_softmax(x: Array, axis: int) -> Any:
     result = x - _peak(x, axis)
-    result -= np.log(np.exp(result).sum(axis, keepdims=True))
+    result -= np.log(steady_sum(np.exp(result), (axis,), keepdims=True))
     return result
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.backends.numpy.backend import kernel
+from tracedmodule.backends.numpy.parts import CACHED, blocks
 from tracedmodule.ops.dtypes import FLOAT32, FLOAT64, Array
 from tracedmodule.ops.rules import per_axis
 
@@ -98,6 +99,7 @@ def resize(x: Array, size: tuple[int, ...], mode: str, scales: tuple[float, ...]
     axes = list(zip(range(2, x.ndim), size, per_axis(scales or (None,), len(size)), strict=True))
     if math.prod(size) > math.prod(x.shape[2:]):
         axes.reverse()  # the last axis is the slowest to read, so it is done while the image is smallest
+    axes.sort(key=lambda each: each[1] > x.shape[each[0]])  # axes that grow come last, to keep the image small
     for axis, count, scale in axes:
         if mode in ("linear", "cubic"):
             x = _interpolated(x, axis, count, scale, mode, **options)
@@ -126,16 +128,13 @@ def _grid_taps(coordinate: Array, length: int, mode: str, padding_mode: str, ali
     return [(np.fmin(np.fmax(pixels, -1), length).astype(np.intp) + 1, weights) for pixels, weights in taps]
 
 
-@kernel("grid_sample", recheck=True)
-def grid_sample(x: Array, grid: Array, **options: Any) -> Array:
-    (batch, channels), lengths = x.shape[:2], x.shape[2:]
-    # With the channels last, a tap reads one run of memory.
-    framed = np.zeros((batch, *(length + 2 for length in lengths), channels), x.dtype)
-    framed[:, *[slice(1, -1)] * len(lengths)] = np.moveaxis(x, 1, -1)
-    pixels = framed.reshape(math.prod(framed.shape[:-1]), channels)
-    samples = np.arange(batch).reshape(batch, *[1] * len(lengths))
+def _sample(framed: Array, grid: Array, **options: Any) -> Array:
+    """The channels at each point, from images that have a margin, and their channels last."""
+    lengths = [size - 2 for size in framed.shape[1:-1]]
+    pixels = framed.reshape(math.prod(framed.shape[:-1]), framed.shape[-1])
+    samples = np.arange(len(framed)).reshape(-1, *[1] * len(lengths))
     axes = [_grid_taps(grid[..., -1 - axis], length, **options) for axis, length in enumerate(lengths)]
-    result = np.zeros((*grid.shape[:-1], channels), x.dtype)
+    result = np.zeros((*grid.shape[:-1], framed.shape[-1]), framed.dtype)
     for corner in itertools.product(*axes):
         places = samples
         for (indices, _), length in zip(corner, lengths, strict=True):
@@ -143,4 +142,16 @@ def grid_sample(x: Array, grid: Array, **options: Any) -> Array:
         term = pixels.take(places, 0)
         term *= np.prod([weights for _, weights in corner], axis=0)[..., None]
         result += term
-    return np.ascontiguousarray(np.moveaxis(result, -1, 1))
+    return result
+
+
+@kernel("grid_sample", recheck=True)
+def grid_sample(x: Array, grid: Array, **options: Any) -> Array:
+    (batch, channels), lengths = x.shape[:2], x.shape[2:]
+    # With the channels last, a tap reads one run of memory.
+    framed = np.zeros((batch, *(length + 2 for length in lengths), channels), x.dtype)
+    framed[:, *[slice(1, -1)] * len(lengths)] = np.moveaxis(x, 1, -1)
+    result = np.empty((batch, channels, *grid.shape[1:-1]), x.dtype)
+    for samples, *points in blocks(grid.shape[:-1], 2 * CACHED // (channels + 8)):  # taps weigh as some channels do
+        result[samples, :, *points] = np.moveaxis(_sample(framed[samples], grid[samples, *points], **options), -1, 1)
+    return result

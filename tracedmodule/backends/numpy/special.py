@@ -87,6 +87,7 @@ def gelu(x: Array, approximate: str) -> Any:
 
 
 @kernel("erfinv")
+@blockwise
 def erfinv(x: Array) -> Any:
     target = np.abs(x).astype(FLOAT64)
     # Winitzki's closed form is good to three digits, and each of Halley's steps triples them.
@@ -113,6 +114,7 @@ def lgamma(x: Array) -> Array:
 
 
 @kernel("digamma")
+@blockwise
 def digamma(x: Array) -> Any:
     wide = x.astype(FLOAT64)
     positive = np.where(wide < 0, 1 - wide, wide)

@@ -25,7 +25,6 @@ _OTHER_NAME = {
     "right_shift": torch.bitwise_right_shift,
     "equal": torch.eq,
     "silu": functional.silu,
-    "gelu": functional.gelu,
     "leaky_relu": functional.leaky_relu,
     "elu": functional.elu,
 }
@@ -41,6 +40,12 @@ def abs_(x: Tensor) -> Tensor:
 @kernel("sign")
 def sign(x: Tensor) -> Tensor:
     return torch.where(x.isnan(), x.detach(), x.sign()) if x.is_floating_point() else x.sgn()
+
+
+@kernel("gelu")
+def gelu(x: Tensor, approximate: str) -> Tensor:
+    # Far from zero, torch's answer depends on the processor: with AVX-512, infinity gives NaN.
+    return torch.where(x.abs() < 40, functional.gelu(x, approximate=approximate), x * (x > 0))
 
 
 @kernel("softplus")

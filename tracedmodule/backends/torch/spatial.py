@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -110,28 +111,28 @@ def _pool_maximum(
     settings = _settings(x, kernel, stride or kernel, padding, dilation)
     if x.is_floating_point() and x.numel() and all(2 * p <= k for k, _, p, _ in zip(*settings, strict=True)):
         return tuple(_for_rank("max_pool", x)(x, *settings, ceil_mode=ceil_mode, return_indices=True))
-    # torch limits the padding, and has no integer pooling on a GPU, so gather the windows.
-    places = torch.zeros((), dtype=torch.int64, device=x.device)
-    for size, k, s, p, d in zip(x.shape[2:], *settings, strict=True):
-        starts = torch.arange(window_count(size, k, s, p, d, ceil_mode), device=x.device) * s - p
-        line = starts[:, None] + torch.arange(k, device=x.device) * d
-        earlier = places[..., None, None]
-        places = torch.where((earlier < 0) | (line < 0) | (line >= size), -1, earlier * size + line)
-    places = places.permute(*range(0, places.ndim, 2), *range(1, places.ndim, 2)).flatten(x.ndim - 2)
-    # Repeating a window's first real element in place of its padding changes neither result.
-    places = torch.where(places < 0, places.gather(-1, (places >= 0).byte().argmax(-1, keepdim=True)), places)
-    return _window_maximum(x, places)
-
-
-def _window_maximum(x: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:
-    """As `_pool_maximum`, where the last axis of `places` lists a window's elements, and -1 is padding."""
+    # torch limits the padding, and has no integer pooling on a GPU, so the windows are read a tap at a time.
+    axes = list(zip(x.shape[2:], *settings, strict=True))
+    starts = [torch.arange(window_count(n, k, s, p, d, ceil_mode), device=x.device) * s - p for n, k, s, p, d in axes]
     lowest = -math.inf if x.is_floating_point() else torch.iinfo(x.dtype).min
-    flat = x.flatten(2)
-    windows = torch.cat([flat, flat.new_full((*flat.shape[:2], 1), lowest)], 2)[:, :, places]
-    largest, first = windows.max(-1)
-    places = places.expand(windows.shape)
-    last_nan = places.masked_fill(~windows.isnan(), -1).amax(-1)
-    return largest, torch.where(largest.isnan(), last_nan, places.gather(-1, first[..., None])[..., 0])
+    flat = torch.cat([x.flatten(2), x.new_full((*x.shape[:2], 1), lowest)], 2)  # so that place -1 is padding
+    found = torch.full((*x.shape[:2], *map(len, starts)), -1, device=x.device)
+    best = torch.full_like(found, lowest, dtype=x.dtype)
+    for tap in itertools.product(*(range(0, k * d, d) for _, k, _, _, d in axes)):
+        places = _flat_places([start + offset for start, offset in zip(starts, tap, strict=True)], x.shape[2:])
+        rival = flat[:, :, places]
+        wins = (rival > best) | rival.isnan() | (found < 0)
+        best, found = torch.where(wins, rival, best), torch.where(wins, places, found)
+    return best, found
+
+
+def _flat_places(lines: list[Tensor], sizes: Ints) -> Tensor:
+    """Where in a flattened channel each point of a grid is, or -1 if it is outside."""
+    places = lines[0].new_zeros(())
+    for line, size in zip(lines, sizes, strict=True):
+        earlier = places[..., None]
+        places = torch.where((earlier < 0) | (line < 0) | (line >= size), -1, earlier * size + line)
+    return places
 
 
 kernel("max_pool")(lambda x, **settings: _pool_maximum(x, **settings)[0])
