@@ -5,7 +5,7 @@ from torch.utils._pytree import tree_map_only
 
 import tracedmodule as tm
 from tracedmodule import aten
-from tracedmodule.backends.torch.tensors import to_numpy
+from tracedmodule.backends.torch.tensors import to_numpy, to_numpy_dtype
 from tracedmodule.runtime.comparison import difference
 
 DTYPES = [
@@ -25,7 +25,15 @@ class Function(torch.nn.Module):
 
 
 def arrays(tree):
-    return tree_map_only(torch.Tensor, to_numpy, tree)
+    return tree_map_only(torch.dtype, to_numpy_dtype, tree_map_only(torch.Tensor, to_numpy, tree))
+
+
+def values(tree):
+    return tree_map_only(aten.Tensor, lambda tensor: tensor.missing or tensor.value, tree)
+
+
+def name_of(op):
+    return f"{op._schema.name}.{op._overloadname}"
 
 
 def randn(*shape):
@@ -35,12 +43,12 @@ def randn(*shape):
 def adapted(op, *args, **kwargs):
     """What the adapter of an ATen overload gives on arrays, and what torch gives."""
     expected = op(*args, **kwargs)
-    return aten.call(op, arrays(args), arrays(kwargs), expected), arrays(expected)
+    return values(aten.call(name_of(op), arrays(args), arrays(kwargs))), arrays(expected)
 
 
 def check_op(op, *args, tolerance=None, **kwargs):
     actual, expected = adapted(op, *args, **kwargs)
-    problem = difference(actual, tuple(expected) if isinstance(expected, list) else expected, tolerance)
+    problem = difference(actual, expected, tolerance)
     assert problem is None, problem
 
 

@@ -7,9 +7,9 @@ import torch
 
 import tracedmodule as tm
 from tests.conformance.samples import OPERATORS, UNDEFINED_OPERATORS, Batch, Sample, samples_of
-from tracedmodule import aten
 from tracedmodule.backends.torch.tensors import to_numpy
 from tracedmodule.runtime.comparison import difference
+from tracedmodule.tracing.torch import aten_calls
 from tracedmodule.tracing.torch.exporting import exporting
 
 RIGHT, REFUSED, TIED, WRONG = "right", "refused", "tied", "wrong"
@@ -79,7 +79,7 @@ def _judge_batch(samples):
 def _lacks_adapter(sample, error):
     """Whether the error, which lists all that cannot be traced, names an op of this sample that has no adapter."""
     return isinstance(error, tm.TraceError) and any(
-        f" {op}: " in str(error) and not aten.supports(op) for op in sample.aten_ops
+        f" {op}: " in str(error) and not aten_calls.supports(op) for op in sample.aten_ops
     )
 
 

@@ -1,4 +1,7 @@
-"""Adapters from ATen to our ops, a file per family, and torch's own decompositions for the rest."""
+"""ATen's meaning in our ops: signatures, promotion, views and in-place writes. It imports no torch.
+
+`call` does one op through the current interpreter, so it computes on arrays, adds Exprs to a graph, or is traced.
+"""
 
 from tracedmodule.aten import (  # noqa: F401 (each registers its adapters)
     activation,
@@ -15,8 +18,27 @@ from tracedmodule.aten import (  # noqa: F401 (each registers its adapters)
     sorting,
     spatial,
     special,
+    splitting,
+    views,
 )
-from tracedmodule.aten.decomposing import decompositions
-from tracedmodule.aten.registry import Random, Unsupported, call, supports
+from tracedmodule.aten.calling import call, overloads, supports
+from tracedmodule.aten.dtypes import default_dtype
+from tracedmodule.aten.errors import NoAdapter, Random, Unsupported
+from tracedmodule.aten.signatures import Parameter, Signature
+from tracedmodule.aten.subscripts import getitem, setitem
+from tracedmodule.aten.tensor import Tensor
 
-__all__ = ["Random", "Unsupported", "call", "decompositions", "supports"]
+__all__ = [
+    "NoAdapter",
+    "Parameter",
+    "Random",
+    "Signature",
+    "Tensor",
+    "Unsupported",
+    "call",
+    "default_dtype",
+    "getitem",
+    "overloads",
+    "setitem",
+    "supports",
+]

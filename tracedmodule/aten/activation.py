@@ -4,48 +4,49 @@ from __future__ import annotations
 
 from typing import Any
 
-from tracedmodule.aten.dtypes import cast, dtype_of, float_type, rounds_once
+from tracedmodule.aten.dtypes import cast, dtype_of, float_type, given_or, rounds_once
 from tracedmodule.aten.elementwise import is_number, scaled
-from tracedmodule.aten.registry import Random, adapter
+from tracedmodule.aten.errors import Random
+from tracedmodule.aten.registry import ordered
 from tracedmodule.aten.shapes import takes_rank_0
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import BOOL, FLOAT32, DType
 from tracedmodule.ops.sizes import shape_of
 
-adapter("relu")(F.relu)
-adapter("silu")(F.silu)
-adapter("gelu")(F.gelu)
-adapter("leaky_relu")(F.leaky_relu)
+ordered("relu")(F.relu)
+ordered("silu")(F.silu)
+ordered("gelu")(F.gelu)
+ordered("leaky_relu")(F.leaky_relu)
 
 
-@adapter("sigmoid")
+@ordered("sigmoid")
 def sigmoid(x: Any) -> Any:
     return F.sigmoid(cast(x, float_type(x)))
 
 
-@adapter("hardtanh")
+@ordered("hardtanh")
 def hardtanh(x: Any, low: Any, high: Any) -> Any:
     return F.clip(x, cast(low, dtype_of(x)), cast(high, dtype_of(x)))
 
 
-@adapter("relu6")
+@ordered("relu6")
 def relu6(x: Any) -> Any:
     return F.clip(x, 0, 6)
 
 
-@adapter("hardsigmoid")
+@ordered("hardsigmoid")
 @rounds_once
 def hardsigmoid(x: Any) -> Any:
     return F.divide(relu6(F.add(x, 3)), 6)
 
 
-@adapter("hardswish")
+@ordered("hardswish")
 @rounds_once
 def hardswish(x: Any) -> Any:
     return F.multiply(x, hardsigmoid(x))
 
 
-@adapter("elu")
+@ordered("elu")
 @rounds_once
 def elu(x: Any, alpha: float, scale: float, input_scale: float) -> Any:
     if is_number(input_scale, 1):
@@ -53,7 +54,7 @@ def elu(x: Any, alpha: float, scale: float, input_scale: float) -> Any:
     return scaled(F.where(F.greater(x, 0), x, scaled(F.expm1(scaled(x, input_scale)), alpha)), scale)
 
 
-@adapter("softplus")
+@ordered("softplus")
 @rounds_once
 def softplus(x: Any, beta: float, threshold: float) -> Any:
     steep = scaled(x, beta)
@@ -64,47 +65,47 @@ def softplus(x: Any, beta: float, threshold: float) -> Any:
     return F.where(F.greater(steep, threshold), x, smooth)
 
 
-@adapter("mish")
+@ordered("mish")
 @rounds_once
 def mish(x: Any) -> Any:
     return F.multiply(x, F.tanh(F.softplus(x)))
 
 
-@adapter("log_sigmoid")
+@ordered("log_sigmoid")
 def log_sigmoid(x: Any) -> Any:
     return F.negative(F.softplus(F.negative(x)))
 
 
-@adapter("softmax.int")
+@ordered("softmax.int")
 @takes_rank_0
-def softmax(x: Any, axis: int, dtype: DType) -> Any:
-    return F.softmax(cast(x, dtype), axis)
+def softmax(x: Any, axis: int, dtype: DType | None) -> Any:
+    return F.softmax(cast(x, given_or(dtype, dtype_of(x))), axis)
 
 
-@adapter("log_softmax.int")
+@ordered("log_softmax.int")
 @takes_rank_0
-def log_softmax(x: Any, axis: int, dtype: DType) -> Any:
-    return F.log_softmax(cast(x, dtype), axis)
+def log_softmax(x: Any, axis: int, dtype: DType | None) -> Any:
+    return F.log_softmax(cast(x, given_or(dtype, dtype_of(x))), axis)
 
 
-@adapter("_softmax")
+@ordered("_softmax")
 def core_softmax(x: Any, axis: int, half_to_float: bool) -> Any:
     return softmax(x, axis, FLOAT32 if half_to_float else dtype_of(x))
 
 
-@adapter("_log_softmax")
+@ordered("_log_softmax")
 def core_log_softmax(x: Any, axis: int, half_to_float: bool) -> Any:
     return log_softmax(x, axis, FLOAT32 if half_to_float else dtype_of(x))
 
 
-@adapter("rrelu_with_noise_functional")
-def rrelu(x: Any, noise: Any, lower: float, upper: float, training: bool, generator: Any) -> Any:
+@ordered("rrelu_with_noise_functional")
+def rrelu(x: Any, noise: Any, lower: float, upper: float, training: bool) -> Any:
     if training:
         raise Random
     return F.leaky_relu(x, (lower + upper) / 2), noise
 
 
-@adapter("native_dropout")
+@ordered("native_dropout")
 def native_dropout(x: Any, p: float, train: bool | None) -> Any:
     if train is not False and p != 0:
         raise Random

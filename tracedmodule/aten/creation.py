@@ -1,103 +1,97 @@
-"""New tensors, copies, casts, and reading sizes and numbers. Uninitialised memory becomes zeros."""
+"""New tensors, and reading sizes and numbers. Uninitialised memory becomes zeros."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-from tracedmodule.aten.dtypes import cast, dtype_of, kind_of
-from tracedmodule.aten.registry import Unsupported, adapter
+from tracedmodule.aten.dtypes import cast, default_float, dtype_of, given_or, kind_of, result_type
+from tracedmodule.aten.registry import adapter, ordered
 from tracedmodule.aten.shapes import along, broadcast_to, iota, rank, with_rank
-from tracedmodule.backends.torch.tensors import to_numpy_dtype
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import FLOAT64, DType
-from tracedmodule.ops.sizes import compute, dim, product, shape_of
+from tracedmodule.ops.sizes import assume, compute, dim, product, shape_of
 from tracedmodule.ops.table import is_scalar
 
-adapter("detach detach_copy")(F.detach)
-adapter("sym_size.int")(dim)
-adapter("sym_numel")(lambda x: product(shape_of(x)))
+adapter("sym_size.int size.int")(dim)
+adapter("sym_numel numel")(lambda x: product(shape_of(x)))
+adapter("dim")(rank)
 adapter("item _local_scalar_dense prims::item")(F.item)
+adapter("is_nonzero")(lambda x: F.item(cast(x, dtypes.BOOL)))
+adapter("prims::device_put")(lambda x: x)
+ordered("_shape_as_tensor")(lambda x: F.stack([F.full((), size, dtypes.INT64) for size in shape_of(x)]))
 
 
-@adapter("clone contiguous alias lift_fresh lift_fresh_copy prims::clone prims::view_of prims::device_put")
-def same(x: Any) -> Any:
-    """No op writes in place, so a value is its own copy."""
-    return x
-
-
-@adapter("_to_copy prims::convert_element_type")
+@adapter("prims::convert_element_type")
 def convert(x: Any, dtype: DType) -> Any:
     return cast(x, dtype) if not is_scalar(x) else full((), x, dtype=dtype)
 
 
-@adapter("to.dtype to.device to.dtype_layout")
-def to(x: Any, *options: Any, result: Any, **named: Any) -> Any:
-    return cast(x, to_numpy_dtype(result.dtype))
-
-
-@adapter("type_as")
-def type_as(x: Any, other: Any) -> Any:
-    return cast(x, dtype_of(other))
-
-
-@adapter("copy.default fill prims::fill")
+@ordered("copy.default fill prims::fill")
 def filled(x: Any, source: Any) -> Any:
     if not is_scalar(source):
         source = with_rank(source, min(rank(source), rank(x)))
     return full(shape_of(x), source, dtype=dtype_of(x))
 
 
-@adapter("full.default prims::full")
-def full(shape: Sequence[Any], value: Any, *, dtype: DType) -> Any:
+ordered("zero")(lambda x: filled(x, 0))
+
+
+@ordered("full.default prims::full")
+def full(shape: Sequence[Any], value: Any, *, dtype: DType | None) -> Any:
+    dtype = given_or(dtype, dtype_of(value))
     value = cast(value, dtype)
     return F.full(shape, value, dtype) if is_scalar(value) else broadcast_to(value, shape)
 
 
-@adapter("scalar_tensor prims::scalar_tensor")
-def scalar_tensor(value: Any, *, dtype: DType) -> Any:
-    return full((), value, dtype=dtype)
+@ordered("scalar_tensor prims::scalar_tensor")
+def scalar_tensor(value: Any, *, dtype: DType | None) -> Any:
+    return full((), value, dtype=given_or(dtype, default_float()))
 
 
-@adapter("full_like")
-def full_like(x: Any, value: Any, *, dtype: DType) -> Any:
-    return full(shape_of(x), value, dtype=dtype)
+@ordered("full_like")
+def full_like(x: Any, value: Any, *, dtype: DType | None) -> Any:
+    return new_full(x, shape_of(x), value, dtype=dtype)
 
 
-@adapter("new_full")
-def new_full(x: Any, shape: Sequence[Any], value: Any, *, dtype: DType) -> Any:
-    return full(shape, value, dtype=dtype)
+@ordered("new_full")
+def new_full(x: Any, shape: Sequence[Any], value: Any, *, dtype: DType | None) -> Any:
+    return full(shape, value, dtype=given_or(dtype, dtype_of(x)))
 
 
-def _register_constant(name: str, value: int) -> None:
-    adapter(name)(lambda shape, *, dtype: full(shape, value, dtype=dtype))
-    adapter(f"{name}_like")(lambda x, *, dtype: full(shape_of(x), value, dtype=dtype))
-    adapter(f"new_{name}")(lambda x, shape, *, dtype: full(shape, value, dtype=dtype))
+def _register_constant(name: str, value: float) -> None:
+    ordered(name)(lambda shape, *, dtype: full(shape, value, dtype=dtype))
+    ordered(f"{name}_like")(lambda x, *, dtype: full_like(x, value, dtype=dtype))
+    ordered(f"new_{name}")(lambda x, shape, *, dtype: new_full(x, shape, value, dtype=dtype))
 
 
-_register_constant("zeros", 0)
-_register_constant("ones", 1)
-_register_constant("empty", 0)
+_register_constant("zeros", 0.0)
+_register_constant("ones", 1.0)
+_register_constant("empty", 0.0)
 
 
 @adapter("empty_strided empty_permuted prims::empty_strided prims::empty_permuted")
-def empty_with_layout(shape: Sequence[Any], order: Sequence[Any], *, dtype: DType) -> Any:
-    return full(shape, 0, dtype=dtype)
+def empty_with_layout(shape: Sequence[Any], order: Sequence[Any], *, dtype: DType | None) -> Any:
+    return full(shape, 0.0, dtype=dtype)
 
 
 @adapter("new_empty_strided")
-def new_empty_strided(x: Any, shape: Sequence[Any], strides: Sequence[Any], *, dtype: DType) -> Any:
-    return full(shape, 0, dtype=dtype)
+def new_empty_strided(x: Any, shape: Sequence[Any], strides: Sequence[Any], *, dtype: DType | None) -> Any:
+    return new_full(x, shape, 0, dtype=dtype)
 
 
-@adapter("arange.default")
-def arange_to(stop: Any, *, dtype: DType) -> Any:
+@ordered("arange.default")
+def arange_to(stop: Any, *, dtype: DType | None) -> Any:
     return arange(0, stop, dtype=dtype)
 
 
-@adapter("arange.start arange.start_step")
-def arange(start: Any, stop: Any, step: Any = 1, *, dtype: DType) -> Any:
+ordered("_dim_arange")(lambda x, axis: iota(dim(x, axis)))
+
+
+@ordered("arange.start arange.start_step")
+def arange(start: Any, stop: Any, step: Any = 1, *, dtype: DType | None) -> Any:
+    dtype = given_or(dtype, result_type(0, start, stop, step))
     if dtypes.kind(dtype) != "f" and "f" in map(kind_of, (start, stop, step)):
         return _integers_from_floats(start, stop, step, dtype)
     return F.arange(start, stop, step, dtype)
@@ -117,8 +111,22 @@ def prims_iota(length: Any, *, start: Any, step: Any, dtype: DType) -> Any:
     return F.arange(start, compute("add", start, compute("mul", length, step)), step, dtype)
 
 
-@adapter("linspace")
-def linspace(start: Any, stop: Any, steps: Any, *, dtype: DType) -> Any:
+def _spaced_type(start: Any, stop: Any, dtype: DType | None) -> DType:
+    is_complex = "c" in (kind_of(start), kind_of(stop))
+    return given_or(dtype, dtypes.complex_of(default_float()) if is_complex else default_float())
+
+
+@ordered("logspace")
+def logspace(start: Any, stop: Any, steps: Any, base: float, *, dtype: DType | None) -> Any:
+    dtype = _spaced_type(start, stop, dtype)
+    exact = dtypes.complex_of(FLOAT64) if dtypes.kind(dtype) == "c" else FLOAT64
+    return cast(F.power(base, linspace(cast(start, dtype), cast(stop, dtype), steps, dtype=exact)), dtype)
+
+
+@ordered("linspace")
+def linspace(start: Any, stop: Any, steps: Any, *, dtype: DType | None) -> Any:
+    dtype = _spaced_type(start, stop, dtype)
+    assume(compute("ge", steps, 0), "the number of steps must not be negative")
     exact = dtypes.complex_of(FLOAT64) if dtypes.kind(dtype) == "c" else FLOAT64
     start, stop = (full((), cast(end, dtype), dtype=exact) for end in (start, stop))
     step = F.divide(F.subtract(stop, start), compute("max", compute("sub", steps, 1), 1))
@@ -129,13 +137,18 @@ def linspace(start: Any, stop: Any, steps: Any, *, dtype: DType) -> Any:
     return cast(F.where(F.less(index, compute("max", compute("floordiv", steps, 2), 1)), rising, falling), dtype)
 
 
-@adapter("eye")
-def eye(rows: Any, columns: Any = None, *, dtype: DType) -> Any:
-    return cast(F.equal(along(iota(rows), 0, 2), iota(rows if columns is None else columns)), dtype)
+@ordered("eye")
+def eye(rows: Any, columns: Any = None, *, dtype: DType | None) -> Any:
+    is_diagonal = F.equal(along(iota(rows), 0, 2), iota(rows if columns is None else columns))
+    return cast(is_diagonal, given_or(dtype, default_float()))
 
 
-@adapter("view.dtype prims::view_of_dtype")
-def bitcast(x: Any, dtype: DType) -> Any:
-    if dtype.itemsize != dtype_of(x).itemsize:
-        raise Unsupported("a view as a dtype of another size depends on the machine's byte order")
-    return x if dtype == dtype_of(x) else F.bitcast(x, dtype)
+def _register_triangle(name: str, triangle: Any) -> None:
+    @adapter(f"{name}_indices")
+    def indices(rows: Any, columns: Any, offset: Any, *, dtype: DType | None) -> Any:
+        found = F.nonzero(triangle(F.full((rows, columns), True, dtypes.BOOL), offset))
+        return cast(found, given_or(dtype, dtypes.INT64))
+
+
+_register_triangle("tril", F.tril)
+_register_triangle("triu", F.triu)

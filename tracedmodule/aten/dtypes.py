@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
-import torch
 
-from tracedmodule.backends.torch.tensors import to_numpy_dtype, to_torch_dtype
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
@@ -23,8 +23,31 @@ def is_tensor(value: Any) -> bool:
     return is_value(value) and not is_scalar(value)
 
 
-def default_float() -> DType:
-    return to_numpy_dtype(torch.get_default_dtype())
+_default: ContextVar[DType] = ContextVar("default_dtype", default=FLOAT32)
+default_float = _default.get
+
+
+@contextmanager
+def default_dtype(dtype: Any) -> Iterator[None]:
+    """A context in which this float dtype is the default, as after `torch.set_default_dtype`."""
+    token = _default.set(dtypes.as_dtype(dtype))
+    try:
+        yield
+    finally:
+        _default.reset(token)
+
+
+def _category(dtype: DType) -> int:
+    return _CATEGORY[dtypes.kind(dtype)]
+
+
+def can_cast(source: DType, target: DType) -> bool:
+    """Whether torch writes a result of one dtype to a tensor of another."""
+    return _category(source) <= _category(target)
+
+
+def given_or(dtype: DType | None, default: DType) -> DType:
+    return default if dtype is None else dtype
 
 
 def dtype_of(value: Any) -> DType:
@@ -47,7 +70,8 @@ def promote_types(*given: DType) -> DType:
     """The smallest dtype that torch lets all of these become."""
     if len(set(given)) == 1:
         return given[0]
-    return to_numpy_dtype(functools.reduce(torch.promote_types, map(to_torch_dtype, given)))
+    inexact = [dtype for dtype in given if dtypes.kind(dtype) in dtypes.INEXACT]
+    return dtypes.promote(inexact or given)
 
 
 def result_type(*operands: Any) -> DType:
@@ -64,7 +88,7 @@ def result_type(*operands: Any) -> DType:
 
 
 def _overrule(weak: DType, strong: DType) -> DType:
-    if _CATEGORY[dtypes.kind(weak)] <= _CATEGORY[dtypes.kind(strong)]:
+    if can_cast(weak, strong):
         return strong
     return dtypes.complex_of(strong) if dtypes.kind(strong) == "f" else weak
 
@@ -73,6 +97,11 @@ def float_type(*operands: Any) -> DType:
     """The result dtype of an op, such as `sin` or `div`, that turns integers into floats."""
     dtype = result_type(*operands)
     return dtype if dtypes.kind(dtype) in dtypes.INEXACT else default_float()
+
+
+def sum_type(x: Any, dtype: DType | None = None) -> DType:
+    """The result dtype of a sum or a product, which widens bools and integers."""
+    return given_or(dtype, dtype_of(x) if kind_of(x) in dtypes.INEXACT else INT64)
 
 
 def wide(dtype: DType) -> DType:

@@ -21,7 +21,7 @@ from tracedmodule.aten.dtypes import (
     rounds_once,
     wide,
 )
-from tracedmodule.aten.registry import adapter
+from tracedmodule.aten.registry import ordered
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import BOOL, INEXACT, INT64, DType
@@ -97,30 +97,27 @@ _DIRECT: dict[str, Function] = {
     "conj_physical": _only_for("c", F.conj),
 }
 for _name, _function in _DIRECT.items():
-    adapter(f"{_name} prims::{_name}")(_function)
+    ordered(f"{_name} prims::{_name}")(_function)
 
-adapter("erfinv prims::erf_inv")(_on_floats(F.erfinv))
-adapter("copysign")(_on_floats(F.copysign))
-adapter("logaddexp")(_on_floats(F.logaddexp))
-adapter("max.other")(_DIRECT["maximum"])
-adapter("min.other")(_DIRECT["minimum"])
-adapter("round.default prims::round")(_only_for("f", F.round))
-adapter("bitwise_and __and__ prims::bitwise_and")(_on_promoted(F.bitwise_and))
-adapter("bitwise_or __or__ prims::bitwise_or")(_on_promoted(F.bitwise_or))
-adapter("bitwise_xor __xor__ prims::bitwise_xor")(_on_promoted(F.bitwise_xor))
-adapter("bitwise_left_shift __lshift__ prims::shift_left")(_on_promoted(F.left_shift))
-adapter("bitwise_right_shift __rshift__ prims::shift_right_arithmetic")(_on_promoted(F.right_shift))
-adapter("logical_and")(_on_bools(F.bitwise_and))
-adapter("logical_or")(_on_bools(F.bitwise_or))
-adapter("logical_xor")(_on_bools(F.bitwise_xor))
-adapter("logical_not")(_on_bools(F.invert))
-adapter("isnan")(_false_unless(INEXACT, F.isnan))
-adapter("isinf")(_false_unless(INEXACT, F.isinf))
-adapter("_conj _conj_physical prims::conj")(_only_for("c", F.conj))
-adapter("_neg_view")(F.negative)
-adapter("prims::real")(F.real)
-adapter("prims::imag")(F.imag)
-adapter("complex")(F.complex)
+ordered("erfinv prims::erf_inv")(_on_floats(F.erfinv))
+ordered("copysign")(_on_floats(F.copysign))
+ordered("logaddexp")(_on_floats(F.logaddexp))
+ordered("max.other")(_DIRECT["maximum"])
+ordered("min.other")(_DIRECT["minimum"])
+ordered("round.default prims::round")(_only_for("f", F.round))
+ordered("bitwise_and __and__ prims::bitwise_and")(_on_promoted(F.bitwise_and))
+ordered("bitwise_or __or__ prims::bitwise_or")(_on_promoted(F.bitwise_or))
+ordered("bitwise_xor __xor__ prims::bitwise_xor")(_on_promoted(F.bitwise_xor))
+ordered("bitwise_left_shift __lshift__ prims::shift_left")(_on_promoted(F.left_shift))
+ordered("bitwise_right_shift __rshift__ prims::shift_right_arithmetic")(_on_promoted(F.right_shift))
+ordered("logical_and")(_on_bools(F.bitwise_and))
+ordered("logical_or")(_on_bools(F.bitwise_or))
+ordered("logical_xor")(_on_bools(F.bitwise_xor))
+ordered("logical_not")(_on_bools(F.invert))
+ordered("isnan")(_false_unless(INEXACT, F.isnan))
+ordered("isinf")(_false_unless(INEXACT, F.isinf))
+ordered("_conj_physical")(_only_for("c", F.conj))
+ordered("complex")(F.complex)
 
 
 def _sum_or_difference(function: Function, x: Any, y: Any, alpha: Any) -> Any:
@@ -130,27 +127,27 @@ def _sum_or_difference(function: Function, x: Any, y: Any, alpha: Any) -> Any:
     return cast(function(cast(x, wide(dtype)), scaled(as_tensor(y, wide(dtype)), alpha)), dtype)
 
 
-@adapter("add prims::add")
+@ordered("add prims::add")
 def add(x: Any, y: Any, alpha: Any = 1) -> Any:
     return _sum_or_difference(F.add, x, y, alpha)
 
 
-@adapter("sub prims::sub")
+@ordered("sub prims::sub")
 def sub(x: Any, y: Any, alpha: Any = 1) -> Any:
     return _sum_or_difference(F.subtract, x, y, alpha)
 
 
-@adapter("rsub")
+@ordered("rsub")
 def rsub(x: Any, y: Any, alpha: Any = 1) -> Any:
     return sub(y, x, alpha)
 
 
-@adapter("mul prims::mul")
+@ordered("mul prims::mul")
 def mul(x: Any, y: Any) -> Any:
     return arithmetic(F.multiply, result_type(x, y), x, y)
 
 
-@adapter("div")
+@ordered("div")
 def div(x: Any, y: Any, rounding_mode: str | None = None) -> Any:
     if rounding_mode is None:
         return arithmetic(F.divide, float_type(x, y), x, y)
@@ -163,17 +160,17 @@ def _truncated_quotient(x: Any, y: Any) -> Any:
     return F.floor_divide(F.subtract(x, F.fmod(x, y)), y)
 
 
-@adapter("prims::div")
+@ordered("prims::div")
 def c_div(x: Any, y: Any) -> Any:
     return div(x, y, None if dtypes.kind(result_type(x, y)) in INEXACT else "trunc")
 
 
-@adapter("floor_divide")
+@ordered("floor_divide")
 def floor_divide(x: Any, y: Any) -> Any:
     return div(x, y, "floor")
 
 
-@adapter("pow prims::pow")
+@ordered("pow prims::pow")
 def power(x: Any, exponent: Any) -> Any:
     dtype = result_type(x, exponent)
     if dtypes.kind(dtype) in INEXACT:
@@ -191,26 +188,26 @@ def power(x: Any, exponent: Any) -> Any:
     return F.where(F.bitwise_and(negative, F.not_equal(F.abs(x), 1)), 0, powers)
 
 
-@adapter("sign sgn prims::sign")
+@ordered("sign sgn prims::sign")
 def sign(x: Any) -> Any:
     if kind_of(x) == "f":
         return F.where(F.isnan(x), 0, F.sign(x))
     return x if kind_of(x) == "b" else F.sign(x)
 
 
-@adapter("signbit prims::signbit")
+@ordered("signbit prims::signbit")
 def signbit(x: Any) -> Any:
     return F.signbit(x) if kind_of(x) == "f" else F.less(x, cast(0, dtype_of(x)))
 
 
-@adapter("isfinite prims::isfinite")
+@ordered("isfinite prims::isfinite")
 def isfinite(x: Any) -> Any:
     if kind_of(x) not in INEXACT:
         return F.full(shape_of(x), True, BOOL)
     return F.invert(F.bitwise_or(F.isnan(x), F.isinf(x)))
 
 
-@adapter("round.decimals")
+@ordered("round.decimals")
 @rounds_once
 def round_to_decimals(x: Any, *, decimals: int) -> Any:
     factor = 10.0 ** abs(decimals)
@@ -218,24 +215,24 @@ def round_to_decimals(x: Any, *, decimals: int) -> Any:
     return unscale(F.round(scale(x, factor)), factor)
 
 
-@adapter("where.self where.ScalarSelf where.ScalarOther where.Scalar prims::where")
+@ordered("where.self where.ScalarSelf where.ScalarOther where.Scalar prims::where")
 def where(condition: Any, x: Any, y: Any) -> Any:
     return F.where(cast(condition, BOOL), *promoted(x, y))
 
 
-@adapter("masked_fill")
+@ordered("masked_fill")
 def masked_fill(x: Any, mask: Any, value: Any) -> Any:
     return F.where(mask, cast(value, dtype_of(x)), x)
 
 
-@adapter("clamp clamp_min")
+@ordered("clamp clamp_min")
 def clamp(x: Any, low: Any = None, high: Any = None) -> Any:
     dtype = result_type(x, low, high)
     inner = INT64 if dtype == BOOL else dtype
     return cast(F.clip(cast(x, inner), cast(low, inner), cast(high, inner)), dtype)
 
 
-@adapter("clamp_max")
+@ordered("clamp_max")
 def clamp_max(x: Any, high: Any) -> Any:
     return clamp(x, None, high)
 
@@ -249,11 +246,11 @@ def _ignoring_nan(extreme: Function) -> Function:
     return _on_promoted(choose)
 
 
-adapter("fmax prims::fmax")(_ignoring_nan(F.maximum))
-adapter("fmin prims::fmin")(_ignoring_nan(F.minimum))
+ordered("fmax prims::fmax")(_ignoring_nan(F.maximum))
+ordered("fmin prims::fmin")(_ignoring_nan(F.minimum))
 
 
-@adapter("angle")
+@ordered("angle")
 def angle(x: Any) -> Any:
     if kind_of(x) == "c":
         return F.arctan2(F.imag(x), F.real(x))
@@ -261,22 +258,12 @@ def angle(x: Any) -> Any:
     return F.where(F.less(x, 0), math.pi, F.where(F.isnan(x), x, 0))
 
 
-@adapter("polar")
+@ordered("polar")
 def polar(magnitude: Any, phase: Any) -> Any:
     return F.complex(F.multiply(magnitude, F.cos(phase)), F.multiply(magnitude, F.sin(phase)))
 
 
-@adapter("view_as_real")
-def view_as_real(x: Any) -> Any:
-    return F.stack([F.real(x), F.imag(x)], -1)
-
-
-@adapter("view_as_complex")
-def view_as_complex(x: Any) -> Any:
-    return F.complex(F.select(x, -1, 0), F.select(x, -1, 1))
-
-
-@adapter("gcd prims::gcd")
+@ordered("gcd prims::gcd")
 def gcd(x: Any, y: Any) -> Any:
     x, y = map(F.abs, promoted(x, y))
     for _ in range(_euclid_steps(dtype_of(x))):

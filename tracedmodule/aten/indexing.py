@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tracedmodule.aten.dtypes import cast, dtype_of, kind_of
 from tracedmodule.aten.registry import adapter
-from tracedmodule.aten.shapes import flatten, head, iota, move_axes, rank, reshape, static, takes_rank_0
+from tracedmodule.aten.shapes import along, flatten, head, iota, move_axes, rank, reshape, static, takes_rank_0
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import BOOL, INT64
 from tracedmodule.ops.numpy_api.values import assume_all
@@ -16,15 +16,12 @@ from tracedmodule.ops.sizes import assume, compute, dim, shape_of
 
 _TO_THE_END = 2**63 - 1
 
-adapter("select.int")(F.select)
-
 
 def slice_bounds(start: Any, stop: Any) -> tuple[Any, Any]:
     """ATen's bounds as Python's, with None for an open end."""
     return None if known(start) == 0 else start, None if known(stop) == _TO_THE_END else stop
 
 
-@adapter("slice.Tensor")
 def slice_(x: Any, axis: int, start: Any, stop: Any, step: Any) -> Any:
     start, stop = slice_bounds(start, stop)
     if start is None and known(step) == 1:
@@ -39,10 +36,20 @@ def diagonal_indices(x: Any, offset: int, first: int, second: int) -> list[Any]:
     return [F.arange(start, compute("add", length, start), 1, INT64) for start in (row, column)]
 
 
-@adapter("diagonal.default")
 def diagonal(x: Any, offset: int = 0, first: int = -2, second: int = -1) -> Any:
     picked = F.index(move_axes(x, (first, second), (0, 1)), diagonal_indices(x, offset, first, second))
     return move_axes(picked, [0], [-1])
+
+
+def windows(x: Any, axis: int, size: Any, step: Any) -> Any:
+    """`Tensor.unfold`."""
+    if rank(x) == 0:
+        return head(F.reshape(x, (1,)), 0, size)
+    axis = axis_index(axis, rank(x))
+    room = compute("sub", dim(x, axis), size)
+    assume(compute("ge", room, 0), f"a window must fit in axis {axis}")
+    starts = F.arange(0, compute("add", room, 1), step, INT64)
+    return move_axes(F.take(x, F.add(along(starts, 0, 2), iota(size)), axis), [axis + 1], [-1])
 
 
 @adapter("embedding")

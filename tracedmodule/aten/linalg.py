@@ -12,8 +12,9 @@ import numpy as np
 from tracedmodule.aten.creation import eye
 from tracedmodule.aten.dtypes import cast, dtype_of, kind_of, promoted, rounds_once
 from tracedmodule.aten.elementwise import is_number, scaled
+from tracedmodule.aten.errors import Unsupported
 from tracedmodule.aten.reduction import norm
-from tracedmodule.aten.registry import Unsupported, adapter
+from tracedmodule.aten.registry import adapter
 from tracedmodule.aten.shapes import count, positions, rank, static, swap_axes
 from tracedmodule.graph.calls import Call
 from tracedmodule.graph.nodes import Node
@@ -135,12 +136,6 @@ def tensorinv(a: Any, leading: int) -> Any:
     shape = shape_of(a)
     matrix = F.reshape(a, (count(a, range(leading)), count(a, range(leading, rank(a)))))
     return F.reshape(F.inv(matrix), (*shape[leading:], *shape[:leading]))
-
-
-@adapter("linalg_lu_factor linalg_ldl_factor _lu_with_info")
-def factor_with_pivots(a: Any, *options: Any, result: Any, **named: Any) -> Any:
-    """Kept whole, or the refusal would name torch's check of the result."""
-    return (_NO_PIVOTS,) * len(result)
 
 
 @adapter("_linalg_det")

@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
+import numpy as np
 
 from tracedmodule.aten.dtypes import cast, dtype_of, kind_of, promote_types, rounds_once, wide
+from tracedmodule.aten.errors import Random, Unsupported
 from tracedmodule.aten.reduction import norm
-from tracedmodule.aten.registry import Random, Unsupported, adapter
+from tracedmodule.aten.registry import adapter, aliasing
 from tracedmodule.aten.scatter import index_reduce
 from tracedmodule.aten.shapes import iota, rank, static, with_rank
-from tracedmodule.backends.torch.tensors import to_numpy_dtype, to_torch_dtype
+from tracedmodule.aten.tensor import Tensor
 from tracedmodule.ops import accumulation
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import INT64
+from tracedmodule.ops.rules import require
 from tracedmodule.ops.sizes import compute, dim
 from tracedmodule.ops.types import Symbolic
 
@@ -28,11 +30,12 @@ def _with_weights(function: Callable[..., Any], x: Any, *weights: Any, **attribu
     return cast(function(*(cast(tensor, dtype) for tensor in (x, *weights)), **attributes), dtype_of(x))
 
 
-def _statistics(x: Any, axes: Sequence[int], keepdims: bool, eps: float, fakes: Sequence[Any]) -> list[Any]:
+def _statistics(x: Any, axes: Sequence[int], keepdims: bool, eps: float, *weights: Any) -> list[Any]:
     """The mean and the reciprocal of the standard deviation, which torch's native ops return too."""
+    dtype = promote_types(*(dtype_of(tensor) for tensor in (x, *weights) if tensor is not None))
     x = cast(x, wide(dtype_of(x)))
     found = accumulation.mean(x, axes, keepdims), F.rsqrt(F.add(accumulation.var(x, axes, keepdims), eps))
-    return [cast(one, to_numpy_dtype(fake.dtype)) for one, fake in zip(found, fakes, strict=True)]
+    return [cast(one, dtype) for one in found]
 
 
 @adapter("layer_norm")
@@ -41,8 +44,8 @@ def layer_norm(x: Any, shape: Sequence[Any], weight: Any, bias: Any, eps: float,
 
 
 @adapter("native_layer_norm")
-def native_layer_norm(x: Any, shape: Sequence[Any], weight: Any, bias: Any, eps: float, *, result: Any) -> Any:
-    return layer_norm(x, shape, weight, bias, eps), *_statistics(x, range(-len(shape), 0), True, eps, result[1:])
+def native_layer_norm(x: Any, shape: Sequence[Any], weight: Any, bias: Any, eps: float) -> Any:
+    return layer_norm(x, shape, weight, bias, eps), *_statistics(x, range(-len(shape), 0), True, eps, weight, bias)
 
 
 @adapter("group_norm")
@@ -52,16 +55,16 @@ def group_norm(x: Any, groups: int, weight: Any, bias: Any, eps: float, use_cudn
 
 @adapter("native_group_norm")
 def native_group_norm(
-    x: Any, weight: Any, bias: Any, batch: Any, channels: Any, area: Any, groups: int, eps: float, *, result: Any
+    x: Any, weight: Any, bias: Any, batch: Any, channels: Any, area: Any, groups: int, eps: float
 ) -> Any:
     grouped = F.reshape(x, (batch, groups, compute("floordiv", channels, groups), area))
-    return group_norm(x, groups, weight, bias, eps), *_statistics(grouped, (2, 3), False, eps, result[1:])
+    return group_norm(x, groups, weight, bias, eps), *_statistics(grouped, (2, 3), False, eps, weight, bias)
 
 
 @adapter("rms_norm")
 def rms_norm(x: Any, shape: Sequence[Any], weight: Any, eps: float | None) -> Any:
     if eps is None:
-        eps = torch.finfo(to_torch_dtype(wide(dtype_of(x)))).eps
+        eps = float(np.finfo(wide(dtype_of(x))).eps)
     return _with_weights(F.rms_norm, x, weight, axis=-len(shape), eps=eps)
 
 
@@ -75,30 +78,58 @@ def batch_norm(x: Any, weight: Any, bias: Any, mean: Any, var: Any, momentum: fl
     return _with_weights(F.batch_norm, x, mean, var, weight, bias, eps=eps), _FOR_GRADIENTS, _FOR_GRADIENTS
 
 
-@adapter("batch_norm")
-def batch_norm_in_eval_mode(
-    x: Any, weight: Any, bias: Any, mean: Any, var: Any, training: bool, momentum: float, eps: float, use_cudnn: bool
-) -> Any:
-    if training:
-        raise Unsupported("it is in training mode")
-    return batch_norm(x, weight, bias, mean, var, momentum, eps)[0]
+@aliasing("batch_norm")
+def batch_norm_in_any_mode(
+    x: Tensor, weight: Any, bias: Any, mean: Any, var: Any, training: bool, momentum: float, eps: float, use_cudnn: bool
+) -> Tensor:
+    weights = _values(weight, bias)
+    if not training:
+        require(mean is not None and var is not None, "it needs running statistics in eval mode")
+        return Tensor(batch_norm(x.value, *weights, mean.value, var.value, momentum, eps)[0])
+    axes = (0, *range(2, x.rank))
+    _track(mean, var, x.value, axes, momentum)
+    return Tensor(_by_batch(x.value, *weights, eps))
 
 
-@adapter("dropout")
-def dropout(x: Any, probability: float, training: bool) -> Any:
+@aliasing("instance_norm")
+def instance_norm(
+    x: Tensor, weight: Any, bias: Any, mean: Any, var: Any, by_input: bool, momentum: float, eps: float, use_cudnn: bool
+) -> Tensor:
+    if not by_input:
+        return batch_norm_in_any_mode(x, weight, bias, mean, var, False, momentum, eps, use_cudnn)
+    _track(mean, var, x.value, range(2, x.rank), momentum)
+    return Tensor(group_norm(x.value, int(dim(x.value, 1)), *_values(weight, bias), eps))
+
+
+def _values(*tensors: Tensor | None) -> tuple[Any, ...]:
+    return tuple(None if tensor is None else tensor.value for tensor in tensors)
+
+
+def _track(mean: Tensor | None, var: Tensor | None, x: Any, axes: Sequence[int], momentum: float) -> None:
+    """Move running statistics towards those of `x`. A model's own are frozen, so that is refused."""
+    if mean is None or var is None:
+        return
+    x = cast(x, mean.type.dtype)
+    for running, found in ((mean, accumulation.mean(x, axes)), (var, accumulation.var(x, axes, False, 1))):
+        found = F.mean(found, 0) if rank(found) > 1 else found
+        running.write(F.add(F.multiply(running.value, 1 - momentum), F.multiply(found, momentum)))
+
+
+def _by_batch(x: Any, weight: Any, bias: Any, eps: float) -> Any:
+    axes, widened = (0, *range(2, rank(x))), cast(x, wide(dtype_of(x)))
+    return batch_norm(x, weight, bias, accumulation.mean(widened, axes), accumulation.var(widened, axes), 0, eps)[0]
+
+
+@aliasing("dropout feature_dropout alpha_dropout feature_alpha_dropout")
+def dropout(x: Tensor, probability: float, training: bool) -> Tensor:
     if training and probability:
         raise Random
     return x
 
 
 @adapter("_native_batch_norm_legit.no_stats")
-def batch_norm_by_batch(
-    x: Any, weight: Any, bias: Any, training: bool, momentum: float, eps: float, *, result: Any
-) -> Any:
-    axes, widened = (0, *range(2, rank(x))), cast(x, wide(dtype_of(x)))
-    mean, var = accumulation.mean(widened, axes), accumulation.var(widened, axes)
-    output = batch_norm(x, weight, bias, mean, var, momentum, eps)[0]
-    return output, *_statistics(x, axes, False, eps, result[1:])
+def batch_norm_by_batch(x: Any, weight: Any, bias: Any, training: bool, momentum: float, eps: float) -> Any:
+    return _by_batch(x, weight, bias, eps), *_statistics(x, (0, *range(2, rank(x))), False, eps, weight, bias)
 
 
 @adapter("_weight_norm")

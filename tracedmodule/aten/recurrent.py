@@ -6,7 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tracedmodule.aten.registry import Random, adapter
+from tracedmodule.aten.errors import Random
+from tracedmodule.aten.registry import adapter
 from tracedmodule.aten.shapes import swap_axes
 from tracedmodule.ops import catalog as F
 
@@ -57,7 +58,7 @@ def _stack(
 
 def _cell(layer: Callable[..., Any], x: Any, initial: Any, *weights: Any) -> Any:
     _, *final = layer(F.expand_dims(x, 0), *_states(initial), *weights)
-    return final if len(final) > 1 else final[0]
+    return tuple(final) if len(final) > 1 else final[0]
 
 
 for _name, _layer in _LAYERS.items():

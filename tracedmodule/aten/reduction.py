@@ -6,7 +6,17 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tracedmodule.aten.dtypes import cast, dtype_of, float_type, kind_of, promoted, rounds_once, wide
+from tracedmodule.aten.dtypes import (
+    cast,
+    dtype_of,
+    float_type,
+    given_or,
+    kind_of,
+    promoted,
+    rounds_once,
+    sum_type,
+    wide,
+)
 from tracedmodule.aten.registry import adapter
 from tracedmodule.aten.shapes import axes_of, positions, static, takes_rank_0
 from tracedmodule.ops import accumulation, dtypes
@@ -23,7 +33,8 @@ _LONGEST_SCAN = 2**31
 def _in_result_dtype(function: Function, on_bools: Function | None = None) -> Function:
     """A reduction that casts to its result's dtype first."""
 
-    def reduce(x: Any, dims: Dims = None, keepdim: bool = False, *, dtype: DType) -> Any:
+    def reduce(x: Any, dims: Dims = None, keepdim: bool = False, *, dtype: DType | None) -> Any:
+        dtype = sum_type(x, dtype)
         chosen = on_bools if on_bools and dtype == BOOL else function
         return chosen(cast(x, dtype), axes_of(x, dims), keepdim)
 
@@ -35,7 +46,8 @@ adapter("prod.default prod.dim_int")(_in_result_dtype(F.prod, F.all))
 
 
 @adapter("mean.default mean.dim")
-def mean(x: Any, dims: Dims = None, keepdim: bool = False, *, dtype: DType) -> Any:
+def mean(x: Any, dims: Dims = None, keepdim: bool = False, *, dtype: DType | None) -> Any:
+    dtype = given_or(dtype, dtype_of(x))
     inner = dtype if dtype_of(x) == dtype else wide(dtype)
     return cast(accumulation.mean(cast(x, inner), axes_of(x, dims), keepdim), dtype)
 
@@ -111,8 +123,8 @@ def std(x: Any, dims: Dims, *, correction: float | None, keepdim: bool) -> Any:
 
 
 @adapter("linalg_vector_norm")
-def vector_norm(x: Any, order: float, dims: Dims, keepdim: bool, *, dtype: DType) -> Any:
-    axes, dtype = axes_of(x, dims), dtypes.real_part(dtype)
+def vector_norm(x: Any, order: float, dims: Dims, keepdim: bool, *, dtype: DType | None) -> Any:
+    axes, dtype = axes_of(x, dims), dtypes.real_part(given_or(dtype, dtype_of(x)))
     if kind_of(x) == "c":
         x = F.abs(x)
     return cast(norm(cast(x, wide(dtype)), order, axes, keepdim), dtype)
@@ -133,14 +145,14 @@ def norm(x: Any, order: float, axes: Sequence[int], keepdim: bool = False) -> An
 
 @adapter("cumsum.default")
 @takes_rank_0
-def cumsum(x: Any, axis: int, *, dtype: DType) -> Any:
-    return accumulation.cumsum(cast(x, dtype), axis)
+def cumsum(x: Any, axis: int, *, dtype: DType | None) -> Any:
+    return accumulation.cumsum(cast(x, sum_type(x, dtype)), axis)
 
 
 @adapter("cumprod.default")
 @takes_rank_0
-def cumprod(x: Any, axis: int, *, dtype: DType) -> Any:
-    return accumulation.cumprod(cast(x, dtype), axis)
+def cumprod(x: Any, axis: int, *, dtype: DType | None) -> Any:
+    return accumulation.cumprod(cast(x, sum_type(x, dtype)), axis)
 
 
 @adapter("logcumsumexp.default")

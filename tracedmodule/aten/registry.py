@@ -1,126 +1,62 @@
-"""Finding an ATen op's adapter, calling it, and holding its results to what torch expects.
+"""The table of adapters.
 
-An adapter takes the op's arguments as the schema has them, with two differences. Those that only place a tensor in
-memory are left out, and a dtype is NumPy's: that of the result, where the call left it open. An adapter with a
-parameter called `result` also gets torch's fake result.
+An adapter takes an op's arguments as its signature has them, but for those that only place a tensor in memory. It gets
+one of these only by naming it as a keyword-only parameter. A dtype is NumPy's, or None where the call left it open.
+An adapter with several results returns an `Unsupported` in place of any that it cannot give.
 """
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Mapping, Sequence
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-import torch
-from torch.fx.experimental.symbolic_shapes import is_concrete_int
-
-from tracedmodule.backends.torch.tensors import to_numpy_dtype
-from tracedmodule.errors import OpError, TraceError
-from tracedmodule.ops.types import Shape, TensorType, compatible, type_of
+from tracedmodule.aten.signatures import split_name
+from tracedmodule.aten.tensor import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-_PLACEMENT = frozenset({"layout", "device", "pin_memory", "memory_format", "non_blocking", "requires_grad"})
-
-
-class Unsupported(TraceError):
-    """An op, or an argument of one, that our ops cannot repeat faithfully.
-
-    An adapter with several results returns one of these in place of any that it cannot give.
-    """
-
-
-class Random(Unsupported):
-    """An op that draws random numbers."""
-
-    def __init__(self, reason: str = "it draws random numbers; call model.eval(), or pass the noise in") -> None:
-        super().__init__(reason)
 
 
 class Adapter(NamedTuple):
     function: Callable[..., Any]
-    wants_result: bool
+    takes_handles: bool = False  # it takes and gives `Tensor`s, and not their values
+    keeps_order: bool = False  # its results are contiguous if its arguments are
 
 
-ADAPTERS: dict[str, Adapter] = {}
+ADAPTERS: dict[tuple[str, str], Adapter] = {}  # by op and overload, where "" stands for every overload
 
 
-def adapter(names: str) -> Callable[[Function], Function]:
-    """Register a function for ops such as `max.dim`, `add` (every overload) or `prims::add`, separated by spaces."""
+def adapter(names: str, **traits: bool) -> Callable[[Function], Function]:
+    """Register a function from values to new tensors, for ops such as `max.dim`, `add` or `prims::add`."""
 
     def register(function: Function) -> Function:
         for name in names.split():
-            qualified = name if "::" in name else f"aten::{name}"
-            assert qualified not in ADAPTERS, f"{qualified} has two adapters"
-            ADAPTERS[qualified] = Adapter(function, "result" in inspect.signature(function).parameters)
+            assert split_name(name) not in ADAPTERS, f"{name} has two adapters"
+            ADAPTERS[split_name(name)] = Adapter(function, **traits)
         return function
 
     return register
 
 
-def find(op: Any) -> Adapter | None:
-    """The adapter of an overload. One that writes to an argument has none, since functionalising removes those."""
-    if not isinstance(op, torch._ops.OpOverload) or op._schema.is_mutable:
-        return None
-    return ADAPTERS.get(f"{op._schema.name}.{op._overloadname}") or ADAPTERS.get(op._schema.name)
+def ordered(names: str) -> Callable[[Function], Function]:
+    """As `adapter`, for ops that torch lays out in C order whenever their arguments are."""
+    return adapter(names, keeps_order=True)
 
 
-def supports(op: Any) -> bool:
-    """Whether the op has an adapter, which may still refuse some arguments."""
-    return find(op) is not None
+def aliasing(names: str) -> Callable[[Function], Function]:
+    """As `adapter`, for a function of handles: one whose result may share memory, or that writes to an argument."""
+    return adapter(names, takes_handles=True)
 
 
-def is_random(op: Any) -> bool:
-    return torch.Tag.nondeterministic_seeded in op.tags or op._schema.name in ("prims::normal", "prims::uniform")
+def find(op: str, overload: str) -> Adapter | None:
+    """The adapter of an overload. An op such as `permute_copy` has that of its view."""
+    found = ADAPTERS.get((op, overload)) or ADAPTERS.get((op, ""))
+    if found or not op.endswith("_copy"):
+        return found
+    view = find(op.removesuffix("_copy"), overload)
+    return view._replace(function=functools.partial(_copied, view.function)) if view and view.takes_handles else None
 
 
-def call(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> Any:
-    """Do what an ATen overload does, through the current interpreter, or raise `Unsupported`.
-
-    `args` and `kwargs` hold stand-ins or arrays, and `result` is what the op gave on torch's fake tensors.
-    Several results come as a tuple, in which an `Unsupported` takes the place of any that cannot be given.
-    """
-    found = find(op)
-    if found is None:
-        raise Random() if is_random(op) else Unsupported("it has neither an adapter nor a decomposition")
-    try:
-        positional, named = _bind(op, args, kwargs, result)
-        if found.wants_result:
-            named["result"] = result
-        return _checked(found.function(*positional, **named), result)
-    except OpError as error:
-        raise Unsupported(str(error)) from None
-
-
-def _bind(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> tuple[list[Any], dict[str, Any]]:
-    positional, named = [], {}
-    for index, parameter in enumerate(op._schema.arguments):
-        value = args[index] if index < len(args) else kwargs.get(parameter.name, parameter.default_value)
-        if parameter.name in _PLACEMENT:
-            continue
-        if parameter.name == "dtype" and not isinstance(value, torch.dtype):
-            value = (result[0] if isinstance(result, tuple | list) else result).dtype
-        if isinstance(value, torch.dtype):
-            value = to_numpy_dtype(value)
-        if parameter.kwarg_only:
-            named[parameter.name] = value
-        else:
-            positional.append(value)
-    return positional, named
-
-
-def static_shape(fake: Any) -> Shape:
-    """A fake tensor's shape, with None for each size that torch keeps symbolic."""
-    return tuple(int(size) if is_concrete_int(size) else None for size in fake.shape)
-
-
-def _checked(value: Any, fake: Any) -> Any:
-    if isinstance(fake, tuple | list):
-        return tuple(_checked(one, its_fake) for one, its_fake in zip(value, fake, strict=True))
-    if isinstance(fake, torch.Tensor) and not isinstance(value, Unsupported):
-        if fake.layout != torch.strided:
-            raise Unsupported(f"its result has the layout {fake.layout}, and only dense tensors are supported")
-        expected = TensorType(to_numpy_dtype(fake.dtype), static_shape(fake))
-        if not compatible(type_of(value), expected):
-            raise Unsupported(f"torch gives {expected} for these arguments, and our ops would give {type_of(value)}")
-    return value
+def _copied(view: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    result = view(*args, **kwargs)
+    return Tensor(result.value) if isinstance(result, Tensor) else [Tensor(part.value) for part in result]

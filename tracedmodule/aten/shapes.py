@@ -9,7 +9,7 @@ from typing import Any
 from tracedmodule.aten.dtypes import is_tensor
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import INT64
-from tracedmodule.ops.rules import axis_index, known
+from tracedmodule.ops.rules import axis_index, axis_indices, known, require
 from tracedmodule.ops.sizes import compute, dim, product
 from tracedmodule.ops.types import Shape, type_of
 
@@ -78,11 +78,17 @@ def permute(x: Any, order: Sequence[int]) -> Any:
     return x if axes == sorted(axes) else F.transpose(x, axes)
 
 
+def order_after_moving(total: int, source: Sequence[int], destination: Sequence[int]) -> list[int]:
+    """The order of `total` axes once some of them have moved."""
+    require(len(source) == len(destination), "source and destination must have the same number of axes")
+    moved = dict(zip(axis_indices(destination, total), axis_indices(source, total), strict=True))
+    others = (axis for axis in range(total) if axis not in moved.values())
+    return [moved[place] if place in moved else next(others) for place in range(total)]
+
+
 def move_axes(x: Any, source: Sequence[int], destination: Sequence[int]) -> Any:
     """`np.moveaxis`."""
-    moved = {axis_index(to, rank(x)): axis_index(axis, rank(x)) for axis, to in zip(source, destination, strict=True)}
-    others = (axis for axis in range(rank(x)) if axis not in moved.values())
-    return permute(x, [moved[place] if place in moved else next(others) for place in range(rank(x))])
+    return permute(x, order_after_moving(rank(x), source, destination))
 
 
 def swap_axes(x: Any, first: int = -2, second: int = -1) -> Any:

@@ -9,8 +9,9 @@ import math
 from typing import Any
 
 from tracedmodule.aten.dtypes import as_tensor, cast, dtype_of, kind_of, result_type
+from tracedmodule.aten.errors import Unsupported
 from tracedmodule.aten.indexing import coordinates
-from tracedmodule.aten.registry import Unsupported, adapter
+from tracedmodule.aten.registry import adapter
 from tracedmodule.aten.shapes import (
     count,
     flatten,

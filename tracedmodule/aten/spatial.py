@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracedmodule.aten.dtypes import cast, dtype_of, kind_of
-from tracedmodule.aten.registry import Unsupported, adapter
+from tracedmodule.aten.errors import Unsupported
+from tracedmodule.aten.registry import adapter
 from tracedmodule.aten.shapes import rank
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import FLOAT32, FLOAT64, is_half
@@ -146,9 +147,9 @@ _register_smooth("_upsample_bicubic2d_aa", "cubic", antialias=True)
 
 
 @adapter("grid_sampler grid_sampler_2d grid_sampler_3d")
-def grid_sample(x: Any, grid: Any, mode_number: int, padding_number: int, align_corners: bool, *, result: Any) -> Any:
+def grid_sample(x: Any, grid: Any, mode_number: int, padding_number: int, align_corners: bool) -> Any:
     mode, padding = ("linear", "nearest", "cubic")[mode_number], ("zeros", "border", "reflection")[padding_number]
-    if not is_half(dtype_of(x)) or result.device.type != "cpu":
+    if not is_half(dtype_of(x)):
         return F.grid_sample(x, grid, mode, padding, align_corners)
     # On the CPU torch works out positions in half precision, which moves them by much of a pixel.
     if mode == "cubic":

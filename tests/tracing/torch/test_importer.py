@@ -66,7 +66,7 @@ def test_the_expr_checker_names_the_op_that_differs(monkeypatch):
     def model(x):
         return x.cos().sin()
 
-    monkeypatch.setitem(registry.ADAPTERS, "aten::sin.default", registry.Adapter(tm.functional.tan, False))
+    monkeypatch.setitem(registry.ADAPTERS, ("aten::sin", "default"), registry.Adapter(tm.functional.tan, False))
     with tm.enable_expr_checker(), pytest.raises(tm.TraceError, match=rf"aten\.sin.* at {line_with('sin', model)}"):
         tm.trace_module(model, rand(2))
 

@@ -7,10 +7,9 @@ import operator
 import torch
 from torch.export.graph_signature import OutputKind
 
-from tracedmodule import aten
 from tracedmodule.errors import TraceError
 from tracedmodule.tracing.state import write_refusal
-from tracedmodule.tracing.torch import recurrent
+from tracedmodule.tracing.torch import aten_calls, decomposing, recurrent
 from tracedmodule.tracing.torch.lines import line_of_node, refusal
 from tracedmodule.tracing.torch.markers import MARK
 from tracedmodule.tracing.torch.sizes import PYTHON_FUNCTIONS
@@ -30,7 +29,7 @@ def functionalised(program: torch.export.ExportedProgram) -> torch.export.Export
     if not all(_is_ready(node) for node in program.graph.nodes if node.op == "call_function"):
         # Given examples, torch would trace its own check of the guards too, which adds stricter ones.
         program.example_inputs = None
-        program = program.run_decompositions(aten.decompositions())
+        program = program.run_decompositions(decomposing.decompositions())
     for node in program.graph.find_nodes(op="call_function", target=torch.ops.higher_order.with_effects):
         raise refusal(f"the model uses {node.args[1]}, which has side effects and cannot be traced", line_of_node(node))
     for spec in program.graph_signature.output_specs:
@@ -44,4 +43,4 @@ def _is_ready(node: torch.fx.Node) -> bool:
         return False
     if node.target is _OPS.batch_norm.default and node.args[5]:  # its schema hides the update of the statistics
         return False
-    return node.target in _NEEDS_NO_ADAPTER or aten.supports(node.target)
+    return node.target in _NEEDS_NO_ADAPTER or aten_calls.supports(node.target)

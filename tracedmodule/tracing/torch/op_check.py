@@ -8,12 +8,11 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from tracedmodule import aten
 from tracedmodule.backends.torch.tensors import to_numpy, to_tensor
 from tracedmodule.errors import TraceError
 from tracedmodule.graph import pytree
 from tracedmodule.runtime.comparison import array_difference
-from tracedmodule.tracing.torch import recurrent
+from tracedmodule.tracing.torch import aten_calls, recurrent
 from tracedmodule.tracing.torch.capture import Capture
 from tracedmodule.tracing.torch.lines import at, line_of_node
 from tracedmodule.tracing.torch.wrapped import WRAPPED
@@ -31,12 +30,12 @@ class _Comparison(torch.fx.Interpreter):  # type: ignore[misc]
             call = self._functions[node.args[1]]
             args, kwargs = pytree.fill(call.arguments, [to_numpy(self.env[tensor]) for tensor in node.args[0]])
             return list(map(to_tensor, pytree.flatten(call.function(*args, **kwargs))[1]))
-        if not aten.supports(op):
+        if not aten_calls.supports(op):
             return super().run_node(node)
         args, kwargs = self.fetch_args_kwargs_from_env(node)
         result = op(*args, **kwargs)
         args, kwargs = tree_map_only(torch.Tensor, to_numpy, (args, kwargs))
-        ours = aten.call(op, args, kwargs, result)
+        ours = aten_calls.call(op, args, kwargs, result)
         pairs = list(zip(tree_leaves(ours), tree_leaves(result), strict=True))
         if isinstance(result, tuple | list):  # what no one reads may hold anything
             pairs = [pairs[user.args[1]] for user in node.users if user.users]

@@ -10,7 +10,6 @@ import sympy
 import torch
 from torch.fx.node import map_arg
 
-from tracedmodule.aten.registry import static_shape
 from tracedmodule.backends.torch.tensors import to_numpy_dtype
 from tracedmodule.graph.builder import Builder
 from tracedmodule.graph.calls import Call
@@ -21,6 +20,7 @@ from tracedmodule.ops import sizes, types
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.tracing.reachable_state import Line
 from tracedmodule.tracing.torch import guards
+from tracedmodule.tracing.torch.aten_calls import static_shape
 from tracedmodule.tracing.torch.guards import Assumption
 from tracedmodule.tracing.torch.sizes import Sizes, expression, hint
 from tracedmodule.tracing.torch.values import is_tensor

@@ -22,7 +22,7 @@ from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dispatch, sizes, types
 from tracedmodule.ops.dtypes import FLOAT32
 from tracedmodule.runtime.traced_module import TracedModule
-from tracedmodule.tracing.torch import frames, recurrent, shortcuts
+from tracedmodule.tracing.torch import aten_calls, frames, recurrent, shortcuts
 from tracedmodule.tracing.torch.capture import Capture
 from tracedmodule.tracing.torch.frames import Frame
 from tracedmodule.tracing.torch.guards import Assumption
@@ -156,7 +156,9 @@ class Translation:
             return None
         if found := shortcuts.batched_product(node):
             product, operands = found
-            return aten.call(product.target, [*map(scope.value, operands)], scope.arguments(product)[1], fake_of(node))
+            return aten_calls.call(
+                product.target, [*map(scope.value, operands)], scope.arguments(product)[1], fake_of(node)
+            )
         target, (args, kwargs) = node.target, scope.arguments(node)
         if target is operator.getitem:
             if isinstance(item := args[0][args[1]], aten.Unsupported):
@@ -172,7 +174,7 @@ class Translation:
             return self._cond(*args)
         if not isinstance(target, torch._ops.OpOverload):
             raise aten.Unsupported("of torch's control flow and Python's functions, only torch.cond is supported")
-        return aten.call(recurrent.ORIGINALS.get(target, target), args, kwargs, node.meta.get("val"))
+        return aten_calls.call(recurrent.ORIGINALS.get(target, target), args, kwargs, node.meta.get("val"))
 
     def _cond(self, test: Any, if_true: Any, if_false: Any, operands: Sequence[Any]) -> Any:
         if isinstance(types.type_of(test), types.TensorType):

@@ -10,7 +10,7 @@ import torch
 from torch._decomp import decomposition_table
 from torch._prims_common import is_non_overlapping_and_dense_or_false
 
-from tracedmodule.aten.registry import is_random, supports
+from tracedmodule.tracing.torch.aten_calls import is_random, supports
 
 aten = torch.ops.aten
 

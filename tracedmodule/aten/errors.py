@@ -1,0 +1,18 @@
+"""Why an ATen op cannot be done."""
+
+from tracedmodule.errors import TraceError
+
+
+class Unsupported(TraceError):
+    """An op, or an argument of one, that our ops cannot repeat faithfully."""
+
+
+class NoAdapter(Unsupported):
+    """An op that is unknown, or has no overload for its arguments. Nothing was recorded."""
+
+
+class Random(Unsupported):
+    """An op that draws random numbers."""
+
+    def __init__(self, reason: str = "it draws random numbers; call model.eval(), or pass the noise in") -> None:
+        super().__init__(reason)
