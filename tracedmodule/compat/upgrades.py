@@ -114,8 +114,7 @@ def _replace(expr: Call, builder: Builder, chain: list[Loader], newest: Callable
     ):
         raise FormatError(f"the loader for `{expr}` gives results of other types: {[str(n.type) for n in nodes]}")
     for new, old in zip(nodes, expr.outputs, strict=True):
-        for user, slot in list(old.uses):
-            user.set_input(slot, new)
+        builder.graph.replace_all_uses(old, new)
     for added in builder.added:
         added.kept = expr.kept
     builder.graph.erase(expr)

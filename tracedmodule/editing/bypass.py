@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tracedmodule.editing.sites import Side, input_slots
+from tracedmodule.editing.sites import Side
 from tracedmodule.graph import pytree, search
 from tracedmodule.graph.calls import Call, CallMethod
 from tracedmodule.graph.nodes import Node, TensorNode
@@ -26,7 +26,7 @@ def _memory(node: Node) -> Node:
             source = inner[expr.outputs.index(node)]
             if source not in graph.inputs:
                 return expr.outputs[inner.index(source)]
-            node = expr.inputs[input_slots(expr)[graph.inputs.index(source) - 1]]
+            node = expr.inputs[expr.input_slots()[graph.inputs.index(source) - 1]]
         else:
             return node
 
@@ -45,7 +45,7 @@ def bypass(chain: Chain, side: Side, index: int) -> str | None:
         if any(_memory(node) is _memory(call.outputs[index]) for node in escapes):
             return "it also leaves the module by another way, such as through memory that is written in place"
         return None
-    given = [call.inputs[slot] for slot in input_slots(call)]
+    given = [call.inputs[slot] for slot in call.input_slots()]
     if any(
         types.compatible(node.type, given[index].type) or _memory(node) is _memory(given[index]) for node in escapes
     ):

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 
 from tracedmodule.graph import finalize, verifier
-from tracedmodule.graph.calls import called_graphs
 from tracedmodule.graph.expr import GetAttr
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import all_modules, graphs_of, members, revision_of
@@ -22,7 +21,7 @@ def reachable(graphs: Iterable[InternalGraph]) -> list[InternalGraph]:
     found = list(graphs)
     seen = set(found)
     for graph in found:
-        for called in (called for expr in graph.body.snapshot() for called in called_graphs(expr)):
+        for called in (called for expr in graph.body.snapshot() for called in expr.subgraphs):
             if called not in seen:
                 seen.add(called)
                 found.append(called)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from tracedmodule.errors import GraphError
-from tracedmodule.graph import pytree, search
+from tracedmodule.graph import pytree
 from tracedmodule.graph.calls import CallMethod
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import named_modules
@@ -51,9 +51,9 @@ def entry_graphs(model: TracedModule) -> list[InternalGraph]:
 
 
 def module_calls(graph: InternalGraph, outer: Chain = ()) -> Iterator[Chain]:
-    """Every call of a module in a run, outside the branches of a `cond`, in the order that they start."""
+    """Every call of a module in a run, outside an op's subgraphs, in the order that they start."""
     for expr in graph.body.snapshot():
-        if isinstance(expr, CallMethod) and search.is_call_module(expr):
+        if isinstance(expr, CallMethod) and expr.calls_module:
             yield (*outer, expr)
             if expr.graph:
                 yield from module_calls(expr.graph, (*outer, expr))
@@ -95,12 +95,6 @@ class Sites:
         raise GraphError(f"{self.graph.qualname} has no module at {site.path!r}{hint}")
 
 
-def input_slots(call: CallMethod) -> list[int]:
-    """Where each of a site's inputs is among the call's: in the order of the parameters, and hidden ones last."""
-    slots = range(len(call.inputs))
-    return call.graph_inputs(call.graph, slots) if call.graph else list(slots[1:])
-
-
 def result_template(graph: InternalGraph, chain: Chain) -> Any:
     return chain[-1].result_spec if chain else graph.signature.result
 
@@ -109,4 +103,4 @@ def ports(graph: InternalGraph, chain: Chain, side: Side) -> list[Node]:
     """A site's inputs, or the outputs that its result holds."""
     if side == "output":
         return (chain[-1].outputs if chain else graph.outputs)[: pytree.slot_count(result_template(graph, chain))]
-    return [chain[-1].inputs[slot] for slot in input_slots(chain[-1])] if chain else graph.inputs[1:]
+    return [chain[-1].inputs[slot] for slot in chain[-1].input_slots()] if chain else graph.inputs[1:]

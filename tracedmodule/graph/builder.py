@@ -13,8 +13,8 @@ from tracedmodule.graph import inference, opaque_types, pytree
 from tracedmodule.graph.calls import Apply, Call, CallFunction, CallMethod, callee_name
 from tracedmodule.graph.expr import Constant, Expr, GetAttr, type_of_member
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.module_base import Owner, place_of
-from tracedmodule.graph.nodes import ModuleNode, Node
+from tracedmodule.graph.module_base import Owner, as_traced, place_of
+from tracedmodule.graph.nodes import MemberReader, ModuleNode, Node
 from tracedmodule.graph.pytree import Slot
 from tracedmodule.graph.signature import Signature
 from tracedmodule.ops import dispatch, types
@@ -24,7 +24,7 @@ from tracedmodule.ops.types import Symbolic, Type
 from tracedmodule.ops.user_code import UserFunction
 
 
-class Builder(dispatch.Recorder):
+class Builder(MemberReader):
     """Records before the Expr `before`, or at the end. Use it under `dispatch.interpreting`, or call it directly.
 
     Arguments may be Nodes of the graph, arrays and modules. Arrays are held as they are, not copied. Each new Expr
@@ -41,7 +41,7 @@ class Builder(dispatch.Recorder):
     def input(self, name: str, type_: Type, example: Any = None) -> Node:
         """Add an input. `example` is the shape, or the scalar, that the trace saw."""
         node = self.graph.new_input(name, type_)
-        node.example = example
+        node._example = example
         return node
 
     def finish(self, signature: Signature, result: Any, hidden: Sequence[Any] = ()) -> None:
@@ -123,7 +123,7 @@ class Builder(dispatch.Recorder):
             with dispatch.interpreting(self):
                 return called.forward(*args, **kwargs)
         if category == "traced":
-            return self.call_graph(module, called._graph_for("forward", args, kwargs), args, kwargs)[0]
+            return self.call_graph(module, as_traced(called)._graph_for("forward", args, kwargs), args, kwargs)[0]
         if category == "user":
             template, results = opaque_types.result_of(called, args, kwargs)
         else:
@@ -170,7 +170,7 @@ class Builder(dispatch.Recorder):
         method = "__call__" if graph.method == "forward" else graph.method
         results = [node.type for node in graph.outputs]
         expr = self._call_module(module, method, args, kwargs, hidden, graph.signature.result, results)
-        expr.callee = graph
+        expr.set_graph(graph)
         return expr.outputs
 
     def _call_module(

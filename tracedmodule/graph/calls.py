@@ -5,14 +5,14 @@ from __future__ import annotations
 import inspect
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from tracedmodule.errors import FormatError, GraphError, GuardError
 from tracedmodule.graph import encoding, inference, pytree, states
-from tracedmodule.graph.expr import Expr
-from tracedmodule.graph.module_base import Owner
+from tracedmodule.graph.expr import Expr, Kind
+from tracedmodule.graph.module_base import Owner, as_traced
 from tracedmodule.graph.nodes import ModuleNode, Node
 from tracedmodule.graph.pytree import Slot
 from tracedmodule.ops import dispatch, types
@@ -24,7 +24,9 @@ from tracedmodule.ops.user_code import DEFINITIONS, UserFunction
 if TYPE_CHECKING:
     from tracedmodule.graph.internal_graph import InternalGraph
 
+T = TypeVar("T")
 _MODULE_FIRST = (Slot(0),)
+_MODULE_KINDS = {"traced": Kind.GRAPH_CALL, "layer": Kind.LAYER_CALL}
 _TYPE = operator.attrgetter("type")
 
 
@@ -43,7 +45,7 @@ class Call(Expr):
     """
 
     __all__: ClassVar[tuple[str, ...]] = ("args", "interpret", "kwargs", "named_args", "op", "return_val")
-    __slots__ = ("_method", "args_spec", "callee", "kwargs_spec", "result_spec", "target")
+    __slots__ = ("_callee", "_method", "args_spec", "kwargs_spec", "result_spec", "target")
     _STATE = states.CallState
 
     def __init__(
@@ -58,19 +60,28 @@ class Call(Expr):
         source: tuple[str, int] | None = None,
     ) -> None:
         super().__init__(inputs, source)
-        self.target, self.args_spec, self.kwargs_spec, self.result_spec, self._method = (
-            target,
-            args,
-            kwargs or {},
-            result,
-            method,
-        )
-        self.callee: InternalGraph | int | None = None  # a traced module's graph; its index, just after loading
+        self.target, self._method = target, method
+        self.args_spec, self.kwargs_spec, self.result_spec = args, kwargs or {}, result
+        self._callee: InternalGraph | int | None = None  # a traced module's graph; its index, just after loading
 
     @property
     def op(self) -> Op | None:
         """The `tm.functional` op that runs, however it was spelled; None for a module or a wrapped function."""
         return self.target if isinstance(self.target, Op) else None
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.USER_CALL if isinstance(self.target, UserFunction) else Kind.OP_CALL
+
+    @property
+    def subgraphs(self) -> list[InternalGraph]:
+        if type(self.target) is not Op or not self.target.has_subgraphs:
+            return []
+        return [graph for node in self._inputs if type(node) is ModuleNode for graph in node.owner._graphs[:1]]
+
+    @property
+    def is_pinned(self) -> bool:
+        return self.kept or (type(self.target) is Op and self.target.kept)
 
     def bound_args(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
         """An op's arguments, with these values for the inputs."""
@@ -126,9 +137,8 @@ class Call(Expr):
     def infer_types(self) -> Sequence[Type]:
         if isinstance(self.target, Op):
             args = self.bound_args(self._inputs)
-            if type(self.target) is Op and self.target.has_subgraphs:
-                for branch in called_graphs(self):
-                    branch.known_callers.add(self)
+            if self.target.has_subgraphs:
+                self._note_as_caller()
                 return _checked_types((self.target, args))
             return remembered(_CHECKED, (self.target, static_key(args)), _checked_types, (self.target, args))
         if isinstance(self.target, OtherVersion):
@@ -164,7 +174,7 @@ class Call(Expr):
     def __setstate__(self, state: states.CallState) -> None:
         Expr.__setstate__(self, state)
         self.target = target = _target_from(state)
-        self._method, self.callee = state["method"], state["graph"]
+        self._method, self._callee = state["method"], state["graph"]
         args, kwargs, result = state["args"], state["kwargs"], state["result"]
         if type(target) is not Op:
             self.args_spec, self.kwargs_spec = encoding.decode_each(args), encoding.decode_named(kwargs)
@@ -177,12 +187,12 @@ class Call(Expr):
 
     def _copy(self) -> Self:
         copy = Expr._copy(self)
-        copy.target, copy._method, copy.callee = self.target, self._method, self.callee
+        copy.target, copy._method, copy._callee = self.target, self._method, self._callee
         copy.args_spec, copy.kwargs_spec, copy.result_spec = self.args_spec, self.kwargs_spec, self.result_spec
         return copy
 
     def _check_form(self) -> None:
-        traced = self.target is None and self.callee is not None
+        traced = self.target is None and self._callee is not None
         pytree.check_slots((self.args_spec, self.kwargs_spec), len(self._inputs), "a call", hidden=traced)
         if not isinstance(self.target, Op | OtherVersion):
             pytree.check_slots(self.result_spec, len(self._outputs), "a call's result", hidden=traced)
@@ -302,22 +312,41 @@ class CallMethod(Call):
         """The graph that the call runs, or None unless it calls a traced module."""
         return self._graph_of(self.called_module)
 
+    def set_graph(self, graph: InternalGraph) -> None:
+        """Call this one of the traced module's graphs."""
+        self._callee = graph
+        graph._callers.add(self)
+
+    @property
+    def calls_module(self) -> bool:
+        return self.target is None
+
+    @property
+    def kind(self) -> Kind:
+        module = self.called_module
+        return Kind.OP_CALL if module is None else _MODULE_KINDS.get(module._category(), Kind.USER_CALL)
+
+    @property
+    def subgraphs(self) -> list[InternalGraph]:
+        graph = self._graph_of(self.called_module)
+        return [graph] if graph else []
+
     def _graph_of(self, module: Any) -> InternalGraph | None:
         if module is None or (not module._graphs and module._category() != "traced"):
             return None
-        callee = self.callee
+        callee = self._callee
         if isinstance(callee, int):
             if not 0 <= callee < len(module._graphs):
                 raise GraphError(f"{module._type_name()} has no graph number {callee}")
-            callee = self.callee = module._graphs[callee]
+            callee = self._callee = module._graphs[callee]
         if callee is None or callee.owner._graphs is not module._graphs:  # the child was replaced
             args, kwargs = self.args[1:], self.kwargs
-            callee = self.callee = module._graph_for(
+            callee = self._callee = as_traced(module)._graph_for(
                 "forward" if self.method == "__call__" else self.method, args, kwargs
             )
         return callee
 
-    def graph_inputs(self, graph: InternalGraph, inputs: Sequence[Any]) -> list[Any]:
+    def graph_inputs(self, graph: InternalGraph, inputs: Sequence[T]) -> list[T]:
         """`inputs`, after the module, in the order of the called graph's; hidden ones come last."""
         call = self.args_spec[1:], self.kwargs_spec
         ports = graph.signature.bind(*pytree.fill(call, inputs, registered=False))
@@ -325,6 +354,11 @@ class CallMethod(Call):
         if len(ports) != len(graph._inputs) - 1:
             raise GraphError(f"{graph.qualname} takes {len(graph._inputs) - 1} inputs, but is given {len(ports)}")
         return ports
+
+    def input_slots(self) -> list[int]:
+        """Where each of the module's inputs is among the call's: in the order of the parameters, hidden ones last."""
+        slots, graph = range(len(self._inputs)), self.graph
+        return self.graph_inputs(graph, slots) if graph else list(slots[1:])
 
     def flat_results(self, result: Any, hidden: Sequence[Any] = ()) -> list[Any]:
         """A value for each output, from what the module returned and its graph's hidden outputs."""
@@ -334,7 +368,7 @@ class CallMethod(Call):
         pytree.match(self.result_spec, result, "the module's result", found)
         return [*(found[number] for number in range(len(found))), *hidden]
 
-    def graph_results(self, graph: InternalGraph, outputs: Sequence[Any]) -> list[Any]:
+    def graph_results(self, graph: InternalGraph, outputs: Sequence[T]) -> list[T]:
         template = graph.signature.result
         if type(template) is Slot and template == self.result_spec:
             return list(outputs)
@@ -374,7 +408,7 @@ class CallMethod(Call):
 
     def _module_results(self, module: Any) -> Sequence[Any]:
         if graph := self._graph_of(module):
-            graph.known_callers.add(self)
+            graph._callers.add(self)
             for port, node in zip(self.graph_inputs(graph, self._inputs), graph._inputs[1:], strict=True):
                 if not isinstance(port, Node) or not types.compatible(node.type, port.type):
                     raise GuardError(f"{node.name} is {getattr(port, 'type', port)}, but the trace assumed {node.type}")
@@ -389,15 +423,9 @@ class CallMethod(Call):
         return self.flat_results(inference.layer_result(module, (self.args_spec[1:], self.kwargs_spec), inputs))
 
     def __getstate__(self) -> dict[str, Any]:
-        graph = self.graph if hasattr(self.parent, "owner") else self.callee  # one just restored has no module
-        number = graph if graph is None or isinstance(graph, int) else graph.owner._graphs.index(graph)
-        return Call.__getstate__(self) | {"graph": number}
+        return Call.__getstate__(self) | {"graph": self._graph_number()}
 
-
-def called_graphs(expr: Expr) -> list[InternalGraph]:
-    """The graph that a module call runs, or the two between which a `cond` chooses."""
-    if type(expr) is CallMethod and expr.target is None:
-        return [graph] if (graph := expr.graph) else []
-    if not isinstance(expr, Call) or not (expr.op and expr.op.has_subgraphs):
-        return []
-    return [graph for node in expr._inputs if isinstance(node, ModuleNode) for graph in node.owner._graphs[:1]]
+    def _graph_number(self) -> int | None:
+        """The index of the called graph among its module's."""
+        graph = self.graph if hasattr(self.parent, "owner") else self._callee  # one just restored has no module
+        return graph if graph is None or isinstance(graph, int) else graph.owner._graphs.index(graph)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -24,6 +25,19 @@ def type_of_member(value: Any) -> Type:
     return found
 
 
+class Kind(enum.Enum):
+    """What an Expr does. Its class tells how that was written, which differs: `x + y` and `conv(x)` share one."""
+
+    INPUT = enum.auto()
+    CONSTANT = enum.auto()
+    MEMBER = enum.auto()  # a `GetAttr`
+    OP_CALL = enum.auto()  # as a function, a tensor's method or an `OpDef`
+    GRAPH_CALL = enum.auto()  # of a traced module
+    LAYER_CALL = enum.auto()  # of a built-in layer
+    USER_CALL = enum.auto()  # of a wrapped function or a registered module, which we cannot look into
+    RETURN = enum.auto()  # a graph's `return_expr`
+
+
 class Expr(Pickled):
     """One step of a graph. `source` is the base name and line of the code that made it, or None."""
 
@@ -43,6 +57,7 @@ class Expr(Pickled):
         "previous",
         "source",
     )
+    _KIND: ClassVar[Kind] = Kind.RETURN
     _STATE: ClassVar[type] = states.ExprState
     next: Expr
     previous: Expr
@@ -68,6 +83,25 @@ class Expr(Pickled):
         if self.parent is None:
             raise GraphError(f"`{self}` is no longer in a graph")
         return self.parent
+
+    @property
+    def kind(self) -> Kind:
+        return self._KIND
+
+    @property
+    def calls_module(self) -> bool:
+        """Whether this calls a traced module, a layer or a user's module, which is then its first input."""
+        return False
+
+    @property
+    def subgraphs(self) -> list[InternalGraph]:
+        """The graphs that this runs: that of a graph call, or those that an op takes, in the order of its inputs."""
+        return []
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether this stays even if nothing uses it: a guard, or one kept with `disable_remove`."""
+        return self.kept
 
     @property
     def args(self) -> tuple[Any, ...]:
@@ -120,7 +154,7 @@ class Expr(Pickled):
         self.kept = False
 
     def set_input(self, slot: int, node: Node) -> None:
-        """The one place that rewires an edge."""
+        """Rewire one edge, with no check."""
         del self._inputs[slot]._uses[self, slot]
         self._inputs[slot] = node
         node._uses[self, slot] = None
@@ -131,6 +165,17 @@ class Expr(Pickled):
         self._inputs = list(nodes)
         self._link()
         self.top_graph.mark_edited()
+
+    def clone(self, inputs: Sequence[Node]) -> Self:
+        """The same step on other inputs, in no graph and without outputs."""
+        copy = self._copy()
+        copy._inputs, copy._outputs = list(inputs), []
+        copy.parent, copy.order, copy.id = None, 0, -1
+        return copy
+
+    def _note_as_caller(self) -> None:
+        for graph in self.subgraphs:
+            graph._callers.add(self)
 
     def _link(self) -> None:
         for slot, node in enumerate(self._inputs):
@@ -180,7 +225,7 @@ class Expr(Pickled):
         self._outputs = [node_from_state(self, output) for output in state["outputs"]]
 
     def _copy(self) -> Self:
-        """Another that does the same as this restored one. A graph's `__setstate__` gives it its place and Nodes."""
+        """Another that does the same, whose place and Nodes are still to be set."""
         copy = object.__new__(type(self))
         copy.source, copy.kept = self.source, self.kept
         return copy
@@ -194,6 +239,7 @@ class Input(Expr):
 
     __all__ = ("interpret",)
     __slots__ = ()
+    _KIND = Kind.INPUT
 
     def interpret(self, *inputs: Any) -> list[Any]:
         return list(inputs)
@@ -213,6 +259,7 @@ class Constant(Expr):
 
     __all__ = ("interpret", "value")
     __slots__ = ("_value",)
+    _KIND = Kind.CONSTANT
     _STATE = states.ConstantState
 
     def __init__(self, value: Any, source: tuple[str, int] | None = None) -> None:
@@ -256,6 +303,7 @@ class GetAttr(Expr):
 
     __all__ = ("interpret", "name")
     __slots__ = ("_name",)
+    _KIND = Kind.MEMBER
     _STATE = states.GetAttrState
 
     def __init__(self, module: Node, name: str, source: tuple[str, int] | None = None) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import xxhash
 
 from tracedmodule.graph import verifier
-from tracedmodule.graph.calls import CallMethod, called_graphs
+from tracedmodule.graph.calls import CallMethod
 from tracedmodule.graph.internal_graph import Ids, InternalGraph
 from tracedmodule.graph.module_base import Owner, all_modules, members
 from tracedmodule.ops import types
@@ -51,7 +51,7 @@ def merge_equal_graphs(root: Owner) -> None:
     for graph in verifier.graphs_in_order(modules):
         for expr in graph.body:
             if isinstance(expr, CallMethod) and (called := expr.graph) in merged:
-                expr.callee = merged[called]
+                expr.set_graph(merged[called])
         if len(graph.owner._graphs) > 1:
             earlier = alike.setdefault((id(graph.owner), _fingerprint(graph, weights)), [])
             if kept := next((kept for kept in earlier if _absorbs(kept, graph)), None):
@@ -82,7 +82,7 @@ def renumber(root: Owner) -> None:
             expr.id, ids.expr = ids.expr, ids.expr + 1
             for node in expr._outputs:
                 node.id, ids.node = ids.node, ids.node + 1
-            for called in called_graphs(expr):
+            for called in expr.subgraphs:
                 if called not in done:
                     visit(called)
 

@@ -5,16 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, cast
 from weakref import WeakSet
 
 from tracedmodule.errors import FormatError, GraphError
 from tracedmodule.graph import encoding, inference, printer, pytree, restoring, search, states
 from tracedmodule.graph.calls import CallFunction, CallMethod
+from tracedmodule.graph.evaluator import Evaluator
 from tracedmodule.graph.expr import Constant, Expr, Input
 from tracedmodule.graph.expr_list import ExprList
-from tracedmodule.graph.module_base import Owner
-from tracedmodule.graph.nodes import Node, new_node
+from tracedmodule.graph.module_base import Owner, as_traced, join
+from tracedmodule.graph.nodes import Node, Use, new_node
 from tracedmodule.graph.pickled import Pickled
 from tracedmodule.graph.search import Filter
 from tracedmodule.graph.signature import Signature
@@ -55,8 +56,8 @@ class InternalGraph(Pickled):
         """An empty graph, which becomes the last of `owner`'s."""
         self._reset(method, owner._type_name() if qualname is None else qualname, Signature())
         self.owner = owner
-        owner._graphs.append(self)
         self.new_input("self", ModuleType(owner))
+        self.attach(owner)
 
     def _reset(self, method: str, qualname: str, signature: Signature) -> None:
         self.method, self._qualname, self.signature = method, qualname, signature
@@ -68,7 +69,7 @@ class InternalGraph(Pickled):
         self.names: dict[str, Node] = {}
         self._suffixes: dict[str, int] = {}
         self.ids = Ids()
-        self.known_callers: WeakSet[Expr] = WeakSet()  # the Exprs seen to call it; some may no longer do so
+        self._callers: WeakSet[Expr] = WeakSet()  # the Exprs seen to call it; some may no longer do so
 
     @property
     def name(self) -> str:
@@ -97,15 +98,12 @@ class InternalGraph(Pickled):
             raise GraphError(f"{self.qualname} takes {len(self._inputs)} inputs, the module first, not {len(inputs)}")
         for node, value in zip(self._inputs[1:], inputs[1:], strict=True):
             inference.admit(node.name, node.type, value)
-        values = dict(zip(self._inputs, inputs, strict=True))
-        for expr in self.body:
-            values.update(zip(expr._outputs, expr.interpret(*[values[node] for node in expr._inputs]), strict=True))
-        return [values[node] for node in self.return_expr._inputs]
+        return Evaluator[Any]().run_graph(self, inputs)
 
     def eval(self, *inputs: Any) -> list[Any]:
         """`interpret` on the graph's own module."""
         with dispatch.interpreting(dispatch.EAGER):
-            self.owner._prepare()
+            as_traced(self.owner)._prepare()
             return self.interpret(self.owner, *inputs)
 
     # Searches
@@ -179,7 +177,72 @@ class InternalGraph(Pickled):
         """Drop the Exprs that no output and no guard needs, here and in the graphs of called modules."""
         _surgery().remove_dead_exprs(self)
 
-    # What the builder and every edit are made of. These check nothing.
+    # The interface for other layers. It checks neither types nor order, and cannot be undone; `edit/` does both.
+
+    def attach(self, owner: Owner) -> None:
+        """Become the last of a module's graphs."""
+        self.owner = owner
+        self._inputs[0].type = ModuleType(owner)
+        owner._graphs.append(self)
+
+    def callers(self) -> list[Expr]:
+        """The Exprs that have this among their subgraphs. One is known once it has been built or verified."""
+        placed = [expr for expr in self._callers if expr.parent and expr.parent in expr.parent.owner._graphs]
+        return sorted((expr for expr in placed if self in expr.subgraphs), key=lambda expr: expr.id)
+
+    def take_place_of(self, old: InternalGraph) -> None:
+        """Stand where another graph of the same module does: in the module's list, and for all its callers."""
+        for call in old.callers():
+            self._callers.add(call)
+            if isinstance(call, CallMethod):
+                call.set_graph(self)
+        graphs = self.owner._graphs
+        graphs.remove(self)
+        graphs[graphs.index(old)] = self
+
+    def clone(self, copies: Mapping[int, object] | None = None) -> InternalGraph:
+        """A copy with the same names and ids, for `attach`. A Constant holds `copies[id(value)]` if that exists."""
+        clone = InternalGraph.__new__(InternalGraph)
+        clone._reset(self.method, self._qualname, self.signature)
+        nodes: dict[Node, Node] = {}
+        exprs = []
+        for expr in self._all_exprs():
+            copy = expr.clone([nodes[node] for node in expr._inputs])
+            copy.id, copy.parent = expr.id, clone
+            copy._link()
+            for node in expr._outputs:
+                nodes[node] = type(node)(copy, node.type, node._name, node.id, node._example)
+                copy._outputs.append(nodes[node])
+            if type(copy) is CallMethod:  # by number, since the called module may be a copy too
+                copy._callee = cast(CallMethod, expr)._graph_number()
+            if type(copy) is Constant and copies:
+                copy.set_value(copies.get(id(copy.value), copy.value))
+            exprs.append(copy)
+        clone._fill(exprs, nodes.values(), [nodes[node] for node in self.return_expr._inputs])
+        clone.ids.expr, clone.ids.node = self.ids.expr, self.ids.node
+        return clone
+
+    def _all_exprs(self) -> list[Expr]:
+        return [node.expr for node in self._inputs] + self.body.snapshot()
+
+    def _fill(self, exprs: list[Expr], nodes: Iterable[Node], outputs: list[Node]) -> None:
+        """Give an empty graph Exprs that are already connected, the Inputs first."""
+        self.return_expr._inputs = outputs
+        self.return_expr._link()
+        self.names = {node._name: node for node in nodes}
+        for expr in exprs:
+            if type(expr) is not Input:
+                break
+            if expr._inputs or len(expr._outputs) != 1:
+                raise FormatError("an Input must have one output, and no inputs")
+            self._inputs += expr._outputs
+        self.body.extend(exprs[len(self._inputs) :])
+        self._constant_exprs = {expr: None for expr in exprs if type(expr) is Constant}
+
+    def replace_all_uses(self, old: Node, new: Node, among: Iterable[Use] | None = None) -> None:
+        """Make every use of `old`, or those `among` them, take `new`. The graph's outputs count as uses."""
+        for user, slot in list(old._uses if among is None else among):
+            user.set_input(slot, new)
 
     def mark_edited(self) -> None:
         self.owner._revision.advance()
@@ -195,6 +258,15 @@ class InternalGraph(Pickled):
             self._suffixes[stem] = self._suffixes.get(stem, 0) + 1
             name = f"{stem}_{self._suffixes[stem]}"
         return name
+
+    def insert_clone(self, expr: Expr, inputs: Sequence[Node], path: str = "") -> Expr:
+        """Add a copy of another graph's Expr at the end, on these inputs. Its Nodes' names begin with `path`."""
+        copy = expr.clone(inputs)
+        self.insert(copy)
+        for node in expr._outputs:
+            self.new_output(copy, node.type, join(path, node._name))._example = node._example
+        copy._note_as_caller()
+        return copy
 
     def _rename(self, node: Node, name: str) -> None:
         if not isinstance(name, str) or not name or self.names.get(name, node) is not node:
@@ -249,6 +321,8 @@ class InternalGraph(Pickled):
 
     def erase(self, expr: Expr) -> None:
         """Take out an Expr whose outputs nothing uses."""
+        if used := [node._name for node in expr._outputs if node._uses]:
+            raise GraphError(f"cannot remove `{expr}`: {used[0]} is still used. Redirect its users first")
         self.body.remove(expr)
         expr._unlink()
         expr.parent = None
@@ -266,7 +340,7 @@ class InternalGraph(Pickled):
 
     def __getstate__(self) -> states.GraphState:
         signature = self.signature
-        exprs = [node.expr for node in self._inputs] + self.body.snapshot()
+        exprs = self._all_exprs()
         nodes = [node for expr in exprs for node in expr._outputs]
         places = {node: place for place, node in enumerate(nodes)}
         return {
@@ -301,15 +375,5 @@ class InternalGraph(Pickled):
             tuple(state["notes"]),
         )
         self._reset(state["method"], state["qualname"], signature)
-        exprs, nodes, self.return_expr._inputs = restoring.connect(self, state)
-        self.return_expr._link()
-        self.names = dict(zip(state["node_names"], nodes, strict=True))
-        for expr in exprs:
-            if type(expr) is not Input:
-                break
-            if expr._inputs or len(expr._outputs) != 1:
-                raise FormatError("an Input must have one output, and no inputs")
-            self._inputs += expr._outputs
-        self.body.extend(exprs[len(self._inputs) :])
-        self._constant_exprs = {expr: None for expr in exprs if type(expr) is Constant}
+        self._fill(*restoring.connect(self, state))
         self.ids.expr, self.ids.node = (max(ids, default=-1) + 1 for ids in (state["expr_ids"], state["node_ids"]))

@@ -63,7 +63,15 @@ class Owner:
         graph = self._graphs[0]
         return SubgraphType(tuple(node.type for node in graph.inputs[1:]), tuple(node.type for node in graph.outputs))
 
-    # What a graph asks of a traced module, which overrides these.
+
+class TracedOwner(Owner):
+    """What the IR asks of a module that has graphs. `TracedModule`, in a higher layer, gives the answers."""
+
+    __slots__ = ()
+
+    def _new_mirror(self, plain: Owner) -> Owner:
+        """A traced module with no members or graphs yet, which has a plain one's name and its weights' roles."""
+        raise NotImplementedError
 
     def _prepare(self) -> None:
         """Bring the types of the graphs up to date with the weights and children."""
@@ -75,6 +83,11 @@ class Owner:
 
 
 # A module's attributes are its user's, so other layers reach its bookkeeping through functions.
+
+
+def as_traced(module: Owner) -> TracedOwner:
+    assert isinstance(module, TracedOwner)
+    return module
 
 
 def category_of(module: Owner) -> Category:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import KeysView
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -23,6 +23,13 @@ if TYPE_CHECKING:
 Use = tuple["Expr", int]
 
 
+class MemberReader(dispatch.Recorder):
+    """A recorder under which a `ModuleNode` has its module's attributes."""
+
+    def node_for(self, value: Any) -> Node:
+        raise NotImplementedError
+
+
 def _recording() -> bool:
     return isinstance(dispatch.current(), dispatch.Recorder)
 
@@ -30,13 +37,13 @@ def _recording() -> bool:
 class Node(Pickled, Symbolic):
     """A value. Inside `insert_exprs` it acts as that value; elsewhere it is only equal to itself."""
 
-    __all__ = ("expr", "id", "name", "qualname", "top_graph", "users")
-    __slots__ = ("_name", "_uses", "example", "expr", "id", "type")
+    __all__: ClassVar[tuple[str, ...]] = ("expr", "id", "name", "qualname", "top_graph", "users")
+    __slots__ = ("_example", "_name", "_uses", "expr", "id", "type")
 
     def __init__(self, expr: Expr, type: Any, name: str = "", id: int = -1, example: Any = None) -> None:
         self.expr, self.type, self._name, self.id = expr, type, name, id
         self._uses: dict[tuple[Expr, int], None] = {}
-        self.example = example  # the shape, or a scalar's value, that the trace saw; never relied on
+        self._example = example
 
     @property
     def name(self) -> str:
@@ -63,6 +70,15 @@ class Node(Pickled, Symbolic):
         return self._uses.keys()
 
     @property
+    def example(self) -> Any:
+        """The shape, or a scalar's value, that the trace saw. It is never relied on."""
+        return self._example
+
+    @example.setter
+    def example(self, example: Any) -> None:
+        self._example = example
+
+    @property
     def top_graph(self) -> InternalGraph:
         """The graph that holds this Node."""
         return self.expr.top_graph
@@ -87,9 +103,9 @@ class Node(Pickled, Symbolic):
     def _state(self) -> list[Any]:
         """The type and the example. The name and the id are in the graph's state."""
         if type(self.type) is not TensorType:
-            fits = type(self.example) is not int or abs(self.example) < 2**63
-            return [str(self.type), None, self.example if fits else None]
-        example = None if self.example is None or None not in self.type.shape else list(self.example)
+            fits = type(self._example) is not int or abs(self._example) < 2**63
+            return [str(self.type), None, self._example if fits else None]
+        example = None if self._example is None or None not in self.type.shape else list(self._example)
         return [dtypes.name_of(self.type.dtype), list(self.type.shape), example]
 
 
@@ -114,7 +130,25 @@ class SizeNode(Node, ScalarLike):
 class ModuleNode(Node):
     """A module. Inside `insert_exprs` it can be called, and has the module's attributes."""
 
+    __all__ = ("module_type", "owner")
     __slots__ = ()
+
+    # Inside `insert_exprs`, the IR's own names must not hide a module's attributes.
+
+    @property
+    def uses(self) -> Any:
+        return self.__getattr__("uses") if self._offers("uses") else self._uses.keys()
+
+    @property
+    def example(self) -> Any:
+        return self.__getattr__("example") if self._offers("example") else None
+
+    @example.setter
+    def example(self, example: Any) -> None:
+        """A module has none."""
+
+    def _offers(self, name: str) -> bool:
+        return isinstance(dispatch.current(), MemberReader) and hasattr(self.owner, name)
 
     @property
     def owner(self) -> Any:
@@ -126,10 +160,11 @@ class ModuleNode(Node):
         return type(self.owner)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name in Node.__slots__ or not _recording():
+        reader = dispatch.current()
+        if name.startswith("_") or name in Node.__all__ or name == "type" or not isinstance(reader, MemberReader):
             raise AttributeError(name)
         value = getattr(self.owner, name)
-        return dispatch.current().node_for(value) if isinstance(value, np.ndarray | Owner) else value  # type: ignore[attr-defined]
+        return reader.node_for(value) if isinstance(value, np.ndarray | Owner) else value
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not _recording():
@@ -164,14 +199,14 @@ def node_from_state(expr: Expr, state: Any) -> Node:
     if type(shape) is list:
         node = TensorNode(expr, _tensor_type(kind, *shape))
         if example is not None:
-            node.example = _tensor_type(kind, *example).shape
+            node._example = _tensor_type(kind, *example).shape
             if len(example) != len(shape) or None in example:
                 raise FormatError("the example of a Node is malformed")
     elif shape is None and kind == "module":
         node = ModuleNode(expr, _SOME_MODULE)  # the verifier finds which one it is
     elif shape is None and kind in _SCALARS:
         node = SizeNode(expr, _SCALARS[kind])
-        node.example = None if example is None else node.type.kind(example)
+        node._example = None if example is None else node.type.kind(example)
     else:
         raise FormatError("the type of a Node is malformed")
     return node

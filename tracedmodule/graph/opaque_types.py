@@ -32,12 +32,12 @@ def result_types(result: Any) -> tuple[Any, list[Type]]:
 def _example_shape(node: Node) -> tuple[int, ...]:
     """The shape that the trace saw, or for a later Node that of the nearest earlier one that fits."""
     shape, earlier = node.type.shape, node
-    while earlier.example is None:
+    while earlier._example is None:
         fitting = [n for n in earlier.expr._inputs if isinstance(n.type, TensorType) and n.type.rank == len(shape)]
         if not fitting:
             break
         earlier = fitting[0]
-    seen = earlier.example or earlier.type.shape
+    seen = earlier._example or earlier.type.shape
     return tuple(next(s for s in (*sizes, _SOME_SIZE) if s is not None) for sizes in zip(shape, seen, strict=True))
 
 
@@ -46,7 +46,7 @@ def _made_up(value: Any) -> Any:
         return value
     assert isinstance(value, Node)
     if not isinstance(value.type, TensorType):
-        return value.type.kind(_SOME_SIZE if value.example is None else value.example)
+        return value.type.kind(_SOME_SIZE if value._example is None else value._example)
     return np.random.default_rng(0).uniform(0.1, 0.9, _example_shape(value)).astype(value.type.dtype)
 
 

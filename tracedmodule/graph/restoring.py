@@ -49,7 +49,7 @@ def connect(graph: InternalGraph, state: GraphState) -> tuple[list[Expr], list[N
                 expr._inputs.append(node)
                 taken += 1
             for like in original._outputs:
-                node = type(like)(expr, like.type, names[len(nodes)], ids[len(nodes)], like.example)
+                node = type(like)(expr, like.type, names[len(nodes)], ids[len(nodes)], like._example)
                 expr._outputs.append(node)
                 nodes.append(node)
             exprs.append(expr)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from tracedmodule.errors import GraphError
-from tracedmodule.graph.calls import Apply, CallFunction, CallMethod, called_graphs
+from tracedmodule.graph.calls import Apply, CallFunction, CallMethod
 from tracedmodule.graph.expr import Constant, Expr, GetAttr, Input
 from tracedmodule.graph.nodes import ModuleNode, Node
 from tracedmodule.ops.table import OpDef
@@ -70,7 +70,7 @@ def _walk(graph: InternalGraph, recursive: bool) -> list[Expr]:
         found.extend(node.expr for node in current._inputs)
         for expr in current.body.snapshot():
             found.append(expr)
-            for called in called_graphs(expr) if recursive else ():
+            for called in expr.subgraphs if recursive else ():
                 if called not in seen:
                     seen.add(called)
                     visit(called)
@@ -169,7 +169,7 @@ def is_getattr(expr: Expr) -> bool:
 
 def is_call_module(expr: Expr, module_cls: type | tuple[type, ...] | None = None) -> bool:
     """Whether this calls a module; with `module_cls`, an instance of that."""
-    return isinstance(expr, CallMethod) and expr.target is None and isinstance(expr.called_module, module_cls or object)
+    return isinstance(expr, CallMethod) and expr.calls_module and isinstance(expr.called_module, module_cls or object)
 
 
 def _is_among(value: Any, choices: Any, same: Callable[[Any, Any], bool]) -> bool:

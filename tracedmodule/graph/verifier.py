@@ -6,7 +6,6 @@ from typing import Any
 
 from tracedmodule.errors import GraphError
 from tracedmodule.graph import pytree
-from tracedmodule.graph.calls import called_graphs
 from tracedmodule.graph.expr import Expr, GetAttr, Input
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import MAX_EXPRS, MAX_NESTING, Owner, all_modules
@@ -26,7 +25,7 @@ def graphs_in_order(modules: list[Owner]) -> list[InternalGraph]:
             measures[graph] = None
             count, levels = len(graph.body), 0
             for expr in graph.body.snapshot():
-                for called in called_graphs(expr):
+                for called in expr.subgraphs:
                     below = measure(called, depth + 1)
                     count, levels = count + below[0], max(levels, below[1] + 1)
             measures[graph] = count, levels
@@ -90,7 +89,7 @@ def _check_form(graph: InternalGraph) -> None:
 
 def _follows(expr: Expr, nodes: set[Node]) -> bool:
     """Whether an Expr takes one of these Nodes, or calls a graph that returns one."""
-    returned = [node for called in called_graphs(expr) for node in called.outputs]
+    returned = [node for called in expr.subgraphs for node in called.outputs]
     return not nodes.isdisjoint([*expr._inputs, *returned])
 
 
@@ -118,7 +117,7 @@ def _check_types(graph: InternalGraph, passed: set[Any], repaired: set[Node] | N
                     if repaired is None or type(found) is not type(node.type):
                         raise GraphError(f"{node.name} is {found}, not {node.type}")
                     repaired.add(node)
-                    node.type, node.example, key = found, None, None
+                    node.type, node._example, key = found, None, None
             if key:
                 passed.add(key)
     except GraphError as error:

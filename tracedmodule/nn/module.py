@@ -175,7 +175,6 @@ class Module(Owner):
 
 
 _RESERVED = frozenset(name for name in dir(Module) if name.startswith("_") and not name.startswith("__"))
-_RESERVED -= {"_prepare", "_graph_for"}  # only a traced module has a use for these
 
 
 def set_member(module: Owner, name: str, value: object, role: str | None = None, requires_grad: bool = False) -> None:

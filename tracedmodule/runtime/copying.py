@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from tracedmodule.graph import finalize, verifier
-from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import Owner, graphs_of, holdings
 from tracedmodule.nn import weights
 from tracedmodule.runtime.attachments import Attachments
@@ -21,15 +20,6 @@ def from_state(cls: type[T], state: Mapping[str, Any]) -> T:
     return instance
 
 
-def copy_graph(graph: InternalGraph, copies: dict[int, Any]) -> InternalGraph:
-    """A graph with no module yet, whose Constants hold `copies[id(value)]` where there is one. Ids are kept."""
-    state = graph.__getstate__()
-    for expr in state["exprs"]:
-        if "refs" in expr:
-            expr["refs"] = [copies.get(id(value), value) for value in expr["refs"]]
-    return from_state(InternalGraph, state)
-
-
 def copy_model(root: TracedModule, copies: dict[int, Any] | None = None) -> TracedModule:
     """New modules and graphs round the same arrays, with the metadata and the backend but no examples.
 
@@ -39,7 +29,7 @@ def copy_model(root: TracedModule, copies: dict[int, Any] | None = None) -> Trac
     modules: list[Owner] = []
     for module in verifier.verify(root, repair=True):
         weights.check_files(holdings(module))
-        copies |= {id(graph): copy_graph(graph, copies) for graph in graphs_of(module)}
+        copies |= {id(graph): graph.clone(copies) for graph in graphs_of(module)}
         state: Any = module.__getstate__()
         state["refs"] = [copies.get(id(value), value) for value in state["refs"]]
         modules.append(copies.setdefault(id(module), from_state(type(module), state)))

@@ -8,7 +8,7 @@ from typing import Any
 from tracedmodule.backends.program import ModuleCall, Program, Step, UserCall, Var, new_var
 from tracedmodule.graph import inference, pytree
 from tracedmodule.graph.calls import Call, CallMethod, callee_name, checked_result
-from tracedmodule.graph.expr import Expr
+from tracedmodule.graph.evaluator import Evaluator
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import Owner, graphs_of, join, named_arrays, named_modules, type_name
 from tracedmodule.graph.nodes import Node
@@ -27,7 +27,7 @@ def _user_call(callee: Any, call: Any, result: Any, results: Sequence[Type]) -> 
     return UserCall(callee_name(callee), run)
 
 
-class Lowering(dispatch.Recorder):
+class Lowering(dispatch.Recorder, Evaluator[Any]):
     """Makes one program. `to_torch` extends it."""
 
     def __init__(self, paths: dict[int, str], watched: Collection[Node] = ()) -> None:
@@ -35,7 +35,6 @@ class Lowering(dispatch.Recorder):
         self.paths = paths  # of modules and weights, by id
         self.watched, self.seen = watched, dict[Node, Any]()
         self.constants: dict[int, Var] = {}
-        self.expr: Expr | None = None
         self.path, self.depth = "", 0
 
     def lower(self, graph: InternalGraph) -> Program:
@@ -43,7 +42,7 @@ class Lowering(dispatch.Recorder):
         program.inputs = [new_var(node.type, node.name) for node in graph.inputs[1:]]
         with dispatch.interpreting(self):
             call = self._enter(graph.owner, program.inputs)
-            program.outputs = self._leave(call, self._expand(graph, program.inputs), "")
+            program.outputs = self._leave(call, self.run_graph(graph, [graph.owner, *program.inputs]), "")
         return program
 
     def var_for(self, value: Any) -> Any:
@@ -86,32 +85,32 @@ class Lowering(dispatch.Recorder):
         self.path, self.depth = path, call.depth
         return list(call.outputs)
 
-    def _expand(self, graph: InternalGraph, inputs: Sequence[Any]) -> list[Any]:
-        values: dict[Node, Any] = dict(zip(graph.inputs, (graph.owner, *inputs), strict=True))
-        for expr in graph.body.snapshot():
-            self.expr = expr
-            given = [values[node] for node in expr.inputs]
-            if isinstance(expr, Call) and expr.op:
-                # The Nodes' own types may say more than inference can.
-                made = [new_var(node.type, node.name) for node in expr.outputs]
-                outputs = self._op_step(expr.op, expr.bound_args(given), made)
-            elif isinstance(expr, CallMethod):
-                outputs = self._module_call(expr, given)
-            else:
-                outputs = expr.interpret(*given)
-            values.update(zip(expr.outputs, outputs, strict=True))
-        self.seen |= {node: values[node] for node in self.watched if node in values}
-        return [values[node] for node in graph.return_expr.inputs]
+    def run_op(self, call: Call, inputs: list[Any]) -> list[Var]:
+        assert call.op is not None
+        outputs = [new_var(node.type, node.name) for node in call.outputs]  # they may say more than inference can
+        return self._op_step(call.op, call.bound_args(inputs), outputs)
+
+    def run_user_call(self, call: Call, inputs: list[Any]) -> list[Any]:
+        return self._module_call(call, inputs) if isinstance(call, CallMethod) else call.interpret(*inputs)
+
+    def run_layer_call(self, call: CallMethod, inputs: list[Any]) -> list[Any]:
+        return self._module_call(call, inputs)
+
+    def run_graph_call(self, call: CallMethod, inputs: list[Any]) -> list[Any]:
+        return self._module_call(call, inputs)
 
     def _module_call(self, expr: CallMethod, given: list[Any]) -> list[Any]:
-        path, graph = self.path, expr.graph
+        path = self.path
         call = self._enter(given[0], given[1:])
-        if graph is None:
-            return self._leave(call, expr.interpret(*given), path)
-        ports = expr.graph_inputs(graph, list(range(len(given))))
-        for node, port in zip(graph.inputs[1:], ports, strict=True):
-            inference.admit(join(self.path, node.name), node.type, given[port], expr.inputs[port].type)
-        return self._leave(call, expr.graph_results(graph, self._expand(graph, [given[p] for p in ports])), path)
+        outputs = super().run_graph_call(expr, given) if expr.graph else expr.interpret(*given)
+        return self._leave(call, outputs, path)
+
+    def enter_graph(self, graph: InternalGraph, arguments: Sequence[Node], values: Sequence[Any]) -> None:
+        for port, argument, value in zip(graph.inputs[1:], arguments, values, strict=True):
+            inference.admit(join(self.path, port.name), port.type, value, argument.type)
+
+    def leave_graph(self, graph: InternalGraph, values: dict[Node, Any]) -> None:
+        self.seen |= {node: values[node] for node in self.watched if node in values}
 
 
 def member_paths(root: Owner) -> dict[int, str]:

@@ -11,15 +11,15 @@ from tracedmodule.backends.registry import get_backend
 from tracedmodule.errors import FormatError, GraphError
 from tracedmodule.graph import states
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.module_base import Category, Owner, share_graphs
+from tracedmodule.graph.module_base import Category, Owner, TracedOwner, share_graphs, type_name
 from tracedmodule.graph.nodes import Node
 from tracedmodule.graph.pickled import Pickled
-from tracedmodule.nn.module import Module, set_member
-from tracedmodule.ops import dispatch, types
+from tracedmodule.nn.module import Module, roles_of, set_member
+from tracedmodule.ops import dispatch
 from tracedmodule.runtime.calling import Runtime
 
 
-class TracedModule(Pickled, Module):
+class TracedModule(Pickled, Module, TracedOwner):
     """A traced model. It has the source's weights and children under their own names, and is called as it was.
 
     A member whose name is that of one of our methods is reached by `get_submodule` or `state_dict`.
@@ -44,6 +44,11 @@ class TracedModule(Pickled, Module):
 
     def _type_name(self) -> str:
         return self._name
+
+    def _new_mirror(self, plain: Owner) -> Owner:
+        mirror = TracedModule(type_name(plain))
+        mirror._roles.update(roles_of(plain))
+        return mirror
 
     def _prepare(self) -> None:
         self._runtime.prepare()
@@ -146,11 +151,8 @@ class TracedModule(Pickled, Module):
             if not isinstance(graph, InternalGraph):
                 raise FormatError("a module lists something that is not a graph among its graphs")
             if hasattr(graph, "owner"):  # the state came straight from another module, which keeps its own
-                graph, taken = InternalGraph.__new__(InternalGraph), graph
-                graph.__setstate__(taken.__getstate__())
-            graph.owner = self
-            graph.inputs[0].type = types.ModuleType(self)
-            self._graphs.append(graph)
+                graph = graph.clone()
+            graph.attach(self)
         super()._restore(state)
 
 

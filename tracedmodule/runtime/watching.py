@@ -7,18 +7,18 @@ from typing import Any
 
 from tracedmodule.backends.program import Program
 from tracedmodule.errors import GraphError
-from tracedmodule.graph.calls import called_graphs
+from tracedmodule.graph.expr import Kind
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import Owner, graphs_of, type_name
 from tracedmodule.graph.nodes import ModuleNode, Node
 
 
 def _expanded(graph: InternalGraph) -> set[InternalGraph]:
-    """The graphs that every run of this one goes through, so not the branches of a `cond`."""
+    """The graphs that every run of this one goes through, so not an op's subgraphs."""
     found, pending = {graph}, [graph]
     while pending:
-        calls = [expr for expr in pending.pop().body if getattr(expr, "op", None) is None]
-        new = {called for expr in calls for called in called_graphs(expr)} - found
+        calls = [expr for expr in pending.pop().body if expr.kind is Kind.GRAPH_CALL]
+        new = {called for expr in calls for called in expr.subgraphs} - found
         found |= new
         pending += new
     return found

@@ -12,23 +12,23 @@ from typing import Any, NamedTuple
 
 from tracedmodule.editing import pruning
 from tracedmodule.editing.bypass import ROUTED
-from tracedmodule.editing.sites import Side, Site, Sites, input_slots, ports
+from tracedmodule.editing.sites import Side, Site, Sites, ports
 from tracedmodule.errors import GraphError
 from tracedmodule.graph import pytree, search, verifier
 from tracedmodule.graph.builder import Builder
-from tracedmodule.graph.calls import CallMethod
+from tracedmodule.graph.calls import Call, CallMethod
 from tracedmodule.graph.edit import surgery
 from tracedmodule.graph.edit.insertion import Inserter
-from tracedmodule.graph.edit.rewiring import CycleError, Rewiring, callers, hoist
+from tracedmodule.graph.edit.rewiring import CycleError, Rewiring, hoist
 from tracedmodule.graph.edit.transaction import Transaction, transaction
-from tracedmodule.graph.expr import Constant, Expr
+from tracedmodule.graph.evaluator import Evaluator
+from tracedmodule.graph.expr import Constant, Expr, GetAttr
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.module_base import graphs_of
 from tracedmodule.graph.nodes import Node
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dispatch, types
 from tracedmodule.ops.types import Type
-from tracedmodule.runtime.copying import copy_graph, copy_model
+from tracedmodule.runtime.copying import copy_model
 from tracedmodule.runtime.flatten import Chain, Inlining
 from tracedmodule.runtime.traced_module import TracedModule
 
@@ -75,11 +75,11 @@ class _Scope:
         if call.id not in self._children:
             shared = call.graph
             assert shared is not None
-            if len(callers(shared)) > 1:
-                own = call.callee = copy_graph(shared, {})
-                own.owner, own.ids = shared.owner, shared.ids
-                graphs_of(own.owner).append(own)
-                own.known_callers.add(call)
+            if len(shared.callers()) > 1:
+                own = shared.clone()
+                own.ids = shared.ids
+                own.attach(shared.owner)
+                call.set_graph(own)
                 verifier.verify_graph(own)
             self._children[call.id] = _Scope(call.graph or shared, self, call)
         return self._children[call.id]
@@ -148,10 +148,9 @@ class _Graft:
             uses, before = list(node.uses), (chain[0] if chain else scope.graph.return_expr).next
         else:
             before = chain[0] if chain else scope.graph.return_expr
-            uses = [(before, input_slots(chain[0])[port.number] if chain else port.number)]
+            uses = [(before, chain[0].input_slots()[port.number] if chain else port.number)]
         tapped = Builder(scope.graph, before).apply(F.detach, (node,))
-        for expr, slot in uses:
-            expr.set_input(slot, tapped)
+        scope.graph.replace_all_uses(node, tapped, uses)
         self._taps[port] = scope, tapped.expr
         self._tapped.append(tapped.expr)
 
@@ -168,17 +167,19 @@ class _Graft:
     def _replay(self, scope: _Scope, last: Sequence[Expr]) -> list[Expr]:
         """Compute these of the script's Exprs at the end of a scope's graph. Returns the new Exprs."""
         inserter, values = Inserter(scope.graph, self._changes), scope.values
+        calls = []
         for expr in search.in_order(search.ancestors(last)):
-            if expr.outputs and expr.outputs[0] in values:
+            made = next(iter(expr.outputs), None)
+            if made is not None and made in values:
                 continue
-            if isinstance(expr, Constant):
-                outputs = [self._copies.get(id(expr.value), expr.value)]
-            elif expr.outputs and (port := self._script.reads.get(expr.outputs[0])):
-                outputs = [scope.route(self._rewiring, *self._sources[port])]
+            if made is None or isinstance(expr, Call | GetAttr):
+                calls.append(expr)
+            elif isinstance(expr, Constant):
+                values[made] = self._copies.get(id(expr.value), expr.value)
             else:
-                with dispatch.interpreting(inserter):
-                    outputs = expr.interpret(*[values[node] for node in expr.inputs])
-            values.update(zip(expr.outputs, outputs, strict=True))
+                values[made] = scope.route(self._rewiring, *self._sources[self._script.reads[made]])
+        with dispatch.interpreting(inserter):
+            Evaluator[Any]().run_exprs(calls, values)
         for node in (node for expr in search.in_order(last) for node in expr.outputs):
             values[node] = inserter.node_for(values[node])
         return inserter.added
@@ -210,7 +211,7 @@ class _Graft:
             surgery.reset_outputs(graph, (result, [self.top.values[node] for node in script.saves]))
         for tap in self._tapped:
             surgery.replace_node(tap.top_graph, {tap.outputs[0]: tap.inputs[0]})
-            self._changes.remove(tap)
+            self._changes.erase(tap)
 
 
 def graft(traced: TracedModule, scripts: Mapping[InternalGraph, Script]) -> TracedModule:

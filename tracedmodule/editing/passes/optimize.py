@@ -19,7 +19,7 @@ from tracedmodule.editing.passes.rewriter import (
     sole_use,
     static_value,
 )
-from tracedmodule.editing.sites import input_slots, require_traced
+from tracedmodule.editing.sites import require_traced
 from tracedmodule.graph.calls import Call, CallMethod
 from tracedmodule.graph.edit.transaction import apart
 from tracedmodule.graph.expr import Constant, Expr, GetAttr
@@ -98,7 +98,7 @@ def _is_normalised(node: Node) -> bool:
         return False
     user, slot = use
     if isinstance(user, CallMethod) and user.graph:
-        return _is_normalised(user.graph.inputs[1 + input_slots(user).index(slot)])
+        return _is_normalised(user.graph.inputs[1 + user.input_slots().index(slot)])
     return kind_of(user) == "batch_norm"
 
 

@@ -15,10 +15,9 @@ from tracedmodule.editing.passes import rounding_safety
 from tracedmodule.graph import search
 from tracedmodule.graph.builder import Builder
 from tracedmodule.graph.calls import Call, CallMethod
-from tracedmodule.graph.edit import surgery
 from tracedmodule.graph.edit.insertion import free_name
-from tracedmodule.graph.expr import Constant, Expr, GetAttr
-from tracedmodule.graph.module_base import all_modules, category_of, graphs_of, members
+from tracedmodule.graph.expr import Constant, Expr, GetAttr, Kind
+from tracedmodule.graph.module_base import all_modules, graphs_of, members
 from tracedmodule.graph.nodes import ModuleNode, Node, TensorNode
 from tracedmodule.nn.module import set_member
 from tracedmodule.ops import scalars, types
@@ -40,8 +39,7 @@ _LAYER_KINDS: dict[type, str] = {
 
 def layer_of(expr: Expr) -> Any:
     """The built-in layer that an Expr calls, or None."""
-    module = expr.called_module if isinstance(expr, CallMethod) else None
-    return module if module is not None and category_of(module) == "layer" else None
+    return expr.called_module if isinstance(expr, CallMethod) and expr.kind is Kind.LAYER_CALL else None
 
 
 def kind_of(expr: Expr) -> str | None:
@@ -74,7 +72,7 @@ def operand_of(expr: Expr) -> Node | None:
 
 def sole_use(node: Node) -> tuple[Expr, int] | None:
     """The only use of a Node's values. Reading its sizes is not one."""
-    uses = (use for use in node.uses if getattr(use[0], "op", None) is not scalars.size)
+    uses = (use for use in node.uses if not (isinstance(use[0], Call) and use[0].op is scalars.size))
     first = next(uses, None)
     return None if next(uses, None) or node.expr.kept else first
 
@@ -163,7 +161,7 @@ class Sweep:
             for kind in rule.pattern.kinds or (None,):
                 by_kind[kind].append(rule)
         changed = False
-        for expr in (expr for graph in self.graphs for expr in graph.body if not surgery.is_pinned(expr)):
+        for expr in (expr for graph in self.graphs for expr in graph.body if not expr.is_pinned):
             kind = kind_of(expr)
             changed |= any(self._try(rule, expr) for rule in by_kind[None] + (by_kind[kind] if kind else []))
         return changed
@@ -176,8 +174,7 @@ class Sweep:
         for old, new in zip(expr.outputs, replacements, strict=True):
             if isinstance(new, TensorNode):
                 new.type = types.narrowed(old.type, new.type)
-            for user, slot in list(old.uses):
-                user.set_input(slot, new)
+            expr.top_graph.replace_all_uses(old, new)
         discard([expr])
         return True
 
@@ -188,7 +185,7 @@ def discard(exprs: Iterable[Expr]) -> None:
     while pending:
         expr = pending.pop()
         may_guard = isinstance(expr, Call) and not is_repeatable(expr)
-        stays = expr.parent is None or search.is_input(expr) or surgery.is_pinned(expr) or may_guard
+        stays = expr.parent is None or search.is_input(expr) or expr.is_pinned or may_guard
         if not stays and not any(node.uses for node in expr.outputs):
             pending += [node.expr for node in expr.inputs]
             expr.top_graph.erase(expr)

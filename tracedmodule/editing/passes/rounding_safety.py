@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from tracedmodule.graph.calls import Call, CallMethod, called_graphs
-from tracedmodule.graph.edit.rewiring import callers
+from tracedmodule.graph.calls import Call, CallMethod
 from tracedmodule.graph.expr import Expr, Input
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.nodes import Node, TensorNode
@@ -42,11 +41,11 @@ def sensitive_nodes(graphs: Iterable[InternalGraph], kind_of: Callable[[Expr], s
         expr, graph = node.expr, node.top_graph
         if type(expr) is Input and graph not in entered:
             entered.add(graph)
-            pending += [given for caller in callers(graph) for given in caller.inputs]
+            pending += [given for caller in graph.callers() for given in caller.inputs]
         elif isinstance(expr, CallMethod) and expr.graph:
             pending.append(expr.graph_results(expr.graph, expr.graph.outputs)[expr.outputs.index(node)])
         elif isinstance(expr, Call) and kind_of(expr) not in SUMS:
-            pending += [*expr.inputs, *(output for branch in called_graphs(expr) for output in branch.outputs)]
+            pending += [*expr.inputs, *(output for branch in expr.subgraphs for output in branch.outputs)]
     return found
 
 

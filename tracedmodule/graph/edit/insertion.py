@@ -12,11 +12,10 @@ from tracedmodule.errors import GraphError
 from tracedmodule.graph import search, verifier
 from tracedmodule.graph.attribute_hook import member_reads
 from tracedmodule.graph.builder import Builder
-from tracedmodule.graph.edit.rewiring import callers
 from tracedmodule.graph.edit.transaction import Transaction
 from tracedmodule.graph.expr import Expr, Input
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.module_base import Owner, add_child, all_modules, join, members, place_of
+from tracedmodule.graph.module_base import Owner, add_child, all_modules, as_traced, join, members, place_of
 from tracedmodule.graph.nodes import ModuleNode, Node
 from tracedmodule.graph.signature import Signature
 from tracedmodule.ops import dispatch
@@ -30,7 +29,7 @@ def _enclosing(graph: InternalGraph) -> Iterator[Owner]:
     graphs, seen = [graph], {graph}
     for current in graphs:
         yield current.owner
-        outer = {caller.top_graph for caller in callers(current)} - seen
+        outer = {caller.top_graph for caller in current.callers()} - seen
         seen |= outer
         graphs += outer
 
@@ -82,9 +81,7 @@ class Inserter(Builder):
 
     def call_graph(self, module: Any, graph: InternalGraph, *args: Any, **kwargs: Any) -> tuple[Any, list[Node]]:
         self._refuse_recursion(graph.owner)
-        results = super().call_graph(module, graph, *args, **kwargs)
-        graph.known_callers.add(self.added[-1])
-        return results
+        return super().call_graph(module, graph, *args, **kwargs)
 
     def _refuse_recursion(self, module: Owner) -> None:
         if any(held is self.graph.owner for held in all_modules(module)):
@@ -149,12 +146,11 @@ class Inserter(Builder):
     def _mirror(self, plain: Any) -> Any:
         """A traced module, so far without graphs, that has a plain one's members and takes its place in the model."""
         if id(plain) not in self._mirrors:
-            mirror = type(self.graph.owner)(plain._type_name())  # type: ignore[call-arg]
+            mirror = as_traced(self.graph.owner)._new_mirror(plain)
             self._mirrors[id(plain)] = plain, mirror
             for name, member in members(plain):
                 is_plain = isinstance(member, Owner) and member._category() == "plain"
                 vars(mirror)[name] = self._mirror(member) if is_plain else member
-            mirror._roles.update(plain._roles)  # type: ignore[attr-defined]
             if place := place_of(self.graph.owner, plain):
                 self._changes.touch(place[0])
                 self._changes.on_undo(_set_member, *place, plain)
@@ -184,6 +180,7 @@ class Inserter(Builder):
         given, named = signature.call(inputs, len(args))
         with dispatch.interpreting(inner), member_reads():
             inner.finish(signature, plain.forward(*given, **named))
+        self._changes.on_undo(graph.return_expr.set_inputs, [])  # so that its Exprs can be erased
         verifier.verify_graph(graph)
         self._number(graph.owner)
         return self.call_graph(node, graph, args, kwargs)[0]

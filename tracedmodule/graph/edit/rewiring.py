@@ -9,27 +9,18 @@ from contextlib import suppress
 
 from tracedmodule.errors import GraphError, GuardError, MissingDefinitionError
 from tracedmodule.graph import opaque_types, pytree, search
-from tracedmodule.graph.calls import Call, CallMethod, called_graphs
+from tracedmodule.graph.calls import Call, CallMethod
 from tracedmodule.graph.edit.transaction import Transaction
-from tracedmodule.graph.expr import Expr
+from tracedmodule.graph.expr import Expr, Kind
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.nodes import ModuleNode, Node
+from tracedmodule.graph.nodes import ModuleNode, Node, Use
 from tracedmodule.graph.printer import printable
 from tracedmodule.ops import types
 from tracedmodule.ops.types import Type
-from tracedmodule.ops.user_code import UserFunction
-
-Use = tuple[Expr, int]
 
 
 class CycleError(GraphError):
     """An Expr would take a value that is computed from its own result."""
-
-
-def callers(graph: InternalGraph) -> list[Expr]:
-    """The Exprs that run this graph."""
-    placed = [expr for expr in graph.known_callers if expr.parent and expr.parent in expr.parent.owner._graphs]
-    return sorted((expr for expr in placed if graph in called_graphs(expr)), key=lambda expr: expr.id)
 
 
 def hoist(changes: Transaction, expr: Expr, before: Expr) -> None:
@@ -49,15 +40,17 @@ class Rewiring:
         # The Exprs whose types must be found again, each with whether it got a value of quite another type.
         self._stale: defaultdict[InternalGraph, dict[Expr, bool]] = defaultdict(dict)
 
-    def redirect(self, uses: Iterable[Use], new: Node) -> None:
-        for expr, slot in sorted(uses, key=lambda use: use[0].order):
-            old = expr._inputs[slot]
-            if type(old) is not type(new):
-                raise GraphError(f"{old!r} cannot be replaced by {new!r}, which is another kind of value")
-            hoist(self._changes, new.expr, expr)
-            self._changes.set_input(expr, slot, new)
+    def redirect(self, old: Node, new: Node, uses: Iterable[Use]) -> None:
+        """Make these uses of `old` take `new`."""
+        ordered = sorted(uses, key=lambda use: use[0].order)
+        if ordered and type(old) is not type(new):
+            raise GraphError(f"{old!r} cannot be replaced by {new!r}, which is another kind of value")
+        for user, _ in ordered:
+            hoist(self._changes, new.expr, user)
             if old.type != new.type:
-                self.mark(expr, unlike=isinstance(new, ModuleNode) or not types.compatible(old.type, new.type))
+                self.mark(user, unlike=isinstance(new, ModuleNode) or not types.compatible(old.type, new.type))
+        if ordered:
+            self._changes.replace_all_uses(old, new, ordered)
 
     def connect(self, expr: Expr, inputs: Sequence[Node]) -> None:
         """Give an Expr all its inputs anew, leaving the types alone."""
@@ -79,7 +72,7 @@ class Rewiring:
         self._changes.touch(node.top_graph.owner)
         self._changes.set(node, "type", new)
         if unlike:
-            self._changes.set(node, "example", None)
+            self._changes.set(node, "_example", None)
         users = [expr for expr, _ in node._uses]
         for user in users:
             self.mark(user, unlike=unlike)
@@ -90,7 +83,7 @@ class Rewiring:
         while self._stale:
             graph = next(iter(self._stale))
             if (unlike := self._settle_graph(graph)) is not None:
-                for caller in callers(graph):
+                for caller in graph.callers():
                     self.mark(caller, unlike=unlike)
 
     def _settle_graph(self, graph: InternalGraph) -> bool | None:
@@ -118,9 +111,9 @@ class Rewiring:
     def _infer(self, expr: Expr, unlike: bool) -> Sequence[Type]:
         if not isinstance(expr, Call):
             return expr.infer_types()
-        self._changes.set(expr, "callee", expr.callee)  # it changes by itself if another module is now called
+        self._changes.set(expr, "_callee", expr._callee)  # it changes by itself if another module is now called
         if isinstance(expr, CallMethod) and (graph := expr.graph):
-            graph.known_callers.add(expr)
+            graph._callers.add(expr)
             self._enter(expr, graph)
         inferred = expr.infer_types()
         return (_probed(expr) or inferred) if unlike else inferred
@@ -132,7 +125,7 @@ class Rewiring:
         """
         ports = zip(graph._inputs[1:], call.graph_inputs(graph, call._inputs), strict=True)
         misfits = {node: p.type for node, p in ports if isinstance(p, Node) and not types.compatible(node.type, p.type)}
-        if misfits and len(callers(graph)) == 1 and not any(getattr(expr, "op", None) for expr in graph.body):
+        if misfits and len(graph.callers()) == 1 and not any(expr.kind is Kind.OP_CALL for expr in graph.body):
             for node, type_ in misfits.items():
                 self.retype(node, type_)
             self._settle_graph(graph)
@@ -140,12 +133,9 @@ class Rewiring:
 
 def _probed(call: Call) -> Sequence[Type] | None:
     """The types that a user's code now returns, or None for other calls and for code that is not registered."""
-    if isinstance(call.target, UserFunction):
-        callee, args = call.target, call.args
-    elif isinstance(call, CallMethod) and call.target is None and call.called_module._category() == "user":
-        callee, args = call.called_module, call.args[1:]
-    else:
+    if call.kind is not Kind.USER_CALL:
         return None
+    callee, args = (call.called_module, call.args[1:]) if isinstance(call, CallMethod) else (call.target, call.args)
     with suppress(MissingDefinitionError):
         template, results = opaque_types.result_of(callee, args, call.kwargs)
         pytree.match(call.result_spec, pytree.fill(template, results, registered=False), "its result", {})

@@ -11,13 +11,14 @@ import attrs
 
 from tracedmodule.errors import GraphError, TraceError
 from tracedmodule.graph import pytree, search
-from tracedmodule.graph.calls import Call, CallMethod, called_graphs
+from tracedmodule.graph.calls import Call, CallMethod
 from tracedmodule.graph.edit.insertion import Inserter
-from tracedmodule.graph.edit.rewiring import CycleError, Rewiring, Use, callers
+from tracedmodule.graph.edit.rewiring import CycleError, Rewiring
 from tracedmodule.graph.edit.transaction import Transaction, transaction
 from tracedmodule.graph.expr import Expr
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.nodes import ModuleNode, Node
+from tracedmodule.graph.module_base import Owner
+from tracedmodule.graph.nodes import ModuleNode, Node, Use
 from tracedmodule.graph.signature import Signature
 from tracedmodule.ops import dispatch, dtypes, types
 from tracedmodule.ops.types import TensorType, Type
@@ -72,25 +73,26 @@ def _uses_to_redirect(old: Node, new: Node) -> list[Use]:
     return uses
 
 
-def _redirect(changes: Transaction, planned: Sequence[tuple[Sequence[Use], Node]]) -> None:
+def _redirect(changes: Transaction, planned: Sequence[tuple[Node, Node, Sequence[Use]]]) -> None:
     rewiring = Rewiring(changes)
-    for uses, new in planned:
-        rewiring.redirect(uses, new)
+    for old, new, uses in planned:
+        rewiring.redirect(old, new, uses)
     rewiring.settle()
 
 
 def replace_node(graph: InternalGraph, replacements: Mapping[Node, Node]) -> None:
     with transaction() as changes:
         _check_pairs(graph, replacements)
-        _redirect(changes, [(_uses_to_redirect(old, new), new) for old, new in replacements.items()])
+        _redirect(changes, [(old, new, _uses_to_redirect(old, new)) for old, new in replacements.items()])
 
 
 def replace_inputs(expr: Expr, replacements: Mapping[Node, Node]) -> None:
     with transaction() as changes:
         _check_pairs(expr.top_graph, replacements)
-        for old in replacements.keys() - set(expr._inputs):
-            raise GraphError(f"{old!r} is not an input of `{expr}`")
-        _redirect(changes, [([(expr, i)], replacements[n]) for i, n in enumerate(expr._inputs) if n in replacements])
+        if strangers := replacements.keys() - set(expr._inputs):
+            raise GraphError(f"{strangers.pop()!r} is not an input of `{expr}`")
+        slots = [(slot, old) for slot, old in enumerate(expr._inputs) if old in replacements]
+        _redirect(changes, [(old, replacements[old], [(expr, slot)]) for slot, old in slots])
 
 
 # Arguments
@@ -141,7 +143,7 @@ def _call_template(
 ) -> tuple[tuple[Any, ...], dict[str, Any], list[Node]]:
     """The `args_spec`, `kwargs_spec` and inputs for a call of a module or a wrapped function. Hidden inputs stay."""
     if isinstance(call, CallMethod):
-        if not args or not (isinstance(args[0], ModuleNode) or hasattr(args[0], "_graphs")):
+        if not args or not isinstance(args[0], ModuleNode | Owner):
             raise GraphError(f"the first argument of `{call}` must be the module to call")
         args = inserter.node_for(args[0]), *args[1:]
     (templates, named), leaves = pytree.flatten((tuple(args), kwargs))
@@ -153,9 +155,9 @@ def _call_template(
 
 
 def _require_top(graph: InternalGraph) -> None:
-    for caller in callers(graph):
+    if calls := graph.callers():
         raise GraphError(
-            f"{graph.qualname} is called by {caller.top_graph.qualname}, and only a top graph's inputs and outputs "
+            f"{graph.qualname} is called by {calls[0].top_graph.qualname}, and only a top graph's inputs and outputs "
             "can change. Flatten the model first, or use tm.extract"
         )
 
@@ -272,11 +274,6 @@ def add_output_node(graph: InternalGraph, node: Node) -> None:
 # Dead code
 
 
-def is_pinned(expr: Expr) -> bool:
-    """Whether this is a guard, or was kept with `disable_remove`."""
-    return expr.kept or (isinstance(expr, Call) and expr.op is not None and expr.op.kept)
-
-
 @collector_paused()
 def remove_dead_exprs(graph: InternalGraph) -> None:
     pinning: dict[InternalGraph, bool] = {}  # whether each graph holds something pinned, at any depth
@@ -285,11 +282,11 @@ def remove_dead_exprs(graph: InternalGraph) -> None:
         if current not in pinning:
             pinning[current] = False
             for expr in reversed(current.body):
-                inner = [sweep(called) for called in called_graphs(expr)]
-                if is_pinned(expr) or any(inner):
+                inner = [sweep(called) for called in expr.subgraphs]
+                if expr.is_pinned or any(inner):
                     pinning[current] = True
                 elif not any(node._uses for node in expr._outputs):
-                    changes.remove(expr)
+                    changes.erase(expr)
         return pinning[current]
 
     with transaction() as changes:

@@ -10,7 +10,7 @@ from typing import Any
 from tracedmodule.graph.expr import Expr
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import Owner
-from tracedmodule.graph.nodes import Node
+from tracedmodule.graph.nodes import Node, Use
 from tracedmodule.ops import dispatch
 
 
@@ -32,10 +32,11 @@ class Transaction:
         self.on_undo(setattr, target, name, getattr(target, name))
         setattr(target, name, value)
 
-    def set_input(self, expr: Expr, slot: int, node: Node) -> None:
-        self.touch(expr.top_graph.owner)
-        self.on_undo(expr.set_input, slot, expr._inputs[slot])
-        expr.set_input(slot, node)
+    def replace_all_uses(self, old: Node, new: Node, among: Sequence[Use]) -> None:
+        graph = old.top_graph
+        self.touch(graph.owner)
+        self.on_undo(graph.replace_all_uses, new, old, among)
+        graph.replace_all_uses(old, new, among)
 
     def set_inputs(self, expr: Expr, nodes: Sequence[Node]) -> None:
         self.touch(expr.top_graph.owner)
@@ -48,11 +49,12 @@ class Transaction:
         self.on_undo(graph.move, expr, expr.next)
         graph.move(expr, before)
 
-    def remove(self, expr: Expr) -> None:
+    def erase(self, expr: Expr) -> None:
         graph = expr.top_graph
         self.touch(graph.owner)
-        self.on_undo(_put_back, graph, expr, expr.next)
+        following = expr.next
         graph.erase(expr)
+        self.on_undo(_put_back, graph, expr, following)
 
     def _undo_since(self, count: int) -> None:
         while len(self._undo) > count:
