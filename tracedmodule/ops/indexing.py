@@ -5,6 +5,8 @@ An index may be negative, except in `embedding`, and one out of range is an `Ind
 
 from __future__ import annotations
 
+from typing import Any
+
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.kinds import Bounds, Ints, Operand, OwnTensor, OwnTensors, Size, Sizes, Tensor
 from tracedmodule.ops.rules import (
@@ -12,34 +14,53 @@ from tracedmodule.ops.rules import (
     axis_indices,
     broadcast,
     broadcasts_to,
-    known,
+    is_surely,
     one_of,
     replaced,
     require,
     require_indices,
     same_shape,
+    smallest,
+    static,
+    step_count,
 )
 from tracedmodule.ops.table import Rounding, op
-from tracedmodule.ops.types import ScalarType
 
 REDUCTIONS = ("replace", "add", "multiply", "max", "min")
+_LONGEST = 2**63 - 1  # no axis is longer, so torch writes this for "to the end"
+
+
+def _position(bound: Any, length: Any, default: Any) -> Any:
+    """A slice's bound counted from the front, and not yet clamped. It is None if the bound's sign is not known."""
+    if bound is None:
+        return default
+    if is_surely(bound, "ge", 0):
+        return length if bound == _LONGEST else bound
+    return bound + length if is_surely(bound, "lt", 0) else None
+
+
+def _slice_length(length: Any, start: Size | None, stop: Size | None, step: int | None) -> Any:
+    if length is None or step is None:
+        return None
+    first = _position(start, length, 0 if step > 0 else length - 1)
+    last = _position(stop, length, length if step > 0 else -1)
+    if first is None or last is None:
+        return None
+    low, high = (first, last) if step > 0 else (last + 1, first + 1)
+    return step_count(smallest(high - low, high, length - low, length), abs(step))
 
 
 @op(view=True)
 def slice_(x: Tensor, axis: int, start: Size | None = None, stop: Size | None = None, step: Size = 1) -> Tensor:
     """Python's `start:stop:step` along one axis."""
     require(step != 0, "the step is zero")
-    length = x.shape[axis_index(axis, x.rank)]
-    if length is None or any(isinstance(bound, ScalarType) for bound in (start, stop, step)):
-        return replaced(x, axis, None)
-    first, last, stride = slice(start, stop, step).indices(length)
-    return replaced(x, axis, max(0, -((first - last) // stride)))
+    return replaced(x, axis, _slice_length(x.shape[axis_index(axis, x.rank)], start, stop, static(step)))
 
 
 @op(view=True)
 def select(x: Tensor, axis: int, index: Size) -> Tensor:
     """The part of `x` at one index of an axis, without that axis."""
-    length, place = x.shape[axis_index(axis, x.rank)], known(index)
+    length, place = static(x.shape[axis_index(axis, x.rank)]), static(index)
     require(length is None or place is None or -length <= place < length, f"index {place} is out of range for {x}")
     return replaced(x, axis)
 

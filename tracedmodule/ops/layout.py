@@ -7,11 +7,13 @@ from typing import Any
 
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import DType
-from tracedmodule.ops.kinds import Ints, Scalar, Size, Sizes, Tensor, Tensors
+from tracedmodule.ops.kinds import NUMBERS, Ints, Scalar, Size, Sizes, Tensor, Tensors
 from tracedmodule.ops.rules import (
     axis_index,
     axis_indices,
     broadcasts_to,
+    is_multiple,
+    is_surely,
     known,
     known_shape,
     one_of,
@@ -20,9 +22,11 @@ from tracedmodule.ops.rules import (
     require,
     same_shape,
     same_size,
+    static,
+    step_count,
+    total,
 )
 from tracedmodule.ops.table import Rounding, declare, op
-from tracedmodule.ops.types import ScalarType
 
 
 @op(moves=True)
@@ -45,23 +49,30 @@ def arange(start: Scalar, stop: Scalar, step: Scalar, dtype: DType) -> Tensor:
     """`start + i * step` for `i` below `ceil((stop - start) / step)`, computed in 64 bits and then cast."""
     require(dtypes.kind(dtype) in dtypes.REAL, f"it does not make {dtype}")
     require(step != 0, "the step is zero")
-    given: list[Any] = [bound for bound in (start, stop, step) if not isinstance(bound, ScalarType)]
+    given: list[Any] = [bound for bound in (start, stop, step) if type(bound) in NUMBERS]
     require(not any(type(bound) is complex for bound in given), "the bounds must be real")
     require(all(-(2**63) <= bound < 2**63 for bound in given if type(bound) is int), "a bound has over 64 bits")
-    return Tensor(dtype, (arange_length(*given) if len(given) == 3 else None,))
+    if len(given) == 3:
+        return Tensor(dtype, (arange_length(*given),))
+    first, last, stride = known(start), known(stop), static(step)
+    if first is None or last is None or stride is None:
+        return Tensor(dtype, (None,))
+    return Tensor(dtype, (step_count(last - first if stride > 0 else first - last, abs(stride)),))
 
 
 @op(view=True)
 def reshape(x: Tensor, shape: Sizes) -> Tensor:
     """The same elements in C order, in another shape. One size may be -1, for whatever is left."""
-    sizes, total = [known(size) for size in shape], product(x.shape)
+    count = product(x.shape)
+    sizes = [known(size) if static(size) is not None or is_surely(size, "ge", 0) else None for size in shape]
     require(sizes.count(-1) <= 1, "only one size can be -1")
     rest = product(known_shape(size for size in sizes if size != -1))
     if -1 not in sizes:
-        same_size(total, rest, "the numbers of elements")
+        same_size(count, rest, "the numbers of elements")
         return x.with_shape(sizes)
-    require(rest != 0 and not (total and rest and total % rest), f"{x} does not fit the shape {tuple(sizes)}")
-    left = total // rest if total is not None and rest else None
+    require(rest != 0 and is_multiple(count, static(rest) or 1), f"{x} does not fit the shape {tuple(sizes)}")
+    left = None if count is None or rest is None else count // rest
+    same_size(count, product((left, rest)), "the numbers of elements")
     return x.with_shape(left if size == -1 else size for size in sizes)
 
 
@@ -83,7 +94,8 @@ def broadcast_to(x: Tensor, shape: Sizes) -> Tensor:
 def squeeze(x: Tensor, axis: Ints) -> Tensor:
     """`x` without these axes, each of which must have size 1."""
     axes = axis_indices(axis, x.rank)
-    require(all(x.shape[i] in (1, None) for i in axes), f"only an axis of size 1 can be removed from {x}")
+    require(all(static(x.shape[i]) in (1, None) for i in axes), f"only an axis of size 1 can be removed from {x}")
+    same_shape(tuple(x.shape[i] for i in axes), (1,) * len(axes), "the removed sizes")
     return x.with_shape(size for i, size in enumerate(x.shape) if i not in axes)
 
 
@@ -103,7 +115,7 @@ def concatenate(tensors: Tensors, axis: int = 0) -> Tensor:
     for tensor in tensors[1:]:
         shape = same_shape(shape, replaced(tensor, axis, None).shape, "the other axes")
     sizes = [tensor.shape[axis] for tensor in tensors]
-    return replaced(tensors[0].with_shape(shape), axis, None if None in sizes else sum(size or 0 for size in sizes))
+    return replaced(tensors[0].with_shape(shape), axis, total(sizes))
 
 
 @op(moves=True)
@@ -150,7 +162,7 @@ def pad(x: Tensor, before: Sizes, after: Sizes, mode: str = "constant", value: S
     one_of("mode", mode, "constant", "edge", "reflect", "symmetric", "wrap")
     require(len(before) == len(after) == x.rank, f"{x} needs {x.rank} widths on each side")
     parts = zip(x.shape, known_shape(before), known_shape(after), strict=True)
-    return x.with_shape(None if None in sizes else sum(size or 0 for size in sizes) for sizes in parts)
+    return x.with_shape(map(total, parts))
 
 
 def _triangle(x: Tensor, k: Size = 0) -> Tensor:

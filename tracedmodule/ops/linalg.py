@@ -7,7 +7,7 @@ import re
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import INEXACT, NUMBER
 from tracedmodule.ops.kinds import Size, Tensor, Tensors
-from tracedmodule.ops.rules import broadcast, known, replaced, require, same_size
+from tracedmodule.ops.rules import at_least, broadcast, known, replaced, require, same_size, smallest
 from tracedmodule.ops.table import Rounding, op
 
 
@@ -52,8 +52,7 @@ def einsum(tensors: Tensors, equation: str) -> Tensor:
 def _matrices(x: Tensor) -> int | None:
     """The shorter side of a stack of matrices."""
     require(x.rank >= 2, "it needs a matrix")
-    rows, columns = x.shape[-2:]
-    return None if rows is None or columns is None else min(rows, columns)
+    return smallest(*x.shape[-2:])
 
 
 def _square(x: Tensor) -> Tensor:
@@ -121,9 +120,8 @@ def eigh(x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _points(n: Size) -> int | None:
-    count = known(n)
-    require(count is None or count > 0, "it needs at least one point")
-    return count
+    require(at_least(n, 1), "it needs at least one point")
+    return known(n)
 
 
 @op(accepts="c", rounding=Rounding.CANCELS)
@@ -136,7 +134,7 @@ def fft(x: Tensor, n: Size, axis: int = -1, inverse: bool = False) -> Tensor:
 def rfft(x: Tensor, n: Size, axis: int = -1) -> Tensor:
     """The first `n // 2 + 1` terms of the `fft` of real numbers."""
     count = _points(n)
-    return replaced(x, axis, count and count // 2 + 1).with_dtype(dtypes.complex_of(x.dtype))
+    return replaced(x, axis, None if count is None else count // 2 + 1).with_dtype(dtypes.complex_of(x.dtype))
 
 
 @op(accepts="c", rounding=Rounding.CANCELS)

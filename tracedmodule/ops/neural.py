@@ -4,7 +4,17 @@ from __future__ import annotations
 
 from tracedmodule.ops.dtypes import BOOL, FLOAT
 from tracedmodule.ops.kinds import OwnTensor, Tensor
-from tracedmodule.ops.rules import axis_index, broadcast, broadcasts_to, one_of, require, same_shape, same_size
+from tracedmodule.ops.rules import (
+    axis_index,
+    broadcast,
+    broadcasts_to,
+    is_multiple,
+    one_of,
+    require,
+    same_shape,
+    same_size,
+    static,
+)
 from tracedmodule.ops.table import Rounding, op
 from tracedmodule.ops.types import Shape
 
@@ -35,7 +45,7 @@ def group_norm(
 ) -> Tensor:
     """Standardise each sample's groups of channels, then scale and shift by vectors that run along axis 1."""
     _per_channel(x, weight, bias)
-    require(groups > 0 and (x.shape[1] or 0) % groups == 0, "the groups do not divide the channels")
+    require(groups > 0 and is_multiple(x.shape[1], groups), "the groups do not divide the channels")
     return x
 
 
@@ -75,7 +85,8 @@ def attention(
     same_size(query.shape[-1], key.shape[-1], "the widths of query and key")
     length = same_size(key.shape[-2], value.shape[-2], "the lengths of key and value")
     if query.rank > 2:
-        heads, wanted = same_size(key.shape[-3], value.shape[-3], "the heads of key and value"), query.shape[-3]
+        heads = static(same_size(key.shape[-3], value.shape[-3], "the heads of key and value"))
+        wanted = static(query.shape[-3])
         divides = heads is None or not wanted or (heads > 0 and wanted % heads == 0)
         require(divides, "the key's heads do not divide the query's")
     leading = (*broadcast(query.shape[:-3], key.shape[:-3], value.shape[:-3]), *query.shape[-3:-1])
@@ -89,11 +100,11 @@ def _recurrence(gates: int, x: Tensor, h: Tensor, w_ih: Tensor, w_hh: Tensor, *b
     """The batch size, the size of `h`, and the size of one gate."""
     require(x.rank == 3 and h.rank == w_ih.rank == w_hh.rank == 2, "it needs a sequence of rank 3 and three matrices")
     rows = same_size(w_ih.shape[0], w_hh.shape[0], "the rows of the weights")
-    require((rows or 0) % gates == 0, f"the weights need {gates} blocks of rows")
+    require(is_multiple(rows, gates), f"the weights need {gates} blocks of rows")
     same_size(x.shape[2], w_ih.shape[1], "the numbers of input features")
     _all_shaped((rows,), *biases)
     batch = same_size(x.shape[1], h.shape[0], "the batch sizes")
-    return batch, same_size(h.shape[1], w_hh.shape[1], "the hidden sizes"), rows and rows // gates
+    return batch, same_size(h.shape[1], w_hh.shape[1], "the hidden sizes"), None if rows is None else rows // gates
 
 
 def _states(x: Tensor, batch: int | None, width: int | None, gate: int | None) -> tuple[Tensor, Tensor]:

@@ -16,7 +16,7 @@ from __future__ import annotations
 
 from tracedmodule.ops.dtypes import ANY, FLOAT, INEXACT, INT64, NUMBER, ORDERED, REAL
 from tracedmodule.ops.kinds import Ints, Size, Tensor
-from tracedmodule.ops.rules import axis_index, axis_indices, known, one_of, replaced, require
+from tracedmodule.ops.rules import axis_index, axis_indices, known, one_of, replaced, require, static
 from tracedmodule.ops.table import Op, Rounding, Rule, declare, op
 
 
@@ -73,9 +73,9 @@ def argsort(x: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
 @op(accepts=REAL, rounding=CANCELS)
 def topk(x: Tensor, k: Size, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
     """The values and indices of the first `k` elements in the order of `argsort`. Fewer than `k` is an error."""
-    count, length = known(k), x.shape[axis_index(axis, x.rank)]
+    count, length = static(k), static(x.shape[axis_index(axis, x.rank)])
     require(count is None or (count >= 0 and (length is None or count <= length)), "k is out of range")
-    values = replaced(x, axis, count)
+    values = replaced(x, axis, known(k))
     return values, values.with_dtype(INT64)
 
 

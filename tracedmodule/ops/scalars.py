@@ -10,7 +10,7 @@ from typing import Any
 from tracedmodule.errors import GuardError
 from tracedmodule.ops import dtypes, types
 from tracedmodule.ops.kinds import Scalar, Scalars, Size, Tensor
-from tracedmodule.ops.rules import axis_index, one_of, product, require
+from tracedmodule.ops.rules import axis_index, one_of, product, require, static
 from tracedmodule.ops.table import Rounding, op
 from tracedmodule.ops.types import ScalarType
 
@@ -87,7 +87,7 @@ def size_math(function: str, operands: Scalars) -> Scalar:
 @op(accepts=dtypes.ORDERED, rounding=Rounding.JUMPS, host=lambda x: x.item())
 def item(x: Tensor) -> Scalar:
     """The one element of `x`, as a Python bool, int or float."""
-    require(product(x.shape) in (1, None), f"{x} does not have exactly one element")
+    require(product(map(static, x.shape)) in (1, None), f"{x} does not have exactly one element")
     return {"b": types.BOOL, "f": types.FLOAT}.get(dtypes.kind(x.dtype), types.INT)
 
 

@@ -7,7 +7,18 @@ from __future__ import annotations
 
 from tracedmodule.ops.dtypes import FLOAT, INT64, NUMBER, REAL
 from tracedmodule.ops.kinds import Floats, Ints, Sizes, Tensor
-from tracedmodule.ops.rules import known_shape, one_of, per_axis, require, same_size
+from tracedmodule.ops.rules import (
+    at_least,
+    is_multiple,
+    known_shape,
+    largest,
+    one_of,
+    per_axis,
+    product,
+    require,
+    same_size,
+    smallest,
+)
 from tracedmodule.ops.table import Rounding, declare, op
 from tracedmodule.ops.types import Shape
 
@@ -19,17 +30,19 @@ def _spatial(x: Tensor) -> int:
 
 def window_count(size: int, kernel: int, stride: int, padding: int, dilation: int, ceil_mode: bool = False) -> int:
     """How many windows fit along an axis. With `ceil_mode`, a last one may overhang if it starts before the end."""
-    count = (size + 2 * padding - dilation * (kernel - 1) - 1 + (stride - 1 if ceil_mode else 0)) // stride + 1
-    return count - 1 if ceil_mode and (count - 1) * stride >= size + padding else count
+    last_start = size + 2 * padding - dilation * (kernel - 1) - 1
+    if ceil_mode:
+        last_start = smallest(last_start + stride - 1, largest(size + padding - 1, last_start - 1))
+    return last_start // stride + 1
 
 
 def _windows(x: Tensor, kernel: Shape, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool = False) -> Shape:
     settings = [per_axis(values, _spatial(x)) for values in (kernel, stride, padding, dilation)]
     counts: list[int | None] = []
     for size, k, s, p, d in zip(x.shape[2:], *settings, strict=True):
-        require((k is None or k > 0) and s > 0 and d > 0 and p >= 0, "a window's settings are out of range")
+        require(at_least(k, 1) and s > 0 and d > 0 and p >= 0, "a window's settings are out of range")
         counts.append(None if size is None or k is None else window_count(size, k, s, p, d, ceil_mode))
-    require(all(count is None or count > 0 for count in counts), f"the window is larger than {x}")
+    require(all(at_least(count, 1) for count in counts), f"the window is larger than {x}")
     return tuple(counts)
 
 
@@ -42,7 +55,7 @@ def _channels(channels: int | None, bias: Tensor | None) -> int | None:
 
 def _check_weight(x: Tensor, weight: Tensor, groups: int) -> None:
     require(weight.rank == _spatial(x) + 2, f"the weight {weight} does not have the rank of {x}")
-    require(groups > 0 and (weight.shape[0] or 0) % groups == 0, "the groups do not divide the channels")
+    require(groups > 0 and is_multiple(weight.shape[0], groups), "the groups do not divide the channels")
 
 
 @op(accepts=NUMBER, rounding=Rounding.REORDERS)
@@ -57,7 +70,7 @@ def conv(
 ) -> Tensor:
     """Cross-correlation with a weight of shape (out, in / groups, *kernel), padding both sides with zeros."""
     _check_weight(x, weight, groups)
-    same_size(x.shape[1], weight.shape[1] and weight.shape[1] * groups, "the numbers of input channels")
+    same_size(x.shape[1], product((weight.shape[1], groups)), "the numbers of input channels")
     sizes = _windows(x, weight.shape[2:], stride, padding, dilation)
     return x.with_shape((x.shape[0], _channels(weight.shape[0], bias), *sizes))
 
@@ -82,9 +95,7 @@ def conv_transpose(
         require(k != 0 and s > 0 and d > 0 and p >= 0 and extra >= 0, "a window's settings are out of range")
         require(size != 0, f"{x} has no pixels")
         sizes.append(None if size is None or k is None else (size - 1) * s - 2 * p + d * (k - 1) + extra + 1)
-    return x.with_shape(
-        (x.shape[0], _channels(weight.shape[1] and weight.shape[1] * groups, bias), *known_shape(sizes))
-    )
+    return x.with_shape((x.shape[0], _channels(product((weight.shape[1], groups)), bias), *known_shape(sizes)))
 
 
 @op(accepts=REAL, rounding=Rounding.STABLE)
