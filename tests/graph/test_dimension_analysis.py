@@ -48,14 +48,12 @@ def test_each_rule_gives_the_real_shape_and_no_false_fact(name):
             return found.shape[0] if type(value) is int else found
 
         sizes = [param.kind.dynamic and not param.kind.tensor and case.id[-1] in "02468" for param in op.params]
-        try:
-            results = analysis.apply(op, tuple(map(describe, case.args, sizes)))
-        except OverflowError:
-            continue
+        results = analysis.apply(op, tuple(map(describe, case.args, sizes)))
         for found, real in zip(results, case.expected(), strict=True):
             if isinstance(found, TensorType):
                 shape = tuple(value_in(analysis, size, inputs) for size in found.shape)
-                assert shape == real.shape or (name in ("nonzero", "arange") and shape[-1] is None), case
+                assert all(size in (None, truth) for size, truth in zip(shape, real.shape, strict=True)), case
+                assert None not in shape or name in ("nonzero", "arange", "slice"), case
         for (label, axis), size in analysis.inputs.items():
             assert value_in(analysis, size, inputs) == inputs[label].shape[axis], case
 

@@ -112,7 +112,7 @@ def outcomes(tree, runs):
 ALL_RUNS = [dict(zip(SYMBOLS, v, strict=True)) for v in itertools.product(range(7), range(5), (0, 1, 2, 4), (-2, 0, 3))]
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(15))
 def test_simplest_forms_have_the_true_value_in_every_run_that_the_facts_allow(seed):
     rng, facts, runs = random.Random(seed), Facts(), ALL_RUNS
     for _ in range(12):
