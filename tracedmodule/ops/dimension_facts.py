@@ -105,14 +105,13 @@ class Facts:
             self._simplest[term] = found
         return found
 
-    def _simplify_sum(self, value: Dimension) -> Integer:
+    def _simplify_sum(self, value: Dimension) -> Any:
         total: Integer = map_atoms(value, self._simplify_atom)
         for term in terms_of(total).items():
             for zero in (zero for atom in term[0] for zero in self._zeros.get(atom, ())):
                 multiple = divide_term(term, leading_term(zero))
                 if multiple is not None:
-                    total = self.simplify(total - multiple * zero)
-                    return total
+                    return self.simplify(total - multiple * zero)
         low, high = self._bounds.interval(total)
         return int(low) if low == high else total
 

@@ -53,7 +53,7 @@ def _integer_shortcut(function: str, operands: Sequence[Any]) -> Term | None:
     if function == "abs":
         return choice("max", (first, -first))
     if function == "pow" and type(operands[1]) is int and 0 <= operands[1] <= _MAX_POWER:
-        return math.prod([first] * operands[1])  # type: ignore[no-any-return]
+        return math.prod([first] * operands[1])
     return None
 
 

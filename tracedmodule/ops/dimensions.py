@@ -253,7 +253,8 @@ def choice(function: str, operands: Iterable[Integer]) -> Integer:
     numbers = [operand for operand in flat if isinstance(operand, int)]
     kept: list[Integer] = sorted(flat.difference(numbers), key=sort_key)
     if function == "broadcast":
-        kept = [number for number in numbers if number != 1][:1] or kept or [1]
+        fixed: list[Integer] = [number for number in numbers if number != 1]
+        kept = fixed[:1] or kept or [1]
     elif numbers:
         kept.append(min(numbers) if function == "min" else max(numbers))
     return kept[0] if len(kept) == 1 else dimension(Formula(function, kept))
@@ -273,7 +274,7 @@ def text(term: Term, name: Callable[[Symbol], str] = lambda symbol: symbol.name)
         if isinstance(part, Dimension):
             return write_sum(part), _SUM if len(part.terms) > 1 or leading_term(part)[1] < 0 else _PRODUCT
         if not isinstance(part, Formula):
-            return repr(part), _SUM if part < 0 else _NAME
+            return repr(part), _SUM if repr(part).startswith("-") else _NAME
         if part.function == "not":
             return f"not {write(part.operands[0], _NAME)}", -1
         if part.function not in _INFIX:
@@ -284,8 +285,8 @@ def text(term: Term, name: Callable[[Symbol], str] = lambda symbol: symbol.name)
 
     def write_sum(total: Dimension) -> str:
         words = ""
-        oldest_first = sorted(list(total.terms.items())[::-1], key=lambda item: (item[1] < 0, not item[0]))
-        for monomial, factor in oldest_first:
+        oldest_first = reversed(total.terms.items())
+        for monomial, factor in sorted(oldest_first, key=lambda term: (term[1] < 0, not term[0])):
             shows_factor = abs(factor) != 1 or not monomial
             is_bare = len(monomial) == 1 and not shows_factor and (bool(words) or factor > 0)
             factors = [write(atom, _PRODUCT if is_bare else _POWER) for atom in reversed(monomial)]

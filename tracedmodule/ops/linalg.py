@@ -52,7 +52,8 @@ def einsum(tensors: Tensors, equation: str) -> Tensor:
 def _matrices(x: Tensor) -> int | None:
     """The shorter side of a stack of matrices."""
     require(x.rank >= 2, "it needs a matrix")
-    return smallest(*x.shape[-2:])
+    side: int | None = smallest(*x.shape[-2:])
+    return side
 
 
 def _square(x: Tensor) -> Tensor:
@@ -120,8 +121,9 @@ def eigh(x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _points(n: Size) -> int | None:
-    require(at_least(n, 1), "it needs at least one point")
-    return known(n)
+    count: int | None = known(n)
+    require(at_least(count, 1), "it needs at least one point")
+    return count
 
 
 @op(accepts="c", rounding=Rounding.CANCELS)

@@ -99,14 +99,14 @@ def axis_indices(axes: Iterable[int] | None, rank: int) -> tuple[int, ...]:
     return found
 
 
-def same_size(a: Any, b: Any, what: str) -> Any:
+def same_size(a: int | None, b: int | None, what: str) -> int | None:
     """The value of two sizes that must be equal. The analysis takes them as equal from here on."""
     if a is None or b is None or a == b:
         return b if a is None else a
-    if type(a) is not Dimension and type(b) is not Dimension:
+    if static(a) is not None and static(b) is not None:
         raise OpError(f"{what} must agree, but are {a} and {b}")
     FACTS.get().equate(a, b)
-    return b if type(a) is Dimension else a
+    return b if static(a) is None else a
 
 
 def same_shape(a: Shape, b: Shape, what: str) -> Shape:
