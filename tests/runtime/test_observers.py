@@ -157,6 +157,6 @@ def test_bad_options_install_nothing(traced):
 
 
 def test_unobserved_call_never_enters_the_observed_plan(traced, monkeypatch):
-    monkeypatch.setattr("tracedmodule.runtime.runner.ObservedPlan", None)
+    monkeypatch.setattr("tracedmodule.runtime.runner.run_observed", None)
     with tm.observe(print, scopes={"user"}):
         assert_same(traced(X), np.tanh(X.clip(0)))

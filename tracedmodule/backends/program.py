@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import copy
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+
+import attrs
 
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.ops.operators import ScalarLike, TensorLike
@@ -36,20 +40,28 @@ def new_var(type: Type, name: str = "", constant: Array | None = None) -> Var:
     return (TensorVar if isinstance(type, TensorType) else ScalarVar)(type, name, constant)
 
 
+@attrs.define(eq=False, repr=False)
 class Step:
     """One op, or one call of a user's code.
 
     For an op, `args` has a value for each parameter: tensors are `Var`s, never bare arrays or numbers; a size is
-    an int or a `Var`; and the branches of `cond` are `Program`s. For user code, `op` is a `UserCall` and `args` is
-    the flat tuple of its `Var`s. `expr` is the Expr that the step came from, and `path` its module's path.
+    an int or a `Var`; and subgraphs are `Program`s. For user code, `op` is a `UserCall` and `args` is the flat
+    tuple of its `Var`s. `expr` is the Expr that the step came from, and `path` its module's path. A pass puts in
+    `reuses` the operands whose memory the step may use for its results.
     """
 
-    __slots__ = ("args", "expr", "op", "outputs", "path")
+    op: Op | UserCall
+    args: tuple[Any, ...]
+    outputs: tuple[Var, ...]
+    expr: Any
+    path: str
+    reuses: tuple[Var, ...] = ()
 
-    def __init__(
-        self, op: Op | UserCall, args: tuple[Any, ...], outputs: tuple[Var, ...], expr: Any, path: str
-    ) -> None:
-        self.op, self.args, self.outputs, self.expr, self.path = op, args, outputs, expr, path
+    replace = attrs.evolve
+
+    def argument(self, name: str) -> Any:
+        assert isinstance(self.op, Op)
+        return self.args[self.op.names.index(name)]
 
     def inputs(self) -> Iterator[Var]:
         for arg in self.args:
@@ -61,6 +73,14 @@ class Step:
     def subgraphs(self) -> list[Program]:
         return [arg for arg in self.args if isinstance(arg, Program)]
 
+    def operands(self) -> list[Any]:
+        """Of a step with subgraphs: the variable or number behind each of their inputs."""
+        return [item for arg in self.args if type(arg) is tuple for item in arg]
+
+    def with_subgraphs(self, subgraphs: Sequence[Program]) -> Step:
+        new = iter(subgraphs)
+        return self.replace(args=tuple(next(new) if isinstance(arg, Program) else arg for arg in self.args))
+
 
 class UserCall:
     """A wrapped function or a registered module: `run(*arrays)` gives a tuple of NumPy arrays, on any backend."""
@@ -71,14 +91,19 @@ class UserCall:
         self.name, self.run = name, run
 
 
+@attrs.define(eq=False, repr=False)
 class ModuleCall:
     """The steps `start:stop` are one call of the module at `path`, nested `depth` calls below the top."""
 
-    __slots__ = ("depth", "inputs", "name", "outputs", "path", "start", "stop")
+    name: str
+    path: str
+    depth: int
+    start: int
+    inputs: tuple[Var, ...]
+    stop: int = 0
+    outputs: tuple[Var, ...] = ()
 
-    def __init__(self, name: str, path: str, depth: int, start: int, inputs: tuple[Var, ...]) -> None:
-        self.name, self.path, self.depth, self.start, self.stop, self.inputs = name, path, depth, start, start, inputs
-        self.outputs: tuple[Var, ...] = ()
+    replace = attrs.evolve
 
 
 class Program:
@@ -86,14 +111,42 @@ class Program:
 
     def __init__(self) -> None:
         self.inputs: list[Var] = []
-        self.constants: list[Var] = []  # one for each array, so a tied weight has one; a branch has its own list
+        self.constants: list[Var] = []  # one for each array, so a tied weight has one; a subgraph has its own list
         self.steps: list[Step] = []
         self.outputs: list[Var] = []
         self.calls: list[ModuleCall] = []
+        self.hoisted = 0  # in a loop, this many steps at the front run in the first pass only
+        self.owned: frozenset[int] = frozenset()  # the numbers of the inputs that it may write over
+
+    def all_programs(self) -> Iterator[Program]:
+        """This program, and its subgraphs at any depth."""
+        yield self
+        for step in self.steps:
+            if isinstance(step.op, Op) and step.op.has_subgraphs:
+                for subgraph in step.subgraphs():
+                    yield from subgraph.all_programs()
 
     def all_steps(self) -> Iterator[Step]:
-        """The steps, with those of every branch."""
-        for step in self.steps:
-            yield step
-            for subgraph in step.subgraphs():
-                yield from subgraph.all_steps()
+        """The steps, with those of every subgraph."""
+        return (step for program in self.all_programs() for step in program.steps)
+
+    def with_steps(self, groups: Sequence[Sequence[Step]], hoisted: Sequence[Step] = ()) -> Program:
+        """A copy that has the steps `groups[i]` in the place of step `i`, and more `hoisted` ones before them all."""
+        result = copy.copy(self)
+        result.steps = [*hoisted, *itertools.chain.from_iterable(groups)]
+        starts = list(itertools.accumulate(map(len, groups), initial=len(hoisted)))
+        result.hoisted = starts[self.hoisted]
+        if starts != list(range(len(starts))):
+            result.calls = [call.replace(start=starts[call.start], stop=starts[call.stop]) for call in self.calls]
+        return result
+
+    def map_subgraphs(self, change: Callable[[Step, Program], Program]) -> Program:
+        """A copy that has `change(step, subgraph)` in the place of each of its steps' subgraphs."""
+        result = copy.copy(self)
+        result.steps = [
+            step.with_subgraphs([change(step, subgraph) for subgraph in step.subgraphs()])
+            if isinstance(step.op, Op) and step.op.has_subgraphs
+            else step
+            for step in self.steps
+        ]
+        return result

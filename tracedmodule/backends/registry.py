@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any, TypeVar
 
+from tracedmodule.backends.executor import Executor, WholeExecutor
 from tracedmodule.backends.program import Program, Step
 from tracedmodule.errors import BackendError
 from tracedmodule.ops import catalog  # noqa: F401  (fills the table)
@@ -62,11 +63,23 @@ class Backend:
             return self.fallback._bind(step)
         return self._kernels[step.op.name, step.op.version]
 
-    def _runner(self, program: Program) -> Runner | None:
-        """A function from all the program's inputs to its outputs, for a backend that runs it whole.
+    def _has_kernel(self, op: Op) -> bool:
+        return self._find(op) is not None
 
-        It need not tell why a run failed: on a `BackendError`, NumPy repeats the call to find the step at fault.
-        """
+    def _promises_fresh_memory(self, step: Step) -> bool:
+        """Whether the step's kernel keeps no operand, and gives memory of its own unless its op is a view."""
+        assert isinstance(step.op, Op)
+        if self.fallback is None or (step.op.name, step.op.version) in self._kernels:
+            return False
+        return self.fallback._promises_fresh_memory(step)
+
+    def _compile(self, program: Program) -> Executor:
+        """What runs the program. Raises a `BackendError` that lists the missing kernels."""
+        whole = self._runner(program)
+        return Executor(program, self) if whole is None else WholeExecutor(program, self, whole, get_backend("numpy"))
+
+    def _runner(self, program: Program) -> Runner | None:
+        """A function from all the program's inputs to its outputs, for a backend that runs it whole."""
         return None
 
     def _lacks(self, step: Step) -> str | None:

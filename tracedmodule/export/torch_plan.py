@@ -9,19 +9,22 @@ from typing import Any, NamedTuple
 
 import torch
 
+from tracedmodule.backends import loops
+from tracedmodule.backends.executor import prepare
+from tracedmodule.backends.plan import Kernel, Plan, Wrapper
 from tracedmodule.backends.program import Program, Step, UserCall, Var, new_var
 from tracedmodule.backends.torch.backend import BACKEND, DEVICE
-from tracedmodule.backends.torch.tensors import to_numpy, to_numpy_dtype, to_tensor
+from tracedmodule.backends.torch.tensors import to_numpy, to_numpy_dtype, to_tensor, to_torch_dtype
 from tracedmodule.errors import BackendError, GraphError, GuardError
 from tracedmodule.graph import pytree
 from tracedmodule.graph.calls import CallMethod
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import category_of, graphs_of, type_name
-from tracedmodule.ops import dispatch
+from tracedmodule.ops import control_flow, dispatch
+from tracedmodule.ops.dtypes import DType
 from tracedmodule.ops.types import TensorType, Type
 from tracedmodule.runtime.inputs import Entry, check_type, input_value
 from tracedmodule.runtime.lowering import Lowering, member_paths
-from tracedmodule.runtime.plan import Plan
 from tracedmodule.runtime.traced_module import runtime_of
 
 
@@ -77,7 +80,7 @@ class Blueprint:
             outputs = [value.clone() if torch.is_tensor(value) else value for value in outputs]
         return pytree.fill(result, outputs, registered=not callers)  # a type used only inside needs no class
 
-    def _run_graph(self, method: str, args: Any, kwargs: Any) -> tuple[Any, list[Any]]:
+    def _run_graph(self, method: str, args: Any, kwargs: Any) -> tuple[Any, Sequence[Any]]:
         """The result's template, and its values."""
         ports = _PORTS.get()
         if ports and ports.graph and ports.graph.owner is self.source:
@@ -88,16 +91,16 @@ class Blueprint:
         if not graphs_of(self.source):
             raise GraphError(f"{type_name(self.source)} has no graph, so it cannot be called on its own")
 
-        def attempt(graph: InternalGraph) -> tuple[Any, list[Any]]:
+        def attempt(graph: InternalGraph) -> tuple[Any, Sequence[Any]]:
             entry, plan = self._graph_plan(graph)
             return graph.signature.result, plan(entry.values(args, kwargs, _input))
 
         return runtime_of(self.source).first_that_fits(method, attempt)
 
     def _plan_graph(self, graph: InternalGraph) -> tuple[Entry, Plan]:
-        return Entry(graph), _TorchPlan(_OneLevel(self.paths).lower(graph), BACKEND)
+        return Entry(graph), _plan(_OneLevel(self.paths).lower(graph))
 
-    def _run_layer(self, template: Any, tensors: list[Any]) -> tuple[Any, list[Any]]:
+    def _run_layer(self, template: Any, tensors: list[Any]) -> tuple[Any, Sequence[Any]]:
         types = [TensorType(to_numpy_dtype(tensor.dtype), (None,) * tensor.ndim) for tensor in tensors]
         key = repr((template, types))
         if key not in self._layer_plans:
@@ -107,7 +110,7 @@ class Blueprint:
             with dispatch.interpreting(lowering):
                 result, outputs = pytree.flatten(self.source.forward(*args, **kwargs))
             lowering.program.outputs = [lowering.var_for(value) for value in outputs]
-            self._layer_plans[key] = _TorchPlan(lowering.program, BACKEND), result
+            self._layer_plans[key] = _plan(lowering.program), result
         plan, result = self._layer_plans[key]
         return result, plan(tensors)
 
@@ -177,21 +180,46 @@ class _InNumpy(torch.autograd.Function):  # type: ignore[misc]
         raise BackendError(f"{context.name} is NumPy code, so torch has no gradient for what comes before it")
 
 
+def _plan(program: Program) -> Plan:
+    """No memory is reused, since the backward pass reads old values."""
+    return _TorchPlan(prepare(program, BACKEND), BACKEND.tensor_kernel)
+
+
+class _TensorStack(loops.Stack):
+    """Writing each row into one tensor would make the backward pass quadratic."""
+
+    def append(self, value: Any) -> None:
+        if not self.count:
+            self.shape, self.parts = value.shape, []
+        elif value.shape != self.shape:
+            raise control_flow.uneven_results(self.shape, value.shape)
+        self.parts.append(value)
+        self.count += 1
+
+    def finish(self) -> Any:
+        return torch.stack(self.parts)
+
+    @staticmethod
+    def zeros(shape: Sequence[int], dtype: DType) -> Any:
+        return torch.zeros(tuple(shape), dtype=to_torch_dtype(dtype), device=DEVICE.get())
+
+
 class _TorchPlan(Plan):
-    def __init__(self, program: Program, backend: Any) -> None:
-        super().__init__(program, backend)
+    stack = _TensorStack
+
+    def __init__(self, program: Program, bind: Callable[[Step], Kernel], wrap: Wrapper | None = None) -> None:
+        super().__init__(program, bind, wrap)
         self._copy_on = functools.cache(self._copy)
 
-    def _function(self, step: Step) -> Callable[..., Any]:
+    def _function(self, step: Step) -> Kernel:
         if type(step.op) is UserCall:
             return functools.partial(_InNumpy.apply, step.op)
         return super()._function(step)
 
-    def _kernel(self, step: Step) -> Callable[..., Any]:
-        return BACKEND.tensor_kernel(step)
-
-    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
-        return super().__call__([*inputs, *map(self._tensor, range(len(self.program.constants)))])
+    def _new_slots(self) -> list[Any]:
+        slots, first, count = super()._new_slots(), 1 + len(self.program.inputs), len(self.program.constants)
+        slots[first : first + count] = map(self._tensor, range(count))
+        return slots
 
     def _tensor(self, number: int) -> Any:
         """A constant of the program: a weight of the nearest caller that holds it, or else a copy on the device."""

@@ -2,7 +2,7 @@
 
 # ruff: noqa: F401
 
-from tracedmodule.ops.control_flow import cond
+from tracedmodule.ops.control_flow import cond, scan, while_loop
 from tracedmodule.ops.elementwise import abs_ as abs
 from tracedmodule.ops.elementwise import (
     add,

@@ -65,7 +65,7 @@ def select(x: Tensor, axis: int, index: Size) -> Tensor:
     return replaced(x, axis)
 
 
-@op(moves=True)
+@op(updates=True, moves=True)
 def set_slice(x: Tensor, values: Operand, axes: Ints, starts: Bounds, stops: Bounds, steps: Sizes) -> Tensor:
     """A copy of `x` in which `values`, broadcast, replace the part that one slice on each of `axes` gives."""
     require(len(axes) == len(starts) == len(stops) == len(steps), "it needs a start, stop and step for each axis")
@@ -104,7 +104,7 @@ def _check_reduction(x: Tensor, reduce: str) -> None:
     require(reduce not in ("max", "min") or dtypes.kind(x.dtype) != "c", "complex numbers have no order")
 
 
-@op(rounding=Rounding.STABLE)
+@op(updates=True, rounding=Rounding.STABLE)
 def put_along_axis(x: Tensor, indices: OwnTensor, values: Operand, axis: int = -1, reduce: str = "replace") -> Tensor:
     """A copy of `x` with `values`, broadcast, put where `take_along_axis` would read. See `index_put`."""
     _check_reduction(x, reduce)
@@ -121,7 +121,7 @@ def index(x: Tensor, indices: OwnTensors) -> Tensor:
     return x.with_shape(broadcast(*(tensor.shape for tensor in indices)) + x.shape[len(indices) :])
 
 
-@op(rounding=Rounding.STABLE)
+@op(updates=True, rounding=Rounding.STABLE)
 def index_put(x: Tensor, indices: OwnTensors, values: Operand, reduce: str = "replace") -> Tensor:
     """A copy of `x` with `values`, broadcast, put where `index` would read.
 

@@ -50,6 +50,7 @@ class Op:
 
     - `moves`: it only moves elements, so half precision needs no wider arithmetic.
     - `view`: it may return its first tensor's memory.
+    - `updates`: its result is its first tensor with a part replaced, so a dead one can be written in place.
     - `elementwise`: each element of the result comes from the same place of the broadcast inputs.
     - `rounding`: see `Rounding`. The default is the safe one, MAGNIFIES, or STABLE for an op that only moves.
     - `random`: it draws random numbers, so two calls differ. No pass folds, merges, moves or removes it.
@@ -69,6 +70,7 @@ class Op:
         accepts: str = dtypes.ANY,
         moves: bool = False,
         view: bool = False,
+        updates: bool = False,
         elementwise: bool = False,
         rounding: Rounding | None = None,
         random: bool = False,
@@ -79,7 +81,7 @@ class Op:
     ) -> None:
         self.name = self.__name__ = name
         self.rule, self.version, self.accepts = rule, version, accepts
-        self.moves, self.view, self.elementwise = moves or view, view, elementwise
+        self.moves, self.view, self.updates, self.elementwise = moves or view, view, updates, elementwise
         self.rounding = rounding or (Rounding.STABLE if self.moves else Rounding.MAGNIFIES)
         self.random, self.kept = random, kept or random
         self.host, self.decompose = host, decompose
@@ -112,6 +114,10 @@ class Op:
     def is_repeatable(self) -> bool:
         """Whether equal arguments surely give equal results, so that one call can serve for two."""
         return not (self.random or self.has_subgraphs)
+
+    def only_moves(self, args: tuple[Any, ...]) -> bool:
+        """Whether a call with these bound arguments does no arithmetic."""
+        return self.moves or (self.updates and dict(zip(self.names, args, strict=True)).get("reduce") == "replace")
 
     def __repr__(self) -> str:
         return f"<op {self.schema}>"

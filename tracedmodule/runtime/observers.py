@@ -49,7 +49,9 @@ class Observer:
         needs_inputs: bool,
         needs_outputs: bool,
         sample: float,
+        keeps_values: bool = True,
     ) -> None:
+        """One that reads only the sizes of values, and does not keep them, lets the run write over them as usual."""
         from random import Random  # slow to import; a generator of its own leaves the user's seed alone
 
         self._scopes = frozenset([scopes] if isinstance(scopes, str) else scopes)
@@ -61,6 +63,7 @@ class Observer:
             raise TypeError("an observer's start and end must be functions, or None")
         self._start, self._end, self._needs_inputs, self._needs_outputs = start, end, needs_inputs, needs_outputs
         self._home, self._sample, self._draw, self._removed = home, sample, Random().random, False
+        self._keeps_values = keeps_values and (needs_inputs or needs_outputs)
         with _installing:
             home.observers = (*home.observers, self)
 
@@ -94,6 +97,10 @@ def installed() -> tuple[Observer, ...]:
 
 def watches_runs(observers: Sequence[Observer]) -> bool:
     return any(observer._scopes - {"user"} for observer in observers)
+
+
+def keeps_values(observers: Sequence[Observer]) -> bool:
+    return any(observer._keeps_values for observer in observers)
 
 
 class Started(NamedTuple):
@@ -175,6 +182,11 @@ def observe(
         yield
     finally:
         observer.remove()
+
+
+def add_size_observer(start: Start, end: End) -> Observer:
+    """Observe this thread, for the profiler. An event's outputs have the right sizes, but may be written over."""
+    return Observer(_here, start, end, SCOPES, False, True, 1.0, keeps_values=False)
 
 
 def add_global_observer(

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from tracedmodule.graph.printer import printable
-from tracedmodule.runtime.observers import Event, observe
+from tracedmodule.runtime.observers import Event, add_size_observer
 from tracedmodule.utils.atomic_write import atomic_write
 
 _SECTIONS = {"user": "Block", "module": "Module", "op": "Op"}
@@ -107,5 +107,8 @@ def profile() -> Iterator[Profile]:
     ['tanh', '1']
     """
     result = Profile()
-    with observe(result._start, result._end, needs_outputs=True):
+    observer = add_size_observer(result._start, result._end)
+    try:
         yield result
+    finally:
+        observer.remove()

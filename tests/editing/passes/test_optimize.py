@@ -118,6 +118,34 @@ def test_constants_are_merged_where_that_keeps_the_answer(function, left):
     assert len(kinds(fast)) == left
 
 
+@pytest.mark.parametrize(
+    "after",
+    [
+        np.sin,
+        np.cos,
+        np.tan,
+        lambda t: np.exp(1j * t),
+        lambda t: np.exp(t / 400),
+        lambda t: (t / 27646) ** 900,
+        lambda t: t - 27000,
+        lambda t: t - t[::-1],
+        lambda t: t.astype("float16"),
+        lambda t: F.softmax(t.reshape(-1, 4)),
+        lambda t: np.sin(t[:, None] @ np.float32([[1, 2]])),
+        tm.wrap(lambda t: np.sin(t), name="tests.optimize.sine"),
+    ],
+)
+def test_arithmetic_stays_before_an_op_that_magnifies_its_rounding(after):
+    traced = tm.trace_module(lambda n: after(n / 16000 * 440 * 2 * np.pi), np.arange(8, dtype="float32"))
+    times = np.arange(159_000, 160_000, dtype="float32")
+    np.testing.assert_array_equal(tm.optimize(traced)(times), traced(times))
+
+
+def test_a_short_filter_keeps_its_batch_norm_before_a_sine():
+    model = nn.Sequential(nn.Conv2d(4, 6, 1), norm(), module(lambda self, x: np.sin(x)))
+    assert "batch_norm" in kinds(optimized(model, IMAGE))
+
+
 def test_a_step_in_another_module_keeps_the_arithmetic_before_it():
     scale, step = module(lambda self, x: x / 49 * 49), module(lambda self, x: x.astype("int32"))
     optimized(nn.Sequential(scale, step), np.arange(200.0).reshape(1, -1))

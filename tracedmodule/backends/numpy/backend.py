@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tracedmodule.backends import in_place
 from tracedmodule.backends.program import Step
 from tracedmodule.backends.registry import Backend, K, Kernel, add_backend
 from tracedmodule.errors import OpError
@@ -26,12 +27,19 @@ class NumpyBackend(Backend):
     def _bind(self, step: Step) -> Kernel:
         assert isinstance(step.op, Op)
         function = self._for_dtype(step.op, step.args)
+        if step.reuses:
+            function = in_place.reusing(step, function)
         if step.op.name in self.rechecked and not _is_static(step):
             return _rechecking(step.op, function)
         return function
 
+    def _promises_fresh_memory(self, step: Step) -> bool:
+        return True
+
     def compute(self, op: Op, args: tuple[Any, ...]) -> Any:
         """Run an op at once, on bound arguments that its rule has accepted."""
+        if op.decompose and not self._has_kernel(op):
+            return op.decompose(*args)
         args = op.with_tensor_operands(args)
         attributes = dict(zip(op.names[op.positional :], args[op.positional :], strict=True))
         with np.errstate(all="ignore"):
@@ -40,7 +48,7 @@ class NumpyBackend(Backend):
 
     def _for_dtype(self, op: Op, args: tuple[Any, ...]) -> Kernel:
         function = self._kernels[op.name, op.version]
-        dtype = None if op.moves else op.shared_dtype(args)
+        dtype = None if op.only_moves(args) else op.shared_dtype(args)
         return _in_float32(function, dtype) if dtype is not None and dtypes.is_half(dtype) else function
 
 

@@ -40,11 +40,12 @@ def set_slice(
     starts: Sequence[int | None],
     stops: Sequence[int | None],
     steps: Sequence[int],
+    out: Array | None = None,
 ) -> Array:
     key = [slice(None)] * x.ndim
     for axis, *bounds in zip(axes, starts, stops, steps, strict=True):
         key[axis] = slice(*bounds)
-    result = np.array(x)
+    result = np.array(x) if out is None else out
     result[tuple(key)] = values
     return result
 
@@ -71,10 +72,10 @@ def take_along_axis(x: Array, indices: Array, axis: int) -> Array:
 
 
 @kernel("put_along_axis", recheck=True)
-def put_along_axis(x: Array, indices: Array, values: Array, axis: int, reduce: str) -> Array:
+def put_along_axis(x: Array, indices: Array, values: Array, axis: int, reduce: str, out: Array | None = None) -> Array:
     key: list[Array] = list(np.indices(indices.shape, sparse=True))
     key[axis] = indices
-    return index_put(x, key, values, reduce)
+    return index_put(x, key, values, reduce, out)
 
 
 @kernel("index")
@@ -95,8 +96,9 @@ def _flat_places(indices: Sequence[Array], sizes: Sequence[int]) -> Any:
 
 
 @kernel("index_put")
-def index_put(x: Array, indices: Sequence[Array], values: Array, reduce: str) -> Array:
-    result, key = x.copy(), np.broadcast_arrays(*map(_signed, indices))
+def index_put(x: Array, indices: Sequence[Array], values: Array, reduce: str, out: Array | None = None) -> Array:
+    result = out if out is not None and out.flags.c_contiguous else x.copy()
+    key = np.broadcast_arrays(*map(_signed, indices))
     sizes, rest = x.shape[: len(key)], x.shape[len(key) :]
     values, width = np.broadcast_to(values, key[0].shape + rest), math.prod(rest)
     table = result.reshape(math.prod(sizes), width)

@@ -14,7 +14,6 @@ from tracedmodule.ops.dtypes import Array
 
 CACHED = 1 << 17  # about how many elements a core's own cache holds
 SCRATCH = 1 << 20  # about how many elements a temporary may have, however small the tensors are
-BLOCKWISE: list[Kernel] = []
 
 
 def along(axis: int, index: Any) -> tuple[Any, ...]:
@@ -47,5 +46,4 @@ def blockwise(function: Kernel) -> Kernel:
             result[block] = function(x[block], **attributes)
         return result
 
-    BLOCKWISE.append(in_blocks)
     return in_blocks

@@ -51,6 +51,8 @@ def typed(value: Value, wanted: Type) -> Value:
 
 def translate(op: Op, args: tuple[Any, ...]) -> Any:
     """Add an op to the current graph. Raises `Inexpressible`."""
+    if op.decompose and _REAL._find(op) is None:
+        return op.decompose(*args)
     results: Sequence[Type] = op.infer(args)
     args = op.map_values(op.with_tensor_operands(args), as_variable)
     shared = op.shared_dtype(args)

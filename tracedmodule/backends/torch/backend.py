@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from tracedmodule.backends.program import Step
-from tracedmodule.backends.registry import Backend, Kernel, add_backend
+from tracedmodule.backends.registry import Backend, Kernel, add_backend, get_backend
 from tracedmodule.backends.torch import unsigned
 from tracedmodule.backends.torch.tensors import mapped, to_numpy, to_tensor, to_torch_dtype
 from tracedmodule.errors import OpError
@@ -43,7 +43,7 @@ class TorchBackend(Backend):
         op = step.op
         assert isinstance(op, Op)
         kernel, dtype = super()._bind(step), op.shared_dtype(step.args)
-        if dtype is None or op.name in ("astype", "bitcast"):
+        if dtype is None or "dtype" in op.names:  # a cast
             return kernel
         results = [to_torch_dtype(var.type.dtype) for var in step.outputs if isinstance(var.type, TensorType)]
         if dtypes.is_half(dtype) and not op.moves:
@@ -53,12 +53,30 @@ class TorchBackend(Backend):
         return kernel
 
     def _bind(self, step: Step) -> Kernel:
+        op = step.op
+        assert isinstance(op, Op)
+        if step.reuses and not op.elementwise:  # the memory is an array's, so NumPy writes into it
+            return get_backend("numpy")._bind(step)
         kernel = self.tensor_kernel(step)
 
         def on_arrays(*arrays: Any, **attributes: Any) -> Any:
-            return mapped(to_numpy, kernel(*mapped(_borrowed, arrays), **attributes))
+            results = mapped(to_numpy, kernel(*mapped(_borrowed, arrays), **attributes))
+            return results if op.view else mapped(lambda result: _fresh(result, arrays), results)
 
         return on_arrays
+
+    def _promises_fresh_memory(self, step: Step) -> bool:
+        return True
+
+
+def _fresh(result: dtypes.Array, operands: tuple[Any, ...]) -> dtypes.Array:
+    """Torch returns an operand itself where it has nothing to do, as in a sum over no axes."""
+    for operand in operands:
+        if type(operand) is tuple:
+            result = _fresh(result, operand)
+        elif operand is not None and np.may_share_memory(result, operand):
+            return result.copy()
+    return result
 
 
 class _Unlocked:

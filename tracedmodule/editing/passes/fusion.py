@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.editing.passes.rewriter import (
+    MOST_CANCELLED,
     Pattern,
     Rule,
     Sweep,
@@ -37,7 +38,7 @@ _SHIFTS, _SCALES = ("add", "subtract"), ("multiply", "divide")
 _HOMOGENEOUS = ("relu", "leaky_relu")  # f(c * x) == c * f(x) for c > 0
 _MOVES = ("reshape", "transpose", "squeeze", "expand_dims")
 _FARTHEST = 8  # how many Exprs back a scale is carried
-_MOST_CANCELLED = 16  # how much larger two shifts may be than their sum
+_FEW_TERMS = 8  # a shorter sum may round alike on every backend
 _MOST_SCALED = 2.0**32
 
 Change = Callable[[], None]
@@ -122,12 +123,20 @@ def _copy_with(sweep: Sweep, layer: Any, new: dict[str, Array]) -> Any:
     return copy
 
 
+def _has_few_terms(expr: Expr) -> bool:
+    """Whether each result of a filter is so short a sum that its rounding does not hide a pass's."""
+    (weight,) = _parameters(expr, "weight") or [None]
+    return weight is not None and weight.size < _FEW_TERMS * (expr.outputs[0].type.shape[_channel_axis(expr)] or 1)
+
+
 def _fuse_batch_norm(sweep: Sweep, norm: Expr, *earlier: Expr) -> list[Node] | None:
     statistics = ("running_mean", "running_var") if layer_of(norm) is not None else ("mean", "var")
     found, result = _parameters(norm, *statistics, "weight", "bias", "eps"), earlier[0].outputs[0]
     if found is None or found[0] is None or found[1] is None:
         return None
     if result.type.rank + _channel_axis(earlier[-1]) != 1 or result.type.dtype != norm.outputs[0].type.dtype:
+        return None
+    if _has_few_terms(earlier[-1]) and norm.outputs[0] in sweep.exact:
         return None
     mean, var, weight, bias, eps = found
     with np.errstate(all="ignore"):
@@ -161,7 +170,7 @@ def _can_add(first: Array, second: Array, dtype: DType) -> bool:
     """Not for `x + c - c`, which rounds x, perhaps on purpose; nor for `x - 1 + 1e-9`, whose sum would lose a term."""
     total = first + second
     error, size = np.abs(_wide(total.astype(dtype)) - total), np.abs(second)
-    cancels = np.abs(first) > _MOST_CANCELLED * np.maximum(1, np.abs(total))
+    cancels = np.abs(first) > MOST_CANCELLED * np.maximum(1, np.abs(total))
     return not np.any(cancels | (error > np.minimum(1e-3 * size, 1e-5 * np.maximum(1, size))))
 
 
@@ -183,7 +192,9 @@ def _fuse_constants(sweep: Sweep, last: Expr, first: Expr) -> list[Node] | None:
         with np.errstate(all="ignore"):
             is_safe = _can_add(a[0], b[0], dtype) if shifts else all(map(_is_moderate, (a[0], b[0])))
         # Half precision rounds so coarsely that leaving out a step shows.
-        if not is_safe or dtypes.is_half(dtype) or result in sweep.exact or (both := rounded(both, dtype)) is None:
+        if not is_safe or dtypes.is_half(dtype) or result in sweep.repeatable:
+            return None
+        if (both := rounded(both, dtype)) is None:
             return None
     constant = sweep.hold(last, both, [a[1], b[1]])
     builder = Builder(last.top_graph, last)
@@ -213,7 +224,7 @@ def _scaled(sweep: Sweep, node: Any, scale: Array, reach: int = _FARTHEST) -> li
 def _shifted(sweep: Sweep, expr: Expr, shift: Array) -> list[Change] | None:
     """The change to a filter's bias that adds `shift` to its result, or None if that cannot be done."""
     vector = _per_channel(shift, expr)
-    if vector is None or np.abs(vector).max() > _MOST_CANCELLED:  # a later step may take a large shift away again
+    if vector is None or np.abs(vector).max() > MOST_CANCELLED:  # a later step may take a large shift away again
         return None
     change = _folded_filter(sweep, expr, None, vector)
     return change and [change]

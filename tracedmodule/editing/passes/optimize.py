@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.editing import pruning
-from tracedmodule.editing.passes import fusion, rounding_safety
+from tracedmodule.editing.passes import fusion
 from tracedmodule.editing.passes.rewriter import (
     Pattern,
     Rule,
     Sweep,
     is_repeatable,
     kind_of,
+    rounding_of,
     sole_use,
     static_value,
 )
@@ -27,6 +28,7 @@ from tracedmodule.graph.finalize import content_key
 from tracedmodule.graph.module_base import Owner, graphs_of
 from tracedmodule.graph.nodes import Node, TensorNode
 from tracedmodule.ops import types
+from tracedmodule.ops.table import Rounding
 from tracedmodule.runtime.copying import copy_model
 from tracedmodule.runtime.flatten import Inlining
 from tracedmodule.runtime.traced_module import TracedModule
@@ -41,7 +43,7 @@ def _fold_constants(sweep: Sweep, expr: Expr) -> list[Node] | None:
     given: list[Any] = [static_value(node) for node in expr.inputs]
     if any(array is None for array in given):
         return None
-    if expr.op.view and all(kind_of(user) in rounding_safety.SUMS for user in expr.outputs[0].users):
+    if expr.op.view and all(rounding_of(user) is Rounding.REORDERS for user in expr.outputs[0].users):
         return None  # a view costs nothing to run, and here it would open the way to no other rule
     shapes: list[Any] = [found.shape for found in expr.infer_types() if isinstance(found, types.TensorType)]
     room = _SMALL if expr.op.view else max([_SMALL, *(array.size for array in given)])

@@ -20,10 +20,13 @@ from tracedmodule.graph.expr import Constant, Expr, GetAttr, Kind
 from tracedmodule.graph.module_base import all_modules, graphs_of, members
 from tracedmodule.graph.nodes import ModuleNode, Node, TensorNode
 from tracedmodule.nn.module import set_member
-from tracedmodule.ops import scalars, types
-from tracedmodule.ops.dtypes import Array
+from tracedmodule.ops import dtypes, scalars, types
+from tracedmodule.ops.dtypes import Array, DType
+from tracedmodule.ops.table import OPS, Rounding
 from tracedmodule.runtime.flatten import run_by_user_code
 from tracedmodule.runtime.traced_module import TracedModule
+
+MOST_CANCELLED = 16  # how much larger two terms may be than their sum, before their rounding shows in it
 
 _LAYER_KINDS: dict[type, str] = {
     **dict.fromkeys((nn.Conv1d, nn.Conv2d, nn.Conv3d), "conv"),
@@ -47,6 +50,30 @@ def kind_of(expr: Expr) -> str | None:
     if isinstance(expr, Call) and expr.op:
         return expr.op.name
     return _LAYER_KINDS.get(type(layer_of(expr)))
+
+
+def rounding_of(expr: Expr) -> Rounding:
+    """What an Expr does to its inputs' rounding. The Exprs inside a traced module answer for themselves."""
+    if not isinstance(expr, Call) or (isinstance(expr, CallMethod) and expr.graph):
+        return Rounding.STABLE
+    kind = kind_of(expr)
+    if kind not in OPS:  # a user's code may do anything, and a layer at most normalises
+        return Rounding.STABLE if kind else Rounding.CANCELS if layer_of(expr) is not None else Rounding.MAGNIFIES
+    op = OPS[kind]
+    if op.elementwise and "dtype" in op.names and _is_coarse(expr.outputs[0].type.dtype):
+        return Rounding.JUMPS
+    if op.elementwise and op.rounding is Rounding.CANCELS and any(map(_is_small_constant, expr.args)):
+        return Rounding.STABLE
+    return op.rounding
+
+
+def _is_coarse(dtype: DType) -> bool:
+    return dtypes.kind(dtype) not in dtypes.INEXACT or dtypes.is_half(dtype)
+
+
+def _is_small_constant(value: Any) -> bool:
+    array = static_value(value)
+    return array is not None and bool(np.all(np.abs(array) <= MOST_CANCELLED))
 
 
 def is_repeatable(call: Call) -> bool:
@@ -117,7 +144,12 @@ class Sweep:
     @cached_property
     def exact(self) -> set[Node]:
         """The Nodes in which not even a rounding may change."""
-        return rounding_safety.sensitive_nodes(self.graphs, kind_of)
+        return rounding_safety.sensitive_nodes(self.graphs, rounding_of)
+
+    @cached_property
+    def repeatable(self) -> set[Node]:
+        """The Nodes whose elementwise arithmetic must stay in the original model's order."""
+        return rounding_safety.repeatable_nodes(self.graphs, rounding_of)
 
     def is_shared(self, module: Any) -> bool:
         return self._uses[id(module)] > 1

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -12,25 +12,38 @@ from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.nodes import Node, TensorNode
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import Array, DType
+from tracedmodule.ops.table import Rounding
 
-# The last bit of an input can change these ops' results by a whole step.
-_ROUNDINGS = "floor ceil round trunc floor_divide remainder fmod sign signbit bitcast searchsorted item"
-_STEPS = frozenset(f"{_ROUNDINGS} equal not_equal less less_equal greater greater_equal".split())
-# These add in an order that no backend promises, so nothing can rely on their results' last bits.
-SUMS = frozenset({"conv", "conv_transpose", "linear", "matmul", "einsum", "attention"})
+RoundingOf = Callable[[Expr], Rounding]
 
 
 def _is_float(node: Node) -> bool:
     return isinstance(node, TensorNode) and dtypes.kind(node.type.dtype) in dtypes.INEXACT
 
 
-def sensitive_nodes(graphs: Iterable[InternalGraph], kind_of: Callable[[Expr], str | None]) -> set[Node]:
-    """The floats from which a step, such as `floor`, a comparison or a cast to integers, is computed."""
-    pending: list[Node] = []
-    for expr in (expr for graph in graphs for expr in graph.body):
-        kind = kind_of(expr)
-        if kind in _STEPS or (kind == "astype" and not _is_float(expr.outputs[0])):
-            pending += expr.inputs
+def sensitive_nodes(graphs: Iterable[InternalGraph], rounding_of: RoundingOf) -> set[Node]:
+    """The floats that lead to an op which magnifies their rounding, such as `floor` or `sin`, other than by a sum."""
+    return _sources(graphs, rounding_of, {Rounding.JUMPS, Rounding.MAGNIFIES}, through_sums=False)
+
+
+def repeatable_nodes(graphs: Sequence[InternalGraph], rounding_of: RoundingOf) -> set[Node]:
+    """More floats, for a pass that changes arithmetic which every backend rounds just as the original model does.
+
+    A difference can bring out such a change too. A sum need not hide it, since an outer product has only one term.
+    """
+    differences = _sources(graphs, rounding_of, {Rounding.JUMPS, Rounding.CANCELS}, through_sums=False)
+    return differences | _sources(graphs, rounding_of, {Rounding.MAGNIFIES}, through_sums=True)
+
+
+def _fed_by(expr: Expr) -> list[Node]:
+    return [*expr.inputs, *(output for subgraph in expr.subgraphs for output in subgraph.outputs)]
+
+
+def _sources(
+    graphs: Iterable[InternalGraph], rounding_of: RoundingOf, kinds: set[Rounding], *, through_sums: bool
+) -> set[Node]:
+    """The floats from which the ops of these kinds get their inputs."""
+    pending = [node for graph in graphs for expr in graph.body if rounding_of(expr) in kinds for node in _fed_by(expr)]
     found: set[Node] = set()
     entered: set[InternalGraph] = set()
     while pending:
@@ -44,8 +57,8 @@ def sensitive_nodes(graphs: Iterable[InternalGraph], kind_of: Callable[[Expr], s
             pending += [given for caller in graph.callers() for given in caller.inputs]
         elif isinstance(expr, CallMethod) and expr.graph:
             pending.append(expr.graph_results(expr.graph, expr.graph.outputs)[expr.outputs.index(node)])
-        elif isinstance(expr, Call) and kind_of(expr) not in SUMS:
-            pending += [*expr.inputs, *(output for branch in expr.subgraphs for output in branch.outputs)]
+        elif isinstance(expr, Call) and (through_sums or rounding_of(expr) is not Rounding.REORDERS):
+            pending += _fed_by(expr)
     return found
 
 

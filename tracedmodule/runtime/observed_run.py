@@ -1,4 +1,4 @@
-"""Running a program under observers."""
+"""The instrument that tells observers of each step and module call, so that a plain plan need not look for any."""
 
 from __future__ import annotations
 
@@ -9,21 +9,41 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple
 
+from tracedmodule.backends.executor import Executor
 from tracedmodule.backends.program import ModuleCall, Program, Step, UserCall
-from tracedmodule.backends.registry import Backend
 from tracedmodule.ops.kinds import NUMBERS
 from tracedmodule.ops.table import Op
 from tracedmodule.runtime import observers
-from tracedmodule.runtime.plan import Plan
 
 
-class ObservedPlan(Plan):
-    """A plan that tells the observers of each step and module call, so that the plain one need not look for any.
+class _Run(NamedTuple):
+    observers: Sequence[observers.Observer]
+    open_calls: list[list[observers.Started]]
 
-    The start and end of a call become steps of their own, which keep its inputs and outputs alive until then.
-    """
+    def close_calls(self, depth: int) -> None:
+        """End the module calls that an error has left open."""
+        while len(self.open_calls) > depth:
+            observers.end_event(self.open_calls.pop(), None)
 
-    def __init__(self, program: Program, backend: Backend) -> None:
+
+_RUN: ContextVar[_Run] = ContextVar("run")
+
+
+def run_observed(executor: Executor, inputs: Sequence[Any], watching: Sequence[observers.Observer]) -> list[Any]:
+    run = _Run(watching, [])
+    token = _RUN.set(run)
+    try:
+        return executor(inputs, _Events(observers.keeps_values(watching)))
+    finally:
+        _RUN.reset(token)
+        run.close_calls(0)
+
+
+class _Events(NamedTuple):
+    keeps_values: bool
+
+    def marked(self, program: Program) -> Program:
+        """The start and end of a module call become steps, which keep its inputs and outputs alive until then."""
         marks: dict[int, list[Step]] = defaultdict(list)
         nest: list[ModuleCall] = []
         for call in (*program.calls, None):
@@ -36,42 +56,26 @@ class ObservedPlan(Plan):
         marked = copy.copy(program)
         marked.steps = [each for i, step in enumerate(program.steps) for each in (*marks[i], step)]
         marked.steps += marks[len(program.steps)]
-        super().__init__(marked, backend)
+        return marked.map_subgraphs(lambda _, subgraph: self.marked(subgraph))
 
-    def _function(self, step: Step) -> Callable[..., Any]:
-        op, function = step.op, super()._function(step)
-        if not op.name or (isinstance(op, Op) and op.host and op.name != "cond"):  # sizes and guards are no work
+    def wrap(self, step: Step, function: Callable[..., Any]) -> Callable[..., Any]:
+        op = step.op
+        if not op.name or (isinstance(op, Op) and op.host and not op.has_subgraphs):  # sizes and guards are no work
             return function
 
         def observed(*values: Any) -> Any:
-            tensors = [value for value in values if type(value) not in NUMBERS]
-            started, outputs = observers.start_event(_RUN.get().observers, op.name, "op", step.path, tensors), None
+            run, tensors = _RUN.get(), [value for value in values if type(value) not in NUMBERS]
+            started = observers.start_event(run.observers, op.name, "op", step.path, tensors)
+            depth, outputs = len(run.open_calls), None
             try:
                 result = function(*values)
                 outputs = op.unpack(result) if isinstance(op, Op) else result
                 return result
             finally:
+                run.close_calls(depth)
                 observers.end_event(started, outputs)
 
         return observed
-
-    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
-        run = _Run(observers.installed(), [])
-        token = _RUN.set(run)
-        try:
-            return super().__call__(inputs)
-        finally:
-            _RUN.reset(token)
-            for started in reversed(run.open_calls):  # only an error leaves any
-                observers.end_event(started, None)
-
-
-class _Run(NamedTuple):
-    observers: Sequence[observers.Observer]
-    open_calls: list[list[observers.Started]]
-
-
-_RUN: ContextVar[_Run] = ContextVar("run")
 
 
 def _enter(call: ModuleCall, *inputs: Any) -> None:

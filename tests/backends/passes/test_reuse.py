@@ -76,3 +76,64 @@ def test_observers_and_watch_points_keep_their_values():
 def test_numpy_kernels_keep_their_promise_of_fresh_memory():
     for case in (case for op in OPS.values() if not (op.host or op.view) for case in cases(op)):
         assert not any(np.shares_memory(y, x) for y in case.expected() for x in case.inputs()), case
+
+
+def smooth(v):
+    y = np.zeros_like(v)
+    for i in range(1, len(v)):
+        y[i] = y[i - 1] * 0.5 + v[i]
+    return y
+
+
+def scattered(v):
+    y = np.zeros_like(v)
+    for i in range(len(v)):
+        y = tm.functional.index_put(y, [np.array([i, 0])], v[i], "add" if i % 2 else "replace")
+        y = tm.functional.put_along_axis(y, np.full((1, v.shape[1]), i), y[:1], 0)
+    return y
+
+
+@pytest.mark.parametrize("backend", ["numpy", "torch"])
+@pytest.mark.parametrize("fill", [smooth, scattered])
+def test_writes_go_into_one_array(fill, backend):
+    x = weights(40, 4000)
+    traced = tm.trace_module(fill, x).with_backend(backend)
+    np.testing.assert_allclose(traced(x), fill(x), rtol=1e-6)
+    assert peak_bytes(traced, x) < 1.5 * x.nbytes
+
+
+def test_the_profiler_times_the_plan_that_reuses_memory():
+    traced = tm.trace_module(chain(10), X)
+    with tm.profile():
+        assert peak_bytes(traced, X) < 1.5 * X.nbytes
+
+
+def random_writes(seed):
+    """A model of views, sums and writes, whose values live for random lengths of time."""
+
+    def model(x):
+        rng, values = np.random.default_rng(seed), [x, x + 1]
+        for _ in range(12):
+            a, b = (values[i] for i in rng.integers(max(len(values) - 3, 0), len(values), 2))
+            rows = rng.permutation(len(WEIGHT))[:5]
+            choices = [
+                lambda a=a: a.T,
+                lambda a=a: tm.functional.sum(a, ()),
+                lambda a=a: tm.functional.broadcast_to(a[0], X.shape),
+                lambda a=a, b=b: a - b,
+                lambda a=a, b=b: tm.functional.set_slice(a, b[:-1], [0], [1], [None], [1]),
+                lambda a=a, b=b, rows=rows: tm.functional.index_put(a, [rows], b[:5], "add"),
+            ]
+            values.append(choices[rng.integers(len(choices))]())
+        return values[-1], values[rng.integers(len(values))]
+
+    return model
+
+
+@pytest.mark.parametrize("backend", ["numpy", "torch"])
+def test_random_writes_change_no_live_value(backend):
+    for seed in range(25):
+        x, model = X.copy(), random_writes(seed)
+        first, second = tm.trace_module(model, X).with_backend(backend)(x)
+        np.testing.assert_equal((first, second, x), (*model(X), X))
+        assert first.flags.writeable and not (np.shares_memory(first, second) or np.shares_memory(first, x))
