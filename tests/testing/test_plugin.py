@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import tracedmodule.testing.golden  # noqa: F401  (a run in this process forgets what it imported itself)
+
 SAMPLE = Path(__file__).parents[2] / "examples/golden_project"
 
 
@@ -57,3 +59,52 @@ def test_the_plugin_imports_nothing_until_it_is_used():
     )
     imported = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert imported == ["tracedmodule", "tracedmodule.testing", "tracedmodule.testing.plugin"]
+
+
+GOLDEN_TEST = "import numpy as np\ndef test_a(golden_model): golden_model(np.tanh, np.ones(2))"
+OWN_FLAG = "def pytest_addoption(parser): parser.addoption('--update-golden', {})"
+
+
+@pytest.mark.parametrize(
+    ("conftest", "flags"),
+    [
+        (OWN_FLAG.format("action='store_true'"), ["--update-golden"]),
+        (OWN_FLAG.format("default='none', choices=['none', 'all']"), ["--update-golden=all"]),
+        ("", ["-o", "addopts=--update-golden"]),
+    ],
+)
+def test_the_flag_is_shared_with_a_project_that_has_its_own(pytester, conftest, flags):
+    pytester.makeconftest(conftest)
+    pytester.makepyfile(test_one=GOLDEN_TEST)
+    pytester.runpytest_inprocess().assert_outcomes(failed=1)
+    pytester.runpytest_inprocess(*flags).assert_outcomes(passed=1)
+    pytester.runpytest_inprocess().assert_outcomes(passed=1)
+    assert "--update-golden" in str(pytester.runpytest_inprocess("--help").stdout)
+
+
+def test_a_conftest_that_is_found_during_collection_may_add_the_flag(pytester):
+    test = "def test_a(request): assert request.config.getoption('--update-golden') == 'theirs'"
+    pytester.makepyfile(**{"deep/er/conftest": OWN_FLAG.format("default='theirs'"), "deep/er/test_one": test})
+    pytester.runpytest_inprocess().assert_outcomes(passed=1)
+
+
+def test_the_flag_works_where_a_conftest_loads_the_plugin(pytester, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    pytester.makeconftest("pytest_plugins = ['tracedmodule.testing.plugin']")
+    pytester.makepyfile(test_one=GOLDEN_TEST)
+    pytester.runpytest_inprocess("--update-golden").assert_outcomes(passed=1)
+
+
+def test_the_group_that_xdist_adds_to_an_id_is_not_in_the_files_name(pytester):
+    pytester.makeconftest(
+        """
+        def pytest_collection_modifyitems(items):
+            for item in items:
+                item._nodeid = f"{item.nodeid}@group"
+    """
+    )
+    pytester.makepyfile(
+        test_one="class TestIt:\n def test_a(self, golden_model): golden_model(abs, numpy.ones(2))\nimport numpy"
+    )
+    pytester.runpytest_inprocess("--update-golden").assert_outcomes(passed=1)
+    assert [path.name for path in pytester.path.rglob("*.tm")] == ["TestIt.test_a.tm"]
