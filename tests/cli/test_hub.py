@@ -109,3 +109,24 @@ def test_the_processors_crop_sets_the_size_of_the_image(file, text):
     Path("saved", file).write_text(text % '{"crop_size": {"height": 20, "width": 24}}')
     _, (_, example), _ = hub.load("saved", "saved", None)
     assert example["pixel_values"].shape == (2, 3, 20, 24)
+
+
+def test_a_class_that_was_renamed_is_loaded_under_its_present_name():
+    config = hf.T5Config(vocab_size=9, d_model=4, d_kv=2, d_ff=4, num_layers=1, num_heads=1)
+    hf.T5ForConditionalGeneration(config).save_pretrained("saved")
+    configure(architectures=["T5WithLMHeadModel"])
+    with pytest.warns(UserWarning, match="no T5WithLMHeadModel, so it is loaded as a T5ForConditionalGeneration"):
+        assert type(hub.load("saved", "saved", None)[0]) is hf.T5ForConditionalGeneration
+
+
+@pytest.mark.parametrize(
+    ("family", "old", "present"),
+    [("Llama", "LLaMAForCausalLM", "LlamaForCausalLM"), ("Bart", "BartForMaskedLM", "BartForConditionalGeneration")],
+)
+def test_other_old_names(family, old, present):
+    assert hub._head(hf, getattr(hf, f"{family}Config")(architectures=[old])).__name__ == present
+
+
+def test_a_renamed_class_must_find_all_its_weights(command, model):
+    configure(architectures=["DistilBERTForQuestionAnswering"])
+    assert "no value for qa_outputs" in command("trace", "saved", "-o", "model.tm", status=2).stderr

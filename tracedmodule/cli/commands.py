@@ -119,6 +119,7 @@ def demo() -> None:
 @_inputs
 @_code
 @_tolerance
+@click.option("--revision", metavar="NAME", help="The branch, tag or commit of a model on the Hugging Face Hub.")
 @click.option("--no-self-test", is_flag=True, help="Leave the example and its result out of the file.")
 def trace(
     source: str,
@@ -126,6 +127,7 @@ def trace(
     inputs: tuple[str, ...],
     code: tuple[Path, ...],
     tolerance: float | None,
+    revision: str | None,
     no_self_test: bool,
 ) -> None:
     """Trace a model into a file.
@@ -141,7 +143,7 @@ def trace(
     paths.check_output(output, ".tm", [*model_arguments.files_of(source), *arrays.files_of(inputs), *code])
     example = arrays.read(inputs) if inputs else None
     python_files.run(code)
-    model, (args, kwargs), metadata = model_arguments.load(source, example)
+    model, (args, kwargs), metadata = model_arguments.load(source, example, revision)
     try:
         with console.progress("tracing"):
             traced = tm.trace(model, args, kwargs, tolerance=tolerance)

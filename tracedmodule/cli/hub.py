@@ -3,23 +3,65 @@
 from __future__ import annotations
 
 import json
+import os
 import textwrap
 import warnings
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tracedmodule.cli import console
 from tracedmodule.cli.arrays import Arguments
 from tracedmodule.cli.console import CommandError, escaped
-from tracedmodule.cli.hub_examples import example_for
+from tracedmodule.cli.hub_examples import example_for, needs_preprocessing
 from tracedmodule.utils.extras import import_extra
 
 _OWN_CODE = "If you trust its code, build the model in a Python file and trace FILE.py:OBJECT"
 _LONGEST_REASON = 400  # some of its errors go on to list every model that transformers has
+_LANGUAGE_HEADS = ("withlmheadmodel", "lmheadmodel", "formaskedlm", "forcausallm")  # as classes were once named
 
 
-def load(source: str, label: str, example: Arguments | None) -> tuple[Any, Arguments, dict[str, str]]:
+class _Checkpoint(NamedTuple):
+    """A folder, or a repository on the Hub at one commit."""
+
+    source: str
+    commit: str | None
+
+    @classmethod
+    def of(cls, source: str, revision: str | None) -> _Checkpoint:
+        """A branch is resolved here and never again, since it may move while the files are being fetched."""
+        if Path(source).is_dir():
+            if not Path(source, "config.json").is_file():
+                raise CommandError("the folder has no config.json, so `save_pretrained` did not write it")
+            return cls(source, None)
+        config = import_extra("transformers").utils.cached_file(source, "config.json", revision=revision)
+        if config is None:
+            raise CommandError("it has no config.json, so it is not a model of transformers")
+        return cls(source, Path(config).parent.name)  # the cache keeps each commit in a folder of its name
+
+    def settings(self, name: str) -> dict[str, Any]:
+        """The content of a JSON file, or nothing if it surely does not exist. Raises where that cannot be told."""
+        path = Path(self.source, name) if self.commit is None else self._fetched(name)
+        return dict(json.loads(path.read_bytes())) if path and path.is_file() else {}
+
+    def _fetched(self, name: str) -> Path | None:
+        hub = import_extra("huggingface_hub")
+        if hub.try_to_load_from_cache(self.source, name, revision=self.commit) is hub._CACHED_NO_EXIST:
+            return None
+        try:
+            return Path(hub.hf_hub_download(self.source, name, revision=self.commit))
+        except hub.errors.RemoteEntryNotFoundError:
+            return None
+        except Exception as error:  # the Hub, the network and the cache have errors of their own
+            raise CommandError(
+                f"cannot tell whether {escaped(self.source)} has a {name}, which decides the model's inputs: "
+                f"{_reason(error)}\nTry again when the Hub can be reached, or give an example with --input"
+            ) from error
+
+
+def load(
+    source: str, label: str, example: Arguments | None, revision: str | None = None
+) -> tuple[Any, Arguments, dict[str, str]]:
     """The model, an example unless one is given, and metadata in which `label` names the source."""
     with console.progress("importing transformers"):
         transformers = import_extra("transformers")
@@ -27,38 +69,60 @@ def load(source: str, label: str, example: Arguments | None) -> tuple[Any, Argum
     transformers.logging.set_verbosity_error()
     if not console.on_terminal():
         transformers.logging.disable_progress_bar()
+    # For a repository with only .bin weights, transformers would ask the Hub to open a pull request on it.
+    os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
     torch.manual_seed(0)  # for any weight that the checkpoint lacks
-    local = Path(source).is_dir()
     try:
-        config = _config(transformers, source)
-        model, loading = _head(transformers, config).from_pretrained(
-            source, config=config, trust_remote_code=False, weights_only=True, output_loading_info=True
-        )
+        checkpoint = _Checkpoint.of(source, revision)
+        model = _model(transformers, checkpoint)
     except Exception as error:  # a hub, a network and three file formats have errors of their own
-        reason = textwrap.shorten(str(error), _LONGEST_REASON) or type(error).__name__
-        origin = "" if local else ", which is no file or folder here, from Hugging Face"
-        raise CommandError(f"cannot load {escaped(source)}{origin}: {reason}") from error
-    if missing := _listed(loading["missing_keys"]):
-        warnings.warn(f"the checkpoint has no value for {missing}, so transformers made one up", stacklevel=1)
-    if not config.architectures and (unused := _listed(loading["unexpected_keys"])):
-        advice = "To trace its head, name the model's class under `architectures` in its config.json"
-        warnings.warn(f"the checkpoint names no class, so {unused} went unused. {advice}", stacklevel=1)
-    example = example or ((), example_for(model, _preprocessing(transformers, source)))
+        origin = "" if Path(source).is_dir() else ", which is no file or folder here, from Hugging Face"
+        raise CommandError(f"cannot load {escaped(source)}{origin}: {_reason(error)}") from error
+    if example is None:
+        example = (), example_for(model, _preprocessing(checkpoint) if needs_preprocessing(model) else {})
     metadata = {"source": label, **_description(model)}
-    if not local:  # the cache keeps each revision in a folder of its name
-        metadata["revision"] = Path(transformers.utils.cached_file(source, "config.json")).parent.name
+    if checkpoint.commit:
+        metadata["revision"] = checkpoint.commit
     return model.eval(), example, metadata
 
 
-def _config(transformers: Any, source: str) -> Any:
-    if Path(source).is_dir() and not Path(source, "config.json").is_file():
-        raise CommandError("the folder has no config.json, so `save_pretrained` did not write it")
-    stored, _ = transformers.PreTrainedConfig.get_config_dict(source)
+def _reason(error: Exception) -> str:
+    return textwrap.shorten(str(error), _LONGEST_REASON) or type(error).__name__
+
+
+def _model(transformers: Any, checkpoint: _Checkpoint) -> Any:
+    config = _config(transformers, checkpoint)
+    named = config.architectures[0] if config.architectures else None
+    model, loading = _head(transformers, config).from_pretrained(
+        checkpoint.source,
+        revision=checkpoint.commit,
+        config=config,
+        trust_remote_code=False,
+        weights_only=True,
+        output_loading_info=True,
+    )
+    missing, unused = _listed(loading["missing_keys"]), _listed(loading["unexpected_keys"])
+    if named and not hasattr(transformers, named):
+        renamed = f"transformers has no {escaped(named)}, so it is loaded as a {type(model).__name__}"
+        if missing:
+            raise CommandError(f"{renamed}, but the checkpoint has no value for {missing}. {_OWN_CODE}")
+        warnings.warn(renamed + (f", and {unused} went unused" if unused else ""), stacklevel=1)
+    if missing:
+        warnings.warn(f"the checkpoint has no value for {missing}, so transformers made one up", stacklevel=1)
+    if unused and not named:
+        advice = "To trace its head, name the model's class under `architectures` in its config.json"
+        warnings.warn(f"the checkpoint names no class, so {unused} went unused. {advice}", stacklevel=1)
+    return model
+
+
+def _config(transformers: Any, checkpoint: _Checkpoint) -> Any:
+    source, commit = checkpoint
+    stored, _ = transformers.PreTrainedConfig.get_config_dict(source, revision=commit)
     if "auto_map" in stored and stored.get("model_type") not in transformers.CONFIG_MAPPING:
         raise CommandError(f"it comes with its own code, which this command never runs. {_OWN_CODE}")
     if stored.get("quantization_config"):
         raise CommandError("it is quantized; trace the checkpoint that it was made from")
-    config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+    config = transformers.AutoConfig.from_pretrained(source, revision=commit, trust_remote_code=False)
     # Either setting may name a kernel to download and run. Setting them also sets those of the nested configs.
     config._attn_implementation = config._experts_implementation = None
     config.get_text_config(decoder=True).use_cache = config.use_cache = False
@@ -71,29 +135,48 @@ def _head(transformers: Any, config: Any) -> Any:
         classifies = config.model_type == "timm_wrapper" and config.num_labels
         return transformers.AutoModelForImageClassification if classifies else transformers.AutoModel
     name = config.architectures[0]
-    head = getattr(transformers, name, None)
-    if not (isinstance(head, type) and issubclass(head, transformers.PreTrainedModel)):
-        raise CommandError(f"its class {name!r} is not a model of transformers {transformers.__version__}. {_OWN_CODE}")
-    return head
+    has_own_code = bool(getattr(config, "auto_map", None))
+    for candidate in [name] if has_own_code else [name, *_present_names(name, config)]:
+        head = getattr(transformers, candidate, None)
+        if isinstance(head, type) and issubclass(head, transformers.PreTrainedModel):
+            return head
+    advice = _OWN_CODE if has_own_code else "Name its present class under `architectures` in its config.json"
+    raise CommandError(f"its class {name!r} is not a model of transformers {transformers.__version__}. {advice}")
+
+
+def _present_names(name: str, config: Any) -> list[str]:
+    """What transformers may now call a class of this config's family, such as T5WithLMHeadModel or LLaMAModel."""
+    family = type(config).__name__.removesuffix("Config")
+    if not name.lower().startswith(family.lower()):
+        return []
+    head = name[len(family) :]
+    if head.lower() not in _LANGUAGE_HEADS:
+        heads = []
+    elif getattr(config, "is_encoder_decoder", False):
+        heads = ["ForConditionalGeneration"]
+    elif getattr(config, "is_decoder", False) or head == "ForCausalLM":
+        heads = ["ForCausalLM", "LMHeadModel"]
+    elif head == "ForMaskedLM":
+        heads = ["WithLMHeadModel"]
+    else:
+        heads = ["ForMaskedLM", "ForCausalLM", "LMHeadModel"]
+    return [family + present for present in (head, *heads)]
 
 
 def _listed(keys: Collection[str]) -> str:
     return ", ".join(sorted(keys)[:5]) + ", ..." * (len(keys) > 5)
 
 
-def _preprocessing(transformers: Any, source: str) -> dict[str, Any]:
+def _preprocessing(checkpoint: _Checkpoint) -> dict[str, Any]:
     """The settings of the model's image or audio processor. (Building one would need Pillow or torchvision.)"""
-
-    def stored(name: str) -> dict[str, Any]:
-        try:
-            path = transformers.utils.cached_file(source, name)
-        except OSError:  # it has none
-            return {}
-        return dict(json.loads(Path(path).read_bytes())) if path else {}
-
-    combined = stored("processor_config.json")  # a processor that includes a tokenizer nests them in this one
+    try:
+        combined = checkpoint.settings("processor_config.json")  # a processor with a tokenizer nests them in this one
+    except CommandError:
+        if settings := checkpoint.settings("preprocessor_config.json"):  # an older client cached only this one
+            return settings
+        raise
     nested = (combined.get(part) for part in ("image_processor", "feature_extractor", "audio_processor"))
-    return next(filter(None, nested), None) or stored("preprocessor_config.json")
+    return next(filter(None, nested), None) or checkpoint.settings("preprocessor_config.json")
 
 
 def _description(model: Any) -> dict[str, str]:

@@ -17,6 +17,16 @@ _BATCH, _CHOICES, _TARGET_TOKENS, _TOKENS = 2, 3, 5, 7
 _SAMPLES, _FRAMES, _IMAGE_SIDE = 4000, 50, 224
 
 
+def _is_paired(model: Any) -> bool:
+    """A model that matches texts with images needs both, where one that writes text about images can do without."""
+    return hasattr(model.config, "vision_config") and hasattr(model.config, "text_config") and not model.can_generate()
+
+
+def needs_preprocessing(model: Any) -> bool:
+    """Whether the example depends on a processor's settings, as an image or a sound does."""
+    return model.main_input_name != "input_ids" or _is_paired(model)
+
+
 def example_for(model: Any, preprocessing: Mapping[str, Any]) -> dict[str, Array]:
     """Keyword arguments for a text, image or audio model. `preprocessing` is its processor's settings, if any."""
     config, main = model.config, model.main_input_name
@@ -27,8 +37,7 @@ def example_for(model: Any, preprocessing: Mapping[str, Any]) -> dict[str, Array
         dtype = dtypes.from_name(str(model.dtype).removeprefix("torch."))
         return random.standard_normal((_BATCH, *shape)).astype(dtype)
 
-    # A model that matches texts with images needs both, where one that writes text about images can do without.
-    paired = hasattr(config, "vision_config") and hasattr(config, "text_config") and not model.can_generate()
+    paired = _is_paired(model)
     example: dict[str, Array] = {}
     if main == "input_ids" or (paired and "input_ids" in takes):
         example |= _text(model, random)

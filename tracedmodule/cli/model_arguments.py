@@ -27,10 +27,12 @@ def files_of(source: str) -> list[Path]:
     return [file for file in path.iterdir() if file.suffix != ".tm"] if path.is_dir() else [path]
 
 
-def load(source: str, example: Arguments | None) -> tuple[Any, Arguments, dict[str, str]]:
+def load(source: str, example: Arguments | None, revision: str | None = None) -> tuple[Any, Arguments, dict[str, str]]:
     """The model in eval mode, the source's own example unless one is given, and metadata for the file."""
     path, name = _split(source)
     label = escaped(path.resolve().name)  # the folders above it are nobody else's business
+    if revision is not None and (path.exists() or path.suffix.lower() in (".py", ".pt2")):
+        raise CommandError(f"--revision is for a model on the Hugging Face Hub, but {escaped(source)} is a local one")
     if path.is_dir():
         return hub.load(source, label, example)
     if path.suffix.lower() == ".py":
@@ -51,7 +53,7 @@ def load(source: str, example: Arguments | None) -> tuple[Any, Arguments, dict[s
             f"there is no file or folder {escaped(source)}, and it is neither a Hugging Face name "
             "(OWNER/NAME) nor FILE.py:OBJECT"
         )
-    return hub.load(source, source, example)
+    return hub.load(source, source, example, revision)
 
 
 def _required(example: Arguments | None) -> Arguments:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tracedmodule.errors import BackendError
 
-_EXTRA_OF = {"torch": "torch", "onnx": "onnx", "onnxruntime": "onnx", "transformers": "hub"}
+_EXTRA_OF = {"torch": "torch", "onnx": "onnx", "onnxruntime": "onnx", "transformers": "hub", "huggingface_hub": "hub"}
 
 
 def import_extra(package: str) -> Any:
