@@ -1,8 +1,11 @@
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
+
+from packaging.requirements import Requirement
 
 import tracedmodule as tm
 
@@ -29,3 +32,10 @@ def test_the_package_has_no_symlinks_which_git_for_windows_would_not_make():
 def test_importing_the_package_imports_nothing_else():
     script = "import sys, tracedmodule; print(*(name for name in sys.modules if name.startswith(('numpy', 'traced'))))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["tracedmodule"]
+
+
+def test_msgpack_is_new_enough_to_keep_the_limits():
+    """1.0.0 fails two tests of the limits, which 1.0.5 passes."""
+    requirements = map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
+    (versions,) = [requirement.specifier for requirement in requirements if requirement.name == "msgpack"]
+    assert list(versions.filter(["1.0.0", "1.0.5"])) == ["1.0.5"]

@@ -246,7 +246,9 @@ def run(
 def convert(file: Path, output: Path, optimize: bool, code: tuple[Path, ...], tolerance: float | None) -> None:
     """Write a MegEngine pickle or a .tm file as today's .tm or as ONNX."""
     from tracedmodule.cli import calling, python_files
+    from tracedmodule.graph.module_base import all_modules
     from tracedmodule.runtime.traced_module import runtime_of
+    from tracedmodule.serialization import requirements
 
     suffix = output.suffix.lower()
     if suffix not in (".tm", ".onnx"):
@@ -255,6 +257,7 @@ def convert(file: Path, output: Path, optimize: bool, code: tuple[Path, ...], to
     python_files.run(code)
     with console.progress("converting"):
         model = tm.load(file, strict=optimize or suffix == ".onnx")
+        requirements.require_supported(all_modules(model))
         metadata, examples = runtime_of(model).attachments.metadata, None
         if optimize:
             optimized = tm.optimize(model)

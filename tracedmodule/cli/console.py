@@ -14,6 +14,7 @@ from typing import TextIO
 import click
 
 from tracedmodule.errors import TracedModuleError
+from tracedmodule.utils.threads import start_helpers
 
 _CLEAR_LINE = "\r\x1b[K"
 
@@ -109,10 +110,10 @@ def _ticking(activity: str) -> Iterator[None]:
             click.echo(f"{_CLEAR_LINE}{spoke} {activity} ({time.monotonic() - start:.0f} s)", stream, nl=False)
         click.echo(_CLEAR_LINE, stream, nl=False)
 
-    ticker = threading.Thread(target=tick, daemon=True)
-    ticker.start()
+    tickers = start_helpers(tick)
     try:
         yield
     finally:
         done.set()
-        ticker.join()
+        for ticker in tickers:
+            ticker.join()

@@ -35,6 +35,7 @@ def summary(info: Mapping[str, Any]) -> str:
         "Guards": [(assumption(guard),) for guard in info["guards"]],
         "Assumed on evidence, without a guard": [(note,) for note in info["notes"]],
         "Needs this code registered": [(n["kind"], n["name"], f"version {n['version']}") for n in info["needs"]],
+        "Not supported, so it cannot run": [(call,) for call in info["unsupported"]],
         "Ops and layers": [
             (name, f"version {use['version']}", f"{use['count']:>7,}")
             for name, use in (*info["ops"].items(), *info["layers"].items())

@@ -11,10 +11,11 @@ import numpy as np
 
 from tracedmodule.graph.module_base import Owner
 from tracedmodule.ops import dispatch
+from tracedmodule.utils.threads import after_fork, fork_safe_lock
 
 _HOLDERS = (np.ndarray, list, tuple, dict)
-_lock = threading.Lock()
-_listeners: list[None] = []
+_lock = fork_safe_lock()
+_listeners: list[int] = []  # a thread for each open context
 
 
 def _read(module: Owner, name: str) -> Any:
@@ -30,11 +31,23 @@ def member_reads() -> Iterator[None]:
     with _lock:
         if not _listeners:
             Owner.__getattribute__ = _read  # type: ignore[method-assign, assignment]
-        _listeners.append(None)
+        _listeners.append(threading.get_ident())
     try:
         yield
     finally:
         with _lock:
-            _listeners.pop()
-            if not _listeners:
-                del Owner.__getattribute__
+            _listeners.remove(threading.get_ident())
+            _unhook_if_unused()
+
+
+def _unhook_if_unused() -> None:
+    if not _listeners and "__getattribute__" in vars(Owner):
+        del Owner.__getattribute__
+
+
+def _forget_other_threads() -> None:
+    _listeners[:] = [thread for thread in _listeners if thread == threading.get_ident()]
+    _unhook_if_unused()
+
+
+after_fork(_forget_other_threads)

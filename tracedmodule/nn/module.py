@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 import tracedmodule.functional  # noqa: F401  (a module's `forward` needs the ops' kernels)
-from tracedmodule.errors import FormatError
+from tracedmodule.errors import FormatError, GraphError
 from tracedmodule.graph import encoding, module_base, states
 from tracedmodule.graph.module_base import Category, Owner, Revision, join
 from tracedmodule.graph.pickled import Pickled
@@ -78,6 +78,9 @@ class Module(Owner):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _RESERVED:
             raise AttributeError(f"tm.nn.Module uses the name {name!r} itself; give the attribute another one")
+        if name == "training" and module_base.category_of(self) in ("traced", "layer"):
+            _require_eval_mode(self, value)
+            return
         dispatch.current().write_member(self, name)
         self._revision.advance_members()
         object.__setattr__(self, name, value)
@@ -127,12 +130,23 @@ class Module(Owner):
         weights.check_files(state.values())
         return state
 
-    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> weights.IncompatibleKeys:
         """Replace the weights by copies of these arrays or torch tensors, keeping ties, shapes and dtypes.
 
-        Unless `strict`, keys may be missing or unknown. A `GraphError` leaves every weight as it was.
+        Unless `strict`, keys may be missing or unknown; the result lists them as `missing_keys` and `unexpected_keys`,
+        and there is a warning if no key matches. A `GraphError` leaves every weight as it was.
         """
-        weights.replace(self, weights.replacements(Module.state_dict(self), state, strict))
+        current = Module.state_dict(self)
+        keys = weights.compare_keys(current, state, strict)
+        if new := weights.replacements(current, state):
+            weights.replace(self, new)
+        return keys
+
+    def __sizeof__(self) -> int:
+        """With the weights and constants, as for an array. Dask decides by this where a model should go."""
+        held = (value for module in module_base.all_modules(self) for value in module_base.holdings(module))
+        arrays = {id(value): value.nbytes for value in held if isinstance(value, np.ndarray)}
+        return object.__sizeof__(self) + sum(arrays.values())
 
     def _category(self) -> Category:
         cls = type(self)
@@ -175,6 +189,14 @@ class Module(Owner):
 
 
 _RESERVED = frozenset(name for name in dir(Module) if name.startswith("_") and not name.startswith("__"))
+
+
+def _require_eval_mode(module: Module, training: object) -> None:
+    if training:
+        raise GraphError(
+            f"{module_base.type_name(module)} has no training mode, and always computes as in eval mode. "
+            "For gradients, use tm.to_torch"
+        )
 
 
 def set_member(module: Owner, name: str, value: object, role: str | None = None, requires_grad: bool = False) -> None:

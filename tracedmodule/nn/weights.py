@@ -2,45 +2,25 @@
 
 from __future__ import annotations
 
-import mmap
-import os
 import sys
+import warnings
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracedmodule.errors import CorruptFileError, GraphError
+from tracedmodule.errors import GraphError
 from tracedmodule.graph.module_base import Owner, all_modules, graphs_of, revision_of
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import Array
+from tracedmodule.utils.mapped_file import MappedFile
 
 
-class MappedFile(mmap.mmap):
-    """A file mapped copy-on-write. Writing over it would change the weights, or crash whatever reads them."""
+class IncompatibleKeys(NamedTuple):
+    """What `load_state_dict` returns, with torch's names."""
 
-    _name: str
-    _descriptor: int
-    _seen: tuple[int, int]
-
-    @classmethod
-    def of(cls, descriptor: int, name: str) -> MappedFile:
-        status = os.fstat(descriptor)
-        mapped = cls(descriptor, status.st_size, access=mmap.ACCESS_COPY)
-        mapped._name, mapped._descriptor, mapped._seen = name, os.dup(descriptor), (status.st_size, status.st_mtime_ns)
-        return mapped
-
-    def check(self) -> None:
-        status = os.fstat(self._descriptor)
-        if (status.st_size, status.st_mtime_ns) != self._seen:
-            raise CorruptFileError(
-                f"{self._name} was overwritten while its weights were mapped. Load it again; to avoid this, "
-                "replace such a file by renaming, as tm.save does, or load it with mmap=False"
-            )
-
-    def __del__(self, close: Any = os.close) -> None:
-        if hasattr(self, "_descriptor"):
-            close(self._descriptor)
+    missing_keys: list[str]
+    unexpected_keys: list[str]
 
 
 def mapped_files(values: Iterable[Any]) -> list[MappedFile]:
@@ -70,11 +50,22 @@ def from_torch(value: Any) -> Any:
     return value
 
 
-def replacements(current: Mapping[str, Array], given: Mapping[str, Any], strict: bool) -> dict[int, Array]:
-    """A new array for the id of each weight that `given` has a value for."""
+def compare_keys(current: Mapping[str, object], given: Mapping[str, object], strict: bool) -> IncompatibleKeys:
+    """Raises if `strict` and the keys differ, and warns if they have none in common."""
     missing, unknown = [key for key in current if key not in given], [key for key in given if key not in current]
     if strict and (missing or unknown):
         raise GraphError(f"the state lacks the keys {missing[:8]} and has the unknown keys {unknown[:8]}")
+    if len(missing) == len(current) and (missing or unknown):
+        warnings.warn(
+            f"load_state_dict matched no key, so every weight is as it was. The model has keys such as {missing[:3]}, "
+            f"and the state has {unknown[:3]}. Rename the state's keys, or load it into the child that they belong to",
+            stacklevel=3,
+        )
+    return IncompatibleKeys(missing, unknown)
+
+
+def replacements(current: Mapping[str, Array], given: Mapping[str, Any]) -> dict[int, Array]:
+    """A new array for the id of each weight that `given` has a value for."""
     new: dict[int, Array] = {}
     keys: dict[int, str] = {}
     for key in (key for key in current if key in given):

@@ -11,6 +11,8 @@ from tracedmodule.errors import MissingDefinitionError, VersionError
 from tracedmodule.ops import dispatch
 
 HOW_TO_REGISTER = {"function": "tm.wrap", "module": "tm.register_as_builtin", "type": "tm.register_supported_type"}
+# A reader keeps a call that it cannot convert as one of a missing function. Its name is this, then the reason.
+UNSUPPORTED = "unsupported: "
 
 
 class Definition(NamedTuple):
@@ -47,6 +49,9 @@ def _register(kind: str, subject: Any, value: Any, name: str | None, version: in
 
 def missing(needs: list[tuple[str, str]]) -> MissingDefinitionError:
     """The error for a list of (kind, name) that are not registered."""
+    if unsupported := [name for _, name in needs if name.startswith(UNSUPPORTED)]:
+        lines = "".join(f"\n  {repr(name.removeprefix(UNSUPPORTED))[1:-1]}" for name in unsupported)
+        return MissingDefinitionError(f"the model uses what is not supported. Edit these calls out of it:{lines}")
     lines = "".join(f"\n  the {kind} {name!r}: register it with {HOW_TO_REGISTER[kind]}" for kind, name in needs)
     return MissingDefinitionError(f"the model needs code that is not registered:{lines}")
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -20,16 +19,18 @@ from tracedmodule.runtime.lowering import lower
 from tracedmodule.runtime.runner import Runner
 from tracedmodule.runtime.watching import Watch
 from tracedmodule.utils.garbage_collection import collector_paused
+from tracedmodule.utils.mapped_file import MappedFile
+from tracedmodule.utils.threads import fork_safe_lock
 
 T = TypeVar("T")
-_planning = threading.RLock()
+_planning = fork_safe_lock()
 
 
 class Prepared(NamedTuple):
     """All that calls reuse, until an edit: the checked model's files, and each graph's entry and plan."""
 
     stamp: Stamp
-    files: list[weights.MappedFile]
+    files: list[MappedFile]
     entries: dict[InternalGraph, Entry]
     runners: dict[InternalGraph, Runner]
 

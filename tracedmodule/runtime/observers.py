@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tracedmodule.utils.threads import fork_safe_lock
+
 SCOPES = ("module", "op", "user")
 
 
@@ -85,7 +87,7 @@ class _ThisThread(_Installed, threading.local):
 
 
 _everywhere, _here = _Installed(), _ThisThread()
-_installing = threading.Lock()
+_installing = fork_safe_lock()
 _ids = itertools.count(1)
 
 

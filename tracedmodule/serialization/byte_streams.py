@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import io
+import math
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 
 from tracedmodule.errors import CorruptFileError, FormatError, TracedModuleError
 from tracedmodule.graph.printer import printable
-from tracedmodule.nn.weights import MappedFile
 from tracedmodule.serialization import limits
+from tracedmodule.utils.mapped_file import MappedFile, Read, can_map
+from tracedmodule.utils.streams import stream_errors
 
 File: TypeAlias = str | os.PathLike[str] | BinaryIO
+_PIECE = 2**20
 
 
 def is_path(f: Any, method: str) -> bool:
@@ -38,43 +42,68 @@ def _can_seek(stream: Any) -> bool:
 
 
 class Source:
-    """The rest of a stream, from where it stands. One that cannot seek is read into memory."""
+    """The rest of a stream, from where it stands. One that cannot seek is read into memory, as far as is needed."""
 
     def __init__(self, stream: Any, path: str | None) -> None:
-        if not _can_seek(stream):
-            stream, path = io.BytesIO(b"".join(iter(lambda s=stream: s.read(2**24), b""))), None  # type: ignore[misc]
-        self._stream, self._path, self.position = stream, path, stream.tell()
-        stream.seek(0, io.SEEK_END)
-        self.size = max(0, stream.tell() - self.position)
+        self._unread = None if _can_seek(stream) else stream
+        self._stream, self._path = (stream, path) if self._unread is None else (io.BytesIO(), None)
+        self.position: int = self._stream.tell()
+        self.is_mapped = False
 
-    def _fill(self, buffer: memoryview, offset: int) -> None:
-        self._stream.seek(self.position + offset)
-        while buffer:
-            piece = self._stream.read(min(len(buffer), 2**20))
-            if not piece:
-                raise CorruptFileError("it was cut short while it was being read")
-            buffer[: len(piece)] = piece
-            buffer = buffer[len(piece) :]
+    def _fetch(self, end: float) -> None:
+        """Have the first `end` bytes of a stream that cannot seek, or all if it has fewer."""
+        while self._unread is not None and (fetched := self._stream.seek(0, io.SEEK_END)) < end:
+            if not self._stream.write(self._unread.read(int(min(end - fetched, _PIECE))) or b""):
+                self._unread = None
+
+    @cached_property
+    def size(self) -> int:
+        """This takes a pass over a stream that is compressed or cannot seek."""
+        with stream_errors():
+            self._fetch(math.inf)
+            self._stream.seek(0, io.SEEK_END)
+            return max(0, int(self._stream.tell()) - self.position)
+
+    def _pieces(self, offset: int, length: int) -> Iterator[bytes]:
+        with stream_errors():
+            self._fetch(offset + length)
+            self._stream.seek(self.position + offset)
+            while length > 0 and (piece := self._stream.read(min(length, _PIECE))):
+                length -= len(piece)
+                yield piece
 
     def read(self, offset: int, length: int) -> bytes:
         """Up to `length` bytes."""
-        buffer = bytearray(max(0, min(length, self.size - offset)))
-        self._fill(memoryview(buffer), offset)
-        return bytes(buffer)
+        gathered = io.BytesIO()
+        gathered.writelines(self._pieces(offset, length))
+        return gathered.getvalue()
 
-    def data(self, offset: int, length: int, mmap: bool) -> memoryview:
+    def fill(self, buffer: memoryview, offset: int) -> None:
+        for piece in self._pieces(offset, len(buffer)):
+            buffer[: len(piece)] = piece
+            buffer = buffer[len(piece) :]
+        if buffer:
+            raise CorruptFileError("it was cut short while it was being read")
+
+    def data(self, offset: int, length: int, mmap: bool, is_intact: Callable[[Read], bool]) -> memoryview:
         """Writable, aligned memory with these bytes: the file's own pages if it is large and `mmap` allows."""
-        if mmap and self._path is not None and self.size > limits.MAP_ABOVE:
-            mapped = MappedFile.of(self._stream.fileno(), printable(self._path))
+        if mmap and self._path is not None and self.size > limits.MAP_ABOVE and can_map():
+            mapped = MappedFile.of(self._stream.fileno(), printable(self._path), is_intact)
             if len(mapped) != self.size:
                 raise CorruptFileError("it changed while it was being read")
+            self.is_mapped = True
             return memoryview(mapped)[offset : offset + length]
         buffer = np.empty(length, np.uint8).data
-        self._fill(buffer, offset)
+        self.fill(buffer, offset)
         return buffer
 
     def finish(self) -> None:
-        self._stream.seek(0, io.SEEK_END)
+        with stream_errors():
+            self._stream.seek(self.position + self.size)
+
+    def rewind(self) -> None:
+        with suppress(Exception):  # the error that led here says more
+            self._stream.seek(self.position)
 
 
 @contextmanager
@@ -94,11 +123,13 @@ def name_of(f: Any) -> str:
 
 @contextmanager
 def opened(f: File) -> Iterator[Source]:
-    """Read from a path or a stream. A stream is left open, at its end."""
+    """Read from a path or a stream. A stream is left open: at its end, or after an error where it stood."""
     with naming(name_of(f), "load"), ExitStack() as stack:
         path = name_of(f) if is_path(f, "read") else None
         source = Source(f if path is None else stack.enter_context(open(path, "rb")), path)
         try:
             yield source
-        finally:
-            source.finish()
+        except BaseException:
+            source.rewind()
+            raise
+        source.finish()

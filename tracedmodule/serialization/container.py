@@ -5,8 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
-import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -21,10 +20,12 @@ from tracedmodule.ops.kinds import as_tensor
 from tracedmodule.ops.types import MAX_RANK
 from tracedmodule.serialization import limits
 from tracedmodule.serialization.byte_streams import Source
+from tracedmodule.utils.mapped_file import Read
+from tracedmodule.utils.threads import start_helpers
 
 GRAPH_KEY, VERSION_KEY, WRITER_KEY = "__graph__", "tracedmodule", "tracedmodule_writer"
 CHUNK = 16 * 2**20
-_DIGEST, _ALIGNMENT = 8, 64
+_DIGEST, ALIGNMENT = 8, 64
 _CODES = {
     "bool": "BOOL", "int8": "I8", "int16": "I16", "int32": "I32", "int64": "I64", "uint8": "U8", "uint16": "U16",
     "uint32": "U32", "uint64": "U64", "float16": "F16", "bfloat16": "BF16", "float32": "F32", "float64": "F64",
@@ -86,25 +87,35 @@ def _digest(*parts: Any) -> bytes:
     return hasher.intdigest().to_bytes(_DIGEST, "little")
 
 
-def _trailer_size(data_size: int) -> int:
+def trailer_size(data_size: int) -> int:
     return (-(-data_size // CHUNK) + 1) * _DIGEST
+
+
+def storage_rank(nbytes: int) -> int:
+    """Tensors whose length has the largest power of two as a factor go first, so each is aligned without gaps."""
+    return -math.gcd(nbytes, ALIGNMENT)
+
+
+def header_for(ordered: Sequence[TensorInfo], record_size: int, metadata: Mapping[str, str]) -> bytes:
+    """A file's bytes up to the data, for tensors in their stored order."""
+    entries: dict[str, Any] = {"__metadata__": dict(sorted(metadata.items()))}
+    size = 0
+    for info in ordered:
+        entries[info.key] = info.entry(size)
+        size += info.nbytes
+    length = record_size + trailer_size(size)
+    entries[GRAPH_KEY] = {"dtype": "U8", "shape": [length], "data_offsets": [size, size + length]}
+    text = json.dumps(entries, ensure_ascii=False, separators=(",", ":")).encode()
+    text += b" " * (-(len(text) + 8) % ALIGNMENT)
+    limits.check_header(len(text))
+    return len(text).to_bytes(8, "little") + text
 
 
 def pieces(tensors: Sequence[tuple[TensorInfo, Array]], tables: bytes, metadata: Mapping[str, str]) -> Iterator[Any]:
     """The file's bytes, piece by piece. Tensors are not copied."""
-    # Those whose length has the largest power of two as a factor go first, so each is aligned without gaps.
-    ordered = sorted(tensors, key=lambda tensor: -math.gcd(tensor[0].nbytes, _ALIGNMENT))
-    entries: dict[str, Any] = {"__metadata__": dict(sorted(metadata.items()))}
-    size = 0
-    for info, _ in ordered:
-        entries[info.key] = info.entry(size)
-        size += info.nbytes
-    length = len(tables) + _trailer_size(size)
-    entries[GRAPH_KEY] = {"dtype": "U8", "shape": [length], "data_offsets": [size, size + length]}
-    text = json.dumps(entries, ensure_ascii=False, separators=(",", ":")).encode()
-    text += b" " * (-(len(text) + 8) % _ALIGNMENT)
-    limits.check_header(len(text))
-    header = len(text).to_bytes(8, "little") + text
+    ordered = sorted(tensors, key=lambda tensor: storage_rank(tensor[0].nbytes))
+    size = sum(info.nbytes for info, _ in ordered)
+    header = header_for([info for info, _ in ordered], len(tables), metadata)
     yield header
     digests, hasher, filled = bytearray(), xxhash.xxh3_64(), 0
     for _, array in ordered:
@@ -132,6 +143,21 @@ class Layout(NamedTuple):
     digests: bytes
     intact: bool
 
+    def digest_of(self, index: int) -> bytes:
+        return self.digests[index * _DIGEST : (index + 1) * _DIGEST]
+
+
+def data_check(layout: Layout) -> Callable[[Read], bool]:
+    """A test of whether a file still has the tensor data that the digests describe."""
+    bare = layout._replace(entries={}, metadata={}, tables=b"")  # the test lives as long as the model
+
+    def is_intact(read: Read) -> bool:
+        offsets = range(0, bare.size, CHUNK)
+        chunks = (read(bare.start + offset, min(CHUNK, bare.size - offset)) for offset in offsets)
+        return all(_digest(chunk) == bare.digest_of(index) for index, chunk in enumerate(chunks))
+
+    return is_intact
+
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found = dict(pairs)
@@ -140,7 +166,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _read_header(source: Source) -> tuple[bytes, dict[str, Any], dict[str, str]]:
+def read_header(source: Source) -> tuple[bytes, dict[str, Any], dict[str, str]]:
     length = int.from_bytes(source.read(0, 8), "little")
     limits.check_header(length)
     if 8 + length > source.size:
@@ -162,10 +188,10 @@ def _read_header(source: Source) -> tuple[bytes, dict[str, Any], dict[str, str]]
 
 def read_layout(source: Source) -> Layout:
     """Read all but the tensors of a source that starts as safetensors does. This is the same in every version."""
-    header, entries, metadata = _read_header(source)
+    header, entries, metadata = read_header(source)
     match entries.pop(GRAPH_KEY, None):
         case {"dtype": "U8", "shape": [int(length)], "data_offsets": [int(size), int(end)]} if (
-            size >= 0 and length == end - size >= _trailer_size(size)
+            size >= 0 and length == end - size >= trailer_size(size)
         ):
             expected = len(header) + end
         case _:
@@ -173,7 +199,7 @@ def read_layout(source: Source) -> Layout:
     if source.size != expected:
         fault = "is cut short" if source.size < expected else "has bytes after its end"
         raise CorruptFileError(f"it {fault}: it has {source.size:,} bytes, and its header describes {expected:,}")
-    split = length - _trailer_size(size)
+    split = length - trailer_size(size)
     limits.check_record(split)
     tables, trailer = source.read(len(header) + size, split), source.read(len(header) + size + split, length - split)
     digests = trailer[:-_DIGEST]
@@ -214,9 +240,7 @@ def checking_digests(
         for index in pending:
             found[index] = _digest(data[index * CHUNK : (index + 1) * CHUNK])
 
-    threads = [threading.Thread(target=work) for _ in range(min(count, os.cpu_count() or 1, 8) - 1)]
-    for thread in threads:
-        thread.start()
+    threads = start_helpers(work, min(count, os.cpu_count() or 1, 8) - 1)
     try:
         yield
     finally:
@@ -224,7 +248,7 @@ def checking_digests(
         for thread in threads:
             thread.join()
     for index, digest in enumerate(found):
-        if digest != layout.digests[index * _DIGEST : (index + 1) * _DIGEST]:
+        if digest != layout.digest_of(index):
             spans = zip(infos, starts, strict=True)
             keys = [info.key for info, start in spans if start // CHUNK <= index <= (start + info.nbytes - 1) // CHUNK]
             listed = ", ".join(map(repr, keys[:4])) + (f" and {len(keys) - 4} more" if len(keys) > 4 else "")

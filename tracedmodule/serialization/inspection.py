@@ -24,7 +24,7 @@ from tracedmodule.graph.module_base import (
 from tracedmodule.graph.nodes import Node
 from tracedmodule.graph.results import Record
 from tracedmodule.nn.module import definition_of
-from tracedmodule.ops import dtypes
+from tracedmodule.ops import dtypes, user_code
 from tracedmodule.ops.types import TensorType
 from tracedmodule.runtime import comparison
 from tracedmodule.runtime.traced_module import runtime_of
@@ -67,6 +67,7 @@ def describe(loaded: loading.Loaded, file_size: int) -> Record:
     calls = [expr for graph in graphs for expr in graph.body if isinstance(expr, Call)]
     guards = [str(call.named_args["message"]) for call in calls if call.op and call.op.name == "guard"]
     layers = [definition_of(module) for module in modules if category_of(module) == "layer"]
+    needs = requirements.needs_of(modules)
     fields = {
         "name": type_name(model),
         "format": loaded.format,
@@ -76,7 +77,8 @@ def describe(loaded: loading.Loaded, file_size: int) -> Record:
         "signatures": [_signature(graph) for graph in graphs_of(model)],
         "guards": list(dict.fromkeys(guards)),
         "notes": list(dict.fromkeys(note for graph in graphs for note in graph.signature.notes)),
-        "needs": [need._asdict() for need in requirements.needs_of(modules)],
+        "needs": [need._asdict() for need in needs if not need.name.startswith(user_code.UNSUPPORTED)],
+        "unsupported": requirements.unsupported_in(needs),
         "ops": {
             op.name: {"version": op.version, "count": count}
             for op, count in Counter(call.op for call in calls if call.op).most_common()
@@ -107,6 +109,7 @@ def verify(f: byte_streams.File, *, tolerance: float | None = None) -> Record:
         loaded = loading.read(source, verify=True, mmap=True, strict=False, formats=loading.FORMATS)
     with byte_streams.naming(byte_streams.name_of(f), "verify"):
         examples = runtime_of(loaded.model).attachments.examples
+        requirements.require_supported(all_modules(loaded.model))
         if examples:
             requirements.require_registered(all_modules(loaded.model))
         for number, (template, tensors) in enumerate(examples):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Collection
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +14,14 @@ from tracedmodule.compat import migrations
 from tracedmodule.errors import CorruptFileError, FormatError, VersionError
 from tracedmodule.graph.module_base import all_modules
 from tracedmodule.runtime.traced_module import TracedModule, runtime_of
-from tracedmodule.serialization import byte_streams, container, rebuilding, record, requirements, sniffing
+from tracedmodule.serialization import byte_streams, container, rebuilding, record, requirements, rewritten, sniffing
 from tracedmodule.serialization.byte_streams import File, Source
 from tracedmodule.serialization.container import VERSION_KEY, WRITER_KEY, Layout, TensorInfo
-from tracedmodule.utils.garbage_collection import collector_paused
+from tracedmodule.utils.garbage_collection import collect_if_worthwhile, collector_paused, note_memory
 
 FORMATS = ("tm", "megengine")
+# The system can take back a mapped file's pages, so only a few dropped models together are worth a collection.
+_MAPPED_COST = 12 * 2**20
 
 
 class Loaded(NamedTuple):
@@ -51,11 +53,12 @@ def read(source: Source, *, verify: bool, mmap: bool | None, strict: bool, forma
     if found == "megengine":
         from tracedmodule.compat.megengine import reader
 
+        reader.check_start(source.read(0, reader.START))
         model = reader.read(source.read(0, source.size), strict=strict)
         if strict:
             requirements.require_registered(all_modules(model))
         return Loaded(model, found)
-    layout = container.read_layout(source)
+    original, layout = rewritten.read_layout(source)
     metadata = {key: value for key, value in layout.metadata.items() if key not in (VERSION_KEY, WRITER_KEY)}
     writer = layout.metadata.get(WRITER_KEY, "an unknown release")
     with rebuilding.checking(writer):
@@ -67,9 +70,10 @@ def read(source: Source, *, verify: bool, mmap: bool | None, strict: bool, forma
         if mmap is None:
             tensors = [np.broadcast_to(np.zeros((), info.dtype), info.shape) for info in infos]
         else:
-            data = source.data(layout.start, layout.size, mmap)
+            data = original.data(layout.start, layout.size, mmap, container.data_check(layout))
             tensors = [info.view(data, start) for info, start in zip(infos, starts, strict=True)]
             if verify:
+                checks.enter_context(nullcontext() if original is source else rewritten.blamed())
                 checks.enter_context(container.checking_digests(layout, data, infos, starts))
         with rebuilding.checking(writer):
             return Loaded(rebuilding.rebuild(state, tensors, metadata, strict), found, version, writer)
@@ -87,15 +91,18 @@ def load(
     """Open a .tm file or a MegEngine pickle, from a path or a binary stream. Nothing that it names is run.
 
     `verify=False` skips the digests of the weights. `mmap=False` reads a large file where it would be mapped.
-    With `strict=False` a model opens although user code is missing, and raises when that part runs.
+    With `strict=False` a model opens although user code is missing or a MegEngine op is not supported, and raises
+    when that part runs.
     Raises `FormatError` or `MissingDefinitionError`; the operating system's errors pass through.
     """
     formats = (formats,) if isinstance(formats, str) else formats
     if unknown := set(formats) - set(FORMATS):
         raise ValueError(f"formats may name {FORMATS}, not {sorted(unknown)}")
     get_backend(backend)
+    collect_if_worthwhile()
     with byte_streams.opened(f) as source, collector_paused():
         model = read(source, verify=verify, mmap=bool(mmap), strict=strict, formats=formats).model
+    note_memory(model, _MAPPED_COST if source.is_mapped else source.size)
     runtime_of(model).backend = backend
     return model
 

@@ -22,7 +22,7 @@ from tracedmodule.runtime.copying import from_state
 from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 from tracedmodule.serialization import container, rebuilding, record, requirements
 from tracedmodule.serialization.container import TensorInfo
-from tracedmodule.utils.garbage_collection import collector_paused
+from tracedmodule.utils.garbage_collection import collect_if_worthwhile, collector_paused, note_memory
 
 
 def _reduce_module(module: TracedModule, protocol: int) -> tuple[Any, ...]:
@@ -78,12 +78,14 @@ def _rebuild_module(version: int, tables: bytes, buffers: list[Any], options: di
         tensors = [_tensor(TensorInfo.checked(row), data) for row, data in zip(state["tensors"], buffers, strict=True)]
         module = rebuilding.rebuild(state, tensors, dict(options["metadata"]), options["strict"])
     runtime_of(module).backend = options["backend"]
+    note_memory(module, sum(tensor.nbytes for tensor in tensors))
     return module
 
 
 def rebuild(kind: str, *args: Any) -> Any:
     match kind, args:
         case "module", _:
+            collect_if_worthwhile()
             return _rebuild_module(*args)
         case "layer", (state,):
             return from_state(*upgrades.resolve_module(state, strict=True))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from tracedmodule.errors import FormatError
 from tracedmodule.graph import pytree
 from tracedmodule.graph.calls import CallFunction, CallMethod
 from tracedmodule.graph.module_base import Owner, category_of, graphs_of
@@ -39,6 +40,18 @@ def needs_of(modules: Sequence[Owner]) -> list[Need]:
         if type(part) is pytree.Packed and part.kind == "registered":
             needs.append(Need("type", part.name, 1, part.name in user_code.DEFINITIONS["type"]))
     return sorted(set(needs))
+
+
+def unsupported_in(needs: Sequence[Need]) -> list[str]:
+    """The calls that a reader could not convert, each with its reason and its place."""
+    names = [need.name for need in needs if not need.registered]
+    return [name.removeprefix(user_code.UNSUPPORTED) for name in names if name.startswith(user_code.UNSUPPORTED)]
+
+
+def require_supported(modules: Sequence[Owner]) -> None:
+    needs = needs_of(modules)
+    if unsupported_in(needs):
+        raise FormatError(str(user_code.missing([(need.kind, need.name) for need in needs])))
 
 
 def require_registered(modules: Sequence[Owner]) -> None:

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import os
 import stat
+import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
+from tracedmodule.utils.threads import start_helpers
+
 _SYNC_EVERY = 0.01  # seconds
+_WAITS = (0.01, 0.03, 0.1, 0.3, 0.5, 1.0)  # seconds
 
 
 @contextmanager
@@ -25,15 +30,29 @@ def _syncing(descriptor: int) -> Iterator[None]:
         except OSError as error:
             errors.append(error)
 
-    thread = threading.Thread(target=sync)
-    thread.start()
+    threads = start_helpers(sync)
     try:
         yield
     finally:
         done.set()
-        thread.join()
-    for error in errors:
-        raise error
+        for thread in threads:
+            thread.join()
+    if errors:
+        raise errors[0]
+
+
+def _replace(temporary: str, target: str) -> None:
+    """Windows refuses to replace a file that is open. A reader or a virus scanner soon closes it, so wait a little."""
+    for wait in _WAITS if sys.platform == "win32" else ():
+        try:
+            return os.replace(temporary, target)
+        except PermissionError:
+            time.sleep(wait)
+    try:
+        os.replace(temporary, target)
+    except PermissionError as error:
+        error.add_note("The old file is unchanged. It may be read-only, or open in a program, which Windows forbids.")
+        raise
 
 
 @contextmanager
@@ -61,7 +80,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
                 yield stream
             stream.flush()
             os.fsync(stream.fileno())
-        os.replace(temporary, target)
+        _replace(temporary, target)
     except BaseException as error:
         with suppress(OSError):
             os.unlink(temporary)

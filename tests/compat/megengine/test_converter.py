@@ -212,7 +212,7 @@ def test_a_result_must_have_the_rank_that_megengine_recorded():
     root = stored("needs_function")
     exprs_of(root, "CallMethod")[-1].state["outputs"][0].state["_shape"] = (2, 3, 1)
     with pytest.raises(tm.FormatError, match="'__add__': MegEngine gave a result of another rank"):
-        tm.loads(pickled(root), strict=False)
+        tm.loads(pickled(root))
 
 
 def test_a_huge_number_of_results_is_refused():
@@ -236,4 +236,4 @@ def test_a_subtensor_with_too_few_bounds_is_listed():
 def test_text_from_the_file_stays_text():
     with pytest.raises(tm.FormatError) as caught:
         tm.loads(with_call("evil\x1b[2J\n", StandIn("inspect.FullArgSpec")))
-    assert "\x1b" not in str(caught.value) and len(str(caught.value).splitlines()) == 2
+    assert "\x1b" not in str(caught.value) and len(str(caught.value).splitlines()) == 3

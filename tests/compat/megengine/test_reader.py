@@ -49,8 +49,8 @@ def test_what_is_not_traced_points_to_load_weights(name):
 
 def test_lists_everything_unsupported_at_once():
     with pytest.raises(tm.FormatError) as caught:
-        tm.load(path_of("unsupported"), strict=False)
-    lines = str(caught.value).splitlines()[1:]
+        tm.load(path_of("unsupported"))
+    lines = str(caught.value).splitlines()[1:-1]
     expected = [
         ("math.svd", ""),
         ("math.topk", "no_sort"),

@@ -38,6 +38,7 @@ from tracedmodule.compat.megengine.tensor import Tensor
 from tracedmodule.compat.megengine.traces import Trace, Traces, traced_port, traced_shape
 from tracedmodule.graph import pytree
 from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.module_base import graphs_of
 from tracedmodule.graph.nodes import Node
 from tracedmodule.nn.module import Module
 from tracedmodule.ops import dispatch, user_code
@@ -55,7 +56,7 @@ class Converter:
         self.allowance, self.structures = allowance, Structures(allowance)
         self.traces = Traces(self.structures)
         self.tree = ModuleTree(self.structures, self._call_builtin, strict)
-        self.problems: dict[str, None] = {}
+        self.problems: dict[str, list[str]] = {}  # with the places of each
         self._converted: dict[tuple[Any, ...], Converted] = {}
         self._recorders: list[Recorder] = []  # one for each graph that is being filled, the innermost last
 
@@ -66,9 +67,10 @@ class Converter:
         module = self.tree.module(root, traces[0].graph.field("_name", str))
         for trace in traces:
             arguments = self.traces.example_arguments(trace)
+            graph = self._graph(self.tree.value_of(root), trace, arguments).graph
             if any(isinstance(leaf, np.ndarray) for leaf in leaves_of(arguments)):
-                self.problems["an argument that was traced as a NumPy array, and not as a Tensor"] = None
-            self._graph(self.tree.value_of(root), trace, arguments)
+                problem = "an argument that was traced as a NumPy array, and not as a Tensor"
+                self._unsupported(Recorder(graph, self.allowance), problem, "its inputs", [], [])
         return module
 
     # Graphs
@@ -97,6 +99,9 @@ class Converter:
                 signature, (args, kwargs) = calls.add_inputs(recorder, parameters, arguments)
                 inputs = calls.tensors_in((args, kwargs))
                 self._converted[key] = calls.finish(recorder, signature, inputs, body(*args, **kwargs))
+        except BaseException:
+            graphs_of(graph.owner).remove(graph)  # the call that needed it becomes an unsupported one
+            raise
         finally:
             self._recorders.pop()
         return self._converted[key]
@@ -140,11 +145,25 @@ class Converter:
             _check_ranks(expr, inputs, results)
             return results
         except Unsupported as error:
-            self.problems[f"{subject}: {error}" if str(error) else subject] = None
+            problem = f"{subject}: {error}" if str(error) else subject
         except REFUSALS as error:
-            self.problems[f"{subject}: it cannot take its arguments ({quoted(str(error))})"] = None
+            problem = f"{subject}: it cannot take its arguments ({quoted(str(error))})"
         ports = [traced_port(node) if node.state.get("_dtype") else _BY_PRODUCT for node in outputs]
-        return [port.tensor(self._recorders[-1].input("unknown", port.type)) for port in ports]
+        name = outputs[0].state.get("_name") if outputs else None
+        place = quoted(name) if isinstance(name, str) else "a call with no result"
+        return self._unsupported(self._recorders[-1], problem, place, calls.tensors_in(inputs), ports)
+
+    def _unsupported(
+        self, recorder: Recorder, problem: str, place: str, inputs: list[Tensor], ports: list[Port]
+    ) -> list[Tensor]:
+        """Note a problem, and record a call in its place that raises when it runs."""
+        place = f"{place} in {recorder.graph.qualname}"
+        self.problems.setdefault(problem, []).append(place)
+        callee = user_code.UserFunction(f"{user_code.UNSUPPORTED}{problem} (at {place})", 1)
+        result = tuple(map(pytree.Slot, range(len(ports))))
+        arguments = [tensor.stored for tensor in inputs]
+        nodes = recorder.call_opaque(callee, arguments, {}, result, [port.type for port in ports])
+        return [port.tensor(node) for port, node in zip(ports, nodes, strict=True)]
 
     def _fetch(self, expr: StoredExpr, inputs: list[Any]) -> Tensor | Members:
         if expr.kind == "Constant":

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import pickletools
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tracedmodule.compat.megengine import allowed
@@ -16,6 +17,7 @@ from tracedmodule.compat.megengine.errors import BYTES_PER_STEP, Allowance, malf
 from tracedmodule.compat.megengine.stand_ins import Global, StandIn, StoredExpr, StoredModule, StoredNode, StoredTree
 from tracedmodule.errors import FormatError
 
+START = 2**20  # bytes
 _LITERALS = frozenset(
     [
         "BININT",
@@ -51,16 +53,33 @@ class Unpickled(NamedTuple):
     allowance: Allowance  # for all that is then done with the value, in proportion to the pickle's size
 
 
-def unpickle(data: bytes) -> Unpickled:
-    """The value of a pickle of protocol 2 to 5, with a stand-in for each object. Raises only `FormatError`."""
+def _check_protocol(data: bytes) -> None:
     if data[:2] not in (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"):
         raise FormatError("this is not a pickle of protocol 2 to 5")
+
+
+def unpickle(data: bytes) -> Unpickled:
+    """The value of a pickle of protocol 2 to 5, with a stand-in for each object. Raises only `FormatError`."""
+    _check_protocol(data)
     try:
         return _Machine(data).run()
     except (IndexError, KeyError):
         raise malformed("it refers to a value that it has not made") from None
     except (ValueError, TypeError, OverflowError, DeprecationWarning) as error:  # pickletools warns of a bad escape
         raise malformed(f"it is damaged or cut short ({quoted(str(error))})") from None
+
+
+def check_start(start: bytes) -> None:
+    """Refuse another library's pickle by its first `START` bytes, before gigabytes are read for nothing."""
+    _check_protocol(start)
+    if len(start) < START:
+        return
+    machine = _Machine(start)
+    with suppress(ValueError, TypeError, LookupError, OverflowError, DeprecationWarning):  # cut short, of course
+        machine.run()
+    unknown = [name for name in machine.globals if not allowed.is_known(name)]
+    if unknown and b"megengine" not in start and b"_forward_hooks" not in start:  # as a user's own module has
+        raise _unknown(unknown[0])
 
 
 def _unknown(name: str) -> FormatError:

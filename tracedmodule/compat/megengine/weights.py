@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import io
 import os
+import shutil
 from collections.abc import Iterator
-from pathlib import Path
+from contextlib import nullcontext
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -13,9 +14,10 @@ import numpy as np
 from tracedmodule.compat.megengine.errors import Allowance
 from tracedmodule.compat.megengine.stand_ins import Global, StandIn, StoredModule, StoredTensor
 from tracedmodule.compat.megengine.structures import Structures, mapped
-from tracedmodule.compat.megengine.unpickler import unpickle
+from tracedmodule.compat.megengine.unpickler import START, check_start, unpickle
 from tracedmodule.errors import FormatError
 from tracedmodule.ops.dtypes import Array
+from tracedmodule.utils.streams import stream_errors
 
 # MegEngine's `state_dict` makes vectors of these modules' tensors.
 _FLATTENED = ("BatchNorm1d", "BatchNorm2d", "SyncBatchNorm", "GroupNorm", "InstanceNorm", "LayerNorm")
@@ -30,7 +32,8 @@ def load_weights(f: str | os.PathLike[str] | BinaryIO) -> Any:
     """
     if isinstance(f, io.TextIOBase):
         raise FormatError("the stream is in text mode; open it with 'rb'")
-    value, allowance = unpickle(Path(f).read_bytes() if isinstance(f, str | os.PathLike) else f.read())
+    with open(f, "rb") if isinstance(f, str | os.PathLike) else nullcontext(f) as stream:
+        value, allowance = unpickle(_whole(stream))
 
     def convert(found: StandIn) -> Any:
         if isinstance(found, StoredModule):
@@ -41,6 +44,17 @@ def load_weights(f: str | os.PathLike[str] | BinaryIO) -> Any:
     if not isinstance(weights, dict | list | tuple | np.ndarray):
         raise FormatError("this pickle holds neither a checkpoint nor a module")
     return weights
+
+
+def _whole(stream: BinaryIO) -> bytes:
+    """All of a stream, unless its start shows that it is not ours to read."""
+    data = io.BytesIO()
+    with stream_errors():
+        while data.tell() < START and data.write(stream.read(START - data.tell())):
+            pass
+        check_start(data.getvalue())
+        shutil.copyfileobj(stream, data)
+    return data.getvalue()
 
 
 def _named_arrays(value: Any, path: str, flat: bool, allowance: Allowance, depth: int) -> Iterator[tuple[str, Array]]:

@@ -1,0 +1,47 @@
+"""Locks that a fork does not leave held, and helper threads for a process that may have none to spare."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable
+from weakref import WeakSet
+
+_locks: WeakSet[threading.RLock] = WeakSet()
+
+
+def fork_safe_lock() -> threading.RLock:
+    """A reentrant lock. In a forked child it is free, unless the thread that forked holds it."""
+    lock = threading.RLock()
+    _locks.add(lock)
+    return lock
+
+
+def _free_locks() -> None:
+    for lock in _locks:
+        if lock.acquire(blocking=False):
+            lock.release()
+        else:  # its holder does not exist in this process
+            lock._at_fork_reinit()  # type: ignore[attr-defined]
+
+
+def after_fork(callback: Callable[[], None]) -> None:
+    """Run `callback` in every forked child."""
+    if hasattr(os, "register_at_fork"):  # Windows has no fork
+        os.register_at_fork(after_in_child=callback)
+
+
+after_fork(_free_locks)
+
+
+def start_helpers(work: Callable[[], None], count: int = 1) -> list[threading.Thread]:
+    """Up to `count` running threads. There are none in Pyodide, at a limit on processes, or while Python exits."""
+    threads = []
+    for _ in range(count):
+        thread = threading.Thread(target=work, daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:
+            break
+        threads.append(thread)
+    return threads
