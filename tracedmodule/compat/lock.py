@@ -13,7 +13,7 @@ import tracedmodule.nn  # noqa: F401  (declares the layers)
 from tracedmodule.compat import migrations
 from tracedmodule.compat.loaders import LOADERS
 from tracedmodule.graph import states
-from tracedmodule.graph.restoring import EXPR_CLASSES
+from tracedmodule.graph.graph_state import EXPR_CLASSES
 from tracedmodule.nn.module import LAYERS, ROLES, Layer
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.methods import METHODS

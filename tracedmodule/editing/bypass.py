@@ -10,8 +10,6 @@ from tracedmodule.nn import Dropout, Flatten, Identity
 from tracedmodule.ops import types
 from tracedmodule.runtime.flatten import Chain
 
-ROUTED = "routed"  # begins the name of each hidden port that an edit adds; the source had no such flow
-
 
 def _memory(node: Node) -> Node:
     """The earliest Node of its graph that this one is, or is a view of."""
@@ -32,7 +30,8 @@ def _memory(node: Node) -> Node:
 
 
 def _is_own(port: Node) -> bool:
-    return isinstance(port, TensorNode) and not port.name.startswith(ROUTED)
+    """Whether a tensor flowed here in the original model too."""
+    return isinstance(port, TensorNode) and port not in port.top_graph.added_ports
 
 
 def bypass(chain: Chain, side: Side, index: int) -> str | None:
@@ -40,7 +39,8 @@ def bypass(chain: Chain, side: Side, index: int) -> str | None:
     if not chain or not (graph := chain[-1].graph):
         return None
     call = chain[-1]
-    escapes = [node for node in call.outputs[pytree.slot_count(call.result_spec) :] if _is_own(node)]
+    first_escape = 0 if graph.bypassed else pytree.slot_count(call.result_spec)
+    escapes = [node for node in call.outputs[first_escape:] if _is_own(node)]
     if side == "output":
         if any(_memory(node) is _memory(call.outputs[index]) for node in escapes):
             return "it also leaves the module by another way, such as through memory that is written in place"

@@ -33,7 +33,7 @@ class _Ports(NamedTuple):
 
     graph: InternalGraph | None
     inputs: Sequence[Any]
-    outputs: list[Any]
+    outputs: list[Any]  # all the graph's, or none if the child was replaced
 
 
 # The calls in progress, innermost last, and the ports of the child that is being called.
@@ -86,7 +86,7 @@ class Blueprint:
         if ports and ports.graph and ports.graph.owner is self.source:
             (entry, plan), signature = self._graph_plan(ports.graph), ports.graph.signature
             outputs = plan([*map(_input, entry.names, signature.bind(args, kwargs), entry.types), *ports.inputs])
-            ports.outputs[:] = outputs[pytree.slot_count(signature.result) :]
+            ports.outputs[:] = outputs
             return signature.result, outputs
         if not graphs_of(self.source):
             raise GraphError(f"{type_name(self.source)} has no graph, so it cannot be called on its own")
@@ -139,7 +139,7 @@ class _ChildCall(UserCall):
 
     def __init__(self, path: str, expr: CallMethod) -> None:
         call, graph = (expr.args_spec[1:], expr.kwargs_spec), expr.graph
-        visible = pytree.slot_count(call)
+        visible, returned = pytree.slot_count(call), pytree.slot_count(expr.result_spec)
 
         def run(*values: Any) -> list[Any]:
             args, kwargs = pytree.fill(call, (None, *values), registered=False)
@@ -147,8 +147,8 @@ class _ChildCall(UserCall):
             child = _member(_CALLERS.get()[-1][1], path)
             with dispatch._setting(_PORTS, ports):
                 result = (child if expr.method == "__call__" else getattr(child, expr.method))(*args, **kwargs)
-            outputs = expr.flat_results(result, ports.outputs)
-            if len(outputs) != len(expr.outputs):
+            outputs = expr.flat_results(result, ports.outputs[returned:])
+            if len(outputs) != len(expr.outputs) or (graph and graph.bypassed and not ports.outputs):
                 raise GraphError(f"{path} cannot be replaced, since its parent also takes values from inside it")
             return outputs
 

@@ -340,11 +340,21 @@ class CallMethod(Call):
                 raise GraphError(f"{module._type_name()} has no graph number {callee}")
             callee = self._callee = module._graphs[callee]
         if callee is None or callee.owner._graphs is not module._graphs:  # the child was replaced
-            args, kwargs = self.args[1:], self.kwargs
-            callee = self._callee = as_traced(module)._graph_for(
-                "forward" if self.method == "__call__" else self.method, args, kwargs
-            )
+            method = "forward" if self.method == "__call__" else self.method
+            callee = as_traced(module)._graph_for(method, self.args[1:], self.kwargs)
+            if not callee.bypassed:
+                self._require_no_bypass()
+            self._callee = callee
         return callee
+
+    def _require_no_bypass(self) -> None:
+        """The caller of a bypassed graph was traced for the memory that just this graph shares."""
+        old = self._callee
+        if old is not None and not isinstance(old, int) and old.bypassed:
+            raise GraphError(
+                f"{old.qualname} cannot be replaced, since its result shares memory with an argument, and one of the "
+                "two is written in place. Replace it in the original model, and trace that again"
+            )
 
     def graph_inputs(self, graph: InternalGraph, inputs: Sequence[T]) -> list[T]:
         """`inputs`, after the module, in the order of the called graph's; hidden ones come last."""
@@ -413,6 +423,7 @@ class CallMethod(Call):
                 if not isinstance(port, Node) or not types.compatible(node.type, port.type):
                     raise GuardError(f"{node.name} is {getattr(port, 'type', port)}, but the trace assumed {node.type}")
             return self.graph_results(graph, graph.outputs)
+        self._require_no_bypass()
         if self.method != "__call__" or len(self._inputs) != pytree.slot_count((self.args_spec, self.kwargs_spec)):
             raise GuardError("only a traced module has other methods, or hidden inputs")
         if module._category() != "layer":

@@ -9,7 +9,7 @@ from typing import Any, cast
 from weakref import WeakSet
 
 from tracedmodule.errors import FormatError, GraphError
-from tracedmodule.graph import encoding, inference, printer, pytree, restoring, search, states
+from tracedmodule.graph import graph_state, inference, printer, pytree, search, states
 from tracedmodule.graph.calls import CallFunction, CallMethod
 from tracedmodule.graph.evaluator import Evaluator
 from tracedmodule.graph.expr import Constant, Expr, Input
@@ -61,6 +61,8 @@ class InternalGraph(Pickled):
 
     def _reset(self, method: str, qualname: str, signature: Signature) -> None:
         self.method, self._qualname, self.signature = method, qualname, signature
+        self.bypassed = False  # its results share memory with its arguments, by which values get round a call of it
+        self.added_ports: set[Node] = set()  # hidden inputs, and hidden outputs of calls, that an edit added
         self._inputs: list[Node] = []
         self.return_expr = Expr()  # takes the graph's outputs as its inputs, so that they count as uses
         self.return_expr.parent = self
@@ -219,6 +221,8 @@ class InternalGraph(Pickled):
                 copy.set_value(copies.get(id(copy.value), copy.value))
             exprs.append(copy)
         clone._fill(exprs, nodes.values(), [nodes[node] for node in self.return_expr._inputs])
+        clone.bypassed = self.bypassed
+        clone.added_ports = {nodes[port] for port in self.added_ports if port in nodes}
         clone.ids.expr, clone.ids.node = self.ids.expr, self.ids.node
         return clone
 
@@ -264,7 +268,10 @@ class InternalGraph(Pickled):
         copy = expr.clone(inputs)
         self.insert(copy)
         for node in expr._outputs:
-            self.new_output(copy, node.type, join(path, node._name))._example = node._example
+            output = self.new_output(copy, node.type, join(path, node._name))
+            output._example = node._example
+            if node in expr.top_graph.added_ports:
+                self.added_ports.add(output)
         copy._note_as_caller()
         return copy
 
@@ -339,41 +346,8 @@ class InternalGraph(Pickled):
     # State
 
     def __getstate__(self) -> states.GraphState:
-        signature = self.signature
-        exprs = self._all_exprs()
-        nodes = [node for expr in exprs for node in expr._outputs]
-        places = {node: place for place, node in enumerate(nodes)}
-        return {
-            "version": states.STATE_VERSION,
-            "method": self.method,
-            "qualname": self._qualname,
-            "positional": list(signature.positional),
-            "arguments": encoding.encode_named(signature.arguments),
-            "defaults": encoding.encode_named(signature.defaults),
-            "result": encoding.encode(signature.result),
-            "ordered": signature.ordered,
-            "refusal": signature.refusal,
-            "notes": list(signature.notes),
-            "exprs": [expr.__getstate__() for expr in exprs],
-            "expr_ids": [expr.id for expr in exprs],
-            "node_ids": [node.id for node in nodes],
-            "node_names": [node._name for node in nodes],
-            "operands": [places[node] for expr in exprs for node in expr._inputs],
-            "outputs": [places[node] for node in self.return_expr._inputs],
-        }
+        return graph_state.state_of(self)
 
     def __setstate__(self, state: states.GraphState) -> None:
         """The graph has no module until one's `__setstate__` takes it."""
-        states.checked(states.GraphState, state)
-        signature = Signature(
-            tuple(state["positional"]),
-            encoding.decode_named(state["arguments"]),
-            encoding.decode_named(state["defaults"]),
-            encoding.decode(state["result"]),
-            state["ordered"],
-            state["refusal"],
-            tuple(state["notes"]),
-        )
-        self._reset(state["method"], state["qualname"], signature)
-        self._fill(*restoring.connect(self, state))
-        self.ids.expr, self.ids.node = (max(ids, default=-1) + 1 for ids in (state["expr_ids"], state["node_ids"]))
+        graph_state.restore(self, state)

@@ -30,6 +30,7 @@ class Inlining(Evaluator[Node]):
         self.source, self._inlines = source, inlines
         self.graph = InternalGraph(source.owner, source.method, source.qualname)
         self.graph.signature, self.graph.ids = source.signature, source.ids
+        self.graph.bypassed = source.bypassed
         self.copies: dict[Node, Node] = {}
         self._builder = Builder(self.graph)
         self._chain: Chain = ()  # the inlined calls that are under way, and the path of the last one's module
@@ -38,6 +39,8 @@ class Inlining(Evaluator[Node]):
 
     def run(self) -> InternalGraph:
         inputs = [self._builder.input(node.name, node.type, node.example) for node in self.source.inputs[1:]]
+        pairs = zip(self.source.inputs[1:], inputs, strict=True)
+        self.graph.added_ports.update(new for old, new in pairs if old in self.source.added_ports)
         outputs = self.run_graph(self.source, [self.graph.inputs[0], *inputs])
         self.graph.return_expr.set_inputs(self.left((), outputs))
         for expr in reversed(self.graph.body):

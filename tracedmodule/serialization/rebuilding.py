@@ -10,10 +10,10 @@ from tracedmodule.compat import upgrades
 from tracedmodule.errors import FormatError, GraphError, GuardError, VersionError
 from tracedmodule.graph import finalize, verifier
 from tracedmodule.graph.expr import Expr
+from tracedmodule.graph.graph_state import expr_from_state, read_bypasses
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import all_modules
 from tracedmodule.graph.printer import printable
-from tracedmodule.graph.restoring import expr_from_state
 from tracedmodule.graph.states import RecordState
 from tracedmodule.nn.module import Module
 from tracedmodule.ops.dtypes import Array
@@ -107,6 +107,7 @@ def rebuild(state: RecordState, tensors: Sequence[Array], metadata: dict[str, st
     if upgrades.upgrade_calls(modules, strict):
         modules = all_modules(root)
     verifier.verify_types(modules)
+    read_bypasses(modules)
     if strict:
         requirements.require_registered(modules)
     examples = tuple(record.example_from(row, tensors) for row in state["examples"])

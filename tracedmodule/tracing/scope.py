@@ -46,12 +46,8 @@ class Scope:
         return call.outputs
 
     def mark_bypassed(self) -> None:
-        """Give the outputs again as hidden ones, which tells an edit that values get round this call."""
-        assert self.parent is not None and self.call is not None
-        outputs = self.graph.outputs
-        self.graph.return_expr.set_inputs(outputs * 2)
-        for node in outputs:
-            self.parent.graph.new_output(self.call, node.type, node.name)
+        """Tell an edit that values get round this call."""
+        self.graph.bypassed = True
 
     def add_input(self, name: str, outer: Node) -> Node:
         node = self.builder.input(name, outer.type, outer.example)

@@ -11,7 +11,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tracedmodule.editing import pruning
-from tracedmodule.editing.bypass import ROUTED
 from tracedmodule.editing.sites import Side, Site, Sites, ports
 from tracedmodule.errors import GraphError
 from tracedmodule.graph import pytree, search, verifier
@@ -97,11 +96,12 @@ class _Scope:
                 child = above[above.index(self) - 1]
                 assert child.call is not None
                 child.graph.return_expr.set_inputs([*child.graph.outputs, child.route(rewiring, home, node)])
-                self._routed[node] = self.graph.new_output(child.call, node.type, ROUTED)
+                self._routed[node] = self.graph.new_output(child.call, node.type, "routed")
             else:
                 assert self.parent is not None and self.call is not None
                 rewiring.connect(self.call, [*self.call.inputs, self.parent.route(rewiring, home, node)])
-                self._routed[node] = self.graph.new_input(ROUTED, node.type)
+                self._routed[node] = self.graph.new_input("routed", node.type)
+            self.graph.added_ports.add(self._routed[node])
         return self._routed[node]
 
 
