@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 MODELS := build/pretrained
 
-.PHONY: demo test lint fixtures pretrained conformance bench fuzz large clean
+.PHONY: demo test test-older-cpus lint fixtures pretrained conformance bench fuzz large clean
 
 demo: $(VENV)/.base
 	$(BIN)/tracedmodule demo
@@ -13,6 +13,14 @@ demo: $(VENV)/.base
 # One BLAS thread each, or the test processes starve one another.
 test: $(VENV)/.test
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+# No test may depend on the processor. On x86, this keeps oneDNN, torch, MKL, NumPy and OpenBLAS to AVX2, then to SSE4.
+NO_AVX512 := X86_V4 AVX512_ICL AVX512_SPR
+test-older-cpus:
+	ONEDNN_MAX_CPU_ISA=AVX2 ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2 \
+		NPY_DISABLE_CPU_FEATURES="$(NO_AVX512)" OPENBLAS_CORETYPE=Haswell $(MAKE) test
+	ONEDNN_MAX_CPU_ISA=SSE41 ATEN_CPU_CAPABILITY=default MKL_ENABLE_INSTRUCTIONS=SSE4_2 \
+		NPY_DISABLE_CPU_FEATURES="X86_V3 $(NO_AVX512)" OPENBLAS_CORETYPE=Nehalem $(MAKE) test
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

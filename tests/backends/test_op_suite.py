@@ -1,5 +1,6 @@
 """One op suite on every backend. A gap must be among the limits in docs/backends.md, and a limit must be a gap."""
 
+import functools
 import re
 from pathlib import Path
 
@@ -8,10 +9,12 @@ import pytest
 
 import tracedmodule as tm
 from tracedmodule.ops.table import OPS
-from tracedmodule.testing.op_suite import cases, empty_cases, refusals
+from tracedmodule.testing.op_suite import cases, empty_cases, expanding_cases, long_cases, refusals
+from tracedmodule.testing.op_suite.examples import EXPANDING
 
 DOCS = Path(__file__).parents[2] / "docs" / "backends.md"
 NAMES = [name for name, op in OPS.items() if not op.host]
+long_cases_of = functools.lru_cache(maxsize=1)(long_cases)  # the backends take turns on one op
 
 
 def documented_limit(backend, name):
@@ -67,3 +70,37 @@ def check_each(backend, found, dynamic=(False,)):
 def test_op_takes_empty_tensors(backend, name):
     pytest.importorskip(backend)
     check_each(backend, empty_cases(name), dynamic=(False, True))
+
+
+@pytest.mark.parametrize("backend", ["numpy", "torch"])
+@pytest.mark.parametrize("name", NAMES)
+def test_op_takes_long_tensors(backend, name):
+    pytest.importorskip(backend)
+    check_each(backend, long_cases_of(name))
+
+
+@pytest.mark.parametrize("name", EXPANDING)
+def test_op_does_not_expand_its_input_on_numpy(name):
+    for case in expanding_cases(name):
+        case.check_memory("numpy")
+
+
+@pytest.mark.parametrize("name", EXPANDING)
+def test_op_does_not_expand_its_input_on_torch(name):
+    """`tracemalloc` does not see torch's memory, so this looks at the largest tensor that a call makes."""
+    torch = pytest.importorskip("torch")
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class Sizes(TorchDispatchMode):
+        largest = 0
+
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **(kwargs or {}))
+            if isinstance(result, torch.Tensor):
+                self.largest = max(self.largest, result.untyped_storage().nbytes())
+            return result
+
+    for case in expanding_cases(name):
+        with Sizes() as sizes:
+            case.check("torch")
+        assert 0 < sizes.largest <= case.memory_limit(), case.id

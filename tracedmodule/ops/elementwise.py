@@ -144,7 +144,7 @@ def bitcast(x: Tensor, dtype: DType) -> Tensor:
 
 @op(accepts=FLOAT, elementwise=True, rounding=STABLE)
 def gelu(x: Tensor, approximate: str = "none") -> Tensor:
-    """`x` times the normal distribution function of `x`, or its "tanh" approximation."""
+    """`x` times the normal distribution function of `x`, or its "tanh" approximation. inf stays, and -inf is NaN."""
     one_of("approximate", approximate, "none", "tanh")
     return x
 

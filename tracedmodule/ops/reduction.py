@@ -1,14 +1,16 @@
 """Ops along axes: reductions, scans, softmax and sorting. None of them widens a dtype.
 
-Long sums have two contracts, which hold on every backend.
+Long sums have two contracts.
 
 `sum`, `mean`, `var`, `cumsum` and `cumprod` round as NumPy's do, since a NumPy model must get its own answer. A scan
 takes one element at a time, in its dtype. A sum does not drift along the reduced axes that are innermost in memory, and
 adds those partial sums one at a time, in its dtype, along the other axes. A backend that has no layouts takes the last
-axes for the innermost. `index_put` and `put_along_axis` add one value at a time too. The adapters of frameworks whose
-sums do not drift cast to float64 first: see `accumulation.py`.
+axes for the innermost. `index_put` and `put_along_axis` add one value at a time too. `softmax` and `log_softmax` do
+not drift along the last axis, and add one term at a time along any other, as torch's do. Where these drift, a backend
+that cannot do likewise gives the exact answer. The adapters of frameworks whose sums do not drift cast to float64
+first: see `accumulation.py`.
 
-The sums inside `softmax`, `log_softmax`, `logsumexp`, the normalisations and the pools do not drift, at any length,
+The sums inside `logsumexp`, `attention`, the normalisations and the pools do not drift on any backend, at any length,
 along any axis and in any layout. Matrix products and convolutions round as the backend's BLAS does.
 """
 

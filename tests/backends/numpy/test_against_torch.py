@@ -9,6 +9,7 @@ pytest.importorskip("torch")
 
 import torch
 
+from tests.backends.corners import LIMITS
 from tests.backends.numpy import numpy_reference
 from tests.backends.numpy.checks import assert_close, call_as_kernel
 from tests.backends.numpy.torch_reference import REFERENCE
@@ -38,6 +39,11 @@ def check(case, slack=1):
         raise
 
 
+def with_finite_inputs(case):
+    """What torch makes of an infinity depends on the processor, so `test_corners.py` states those answers."""
+    return case.with_inputs([np.where(np.isfinite(x), x, x.dtype.type(0)) for x in case.inputs()])
+
+
 def check_call(op, *args, slack=4, **kwargs):
     check(Case(op.name, op, op.bind(args, kwargs)), slack)
 
@@ -49,7 +55,7 @@ def test_every_op_has_an_independent_answer():
 @pytest.mark.parametrize("name", REFERENCE)
 def test_agrees_with_torch(name):
     for case in cases(name):
-        check(case)
+        check(with_finite_inputs(case) if name in LIMITS else case)
 
 
 class Dice:

@@ -38,7 +38,7 @@ def _by_products(x: Array, weight: Array, stride: Ints, padding: Ints, dilation:
     depth = math.prod(weight.shape[1:])
     filters = np.ascontiguousarray(weight).reshape(groups, channels // groups, depth)
     result = np.empty((batch, groups, channels // groups, *sizes), x.dtype)
-    affordable = max(4 * SCRATCH, weight.size) // max(depth, 1)
+    affordable = max(2 * SCRATCH, weight.size) // max(depth, 1)
     columns = max(2 * CACHED // max(depth, 1), min(_COLUMNS, affordable))
     for samples, some, *windows in blocks(
         (batch, groups, *sizes), result.size if patches.flags.c_contiguous else columns

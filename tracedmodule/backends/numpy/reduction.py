@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.backends.numpy.backend import kernel
-from tracedmodule.backends.numpy.long_sums import Axes, steady_sum
+from tracedmodule.backends.numpy.long_sums import SHORT, Axes, steady_sum
 from tracedmodule.backends.numpy.parts import along
 from tracedmodule.backends.registry import Kernel
 from tracedmodule.ops.dtypes import Array
@@ -56,18 +56,23 @@ def logsumexp(x: Array, axis: Axes, keepdims: bool) -> Any:
     return result + shift.reshape(result.shape)
 
 
+def _below_peak(x: Array, axis: int) -> Any:
+    """`x` less its maximum. In C order, a sum of that is pairwise along the last axis and in turn along any other."""
+    return np.subtract(x, _peak(x, axis), order="C" if x.shape[axis] > SHORT else "K")
+
+
 @kernel("softmax")
 def softmax(x: Array, axis: int) -> Any:
-    result = x - _peak(x, axis)
+    result = _below_peak(x, axis)
     np.exp(result, out=result)
-    result /= steady_sum(result, (axis,), keepdims=True)
+    result /= result.sum(axis, keepdims=True)
     return result
 
 
 @kernel("log_softmax")
 def log_softmax(x: Array, axis: int) -> Any:
-    result = x - _peak(x, axis)
-    result -= np.log(steady_sum(np.exp(result), (axis,), keepdims=True))
+    result = _below_peak(x, axis)
+    result -= np.log(np.exp(result).sum(axis, keepdims=True))
     return result
 
 

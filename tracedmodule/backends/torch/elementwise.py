@@ -65,9 +65,18 @@ def _dividing(function: Callable[[Tensor, Tensor], Tensor], by_minus_one: int) -
     return divide
 
 
+def _exactly(modulo: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, Tensor], Tensor]:
+    """Where the quotient overflows float32, torch gives NaN on a processor that has vector instructions."""
+
+    def in_float64(x: Tensor, y: Tensor) -> Tensor:
+        return modulo(x.double(), y.double()).float() if x.dtype == torch.float32 and x.is_cpu else modulo(x, y)
+
+    return in_float64
+
+
 kernel("floor_divide")(_dividing(lambda x, y: torch.div(x, y, rounding_mode="floor"), by_minus_one=1))
-kernel("remainder")(_dividing(torch.remainder, by_minus_one=0))
-kernel("fmod")(_dividing(torch.fmod, by_minus_one=0))
+kernel("remainder")(_dividing(_exactly(torch.remainder), by_minus_one=0))
+kernel("fmod")(_dividing(_exactly(torch.fmod), by_minus_one=0))
 
 
 @kernel("power")

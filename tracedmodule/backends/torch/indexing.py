@@ -109,4 +109,8 @@ def index_put(x: Tensor, indices: tuple[Tensor, ...], values: Tensor, reduce: st
     rest = x.shape[len(indices) :]
     table = x.reshape(math.prod(x.shape[: len(indices)]), math.prod(rest))
     rows = values.expand((*flat.shape, *rest)).reshape(flat.numel(), math.prod(rest))
+    if reduce == "replace" and flat.numel():  # whole rows win, so the winners are found once for all columns
+        turns = torch.arange(flat.numel(), device=x.device)
+        last = turns.new_full((len(table),), -1).scatter_reduce(0, flat.reshape(-1), turns, "amax")
+        return torch.where(last[:, None] < 0, table, rows[last]).reshape(x.shape)
     return _scatter(table, flat.reshape(-1, 1).expand(rows.shape), rows, 0, reduce).reshape(x.shape)

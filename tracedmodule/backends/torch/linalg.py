@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -22,12 +24,22 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return functional.linear(x, weight, bias)
 
 
+@functools.lru_cache(maxsize=256)
+def _pairs(equation: str, *shapes: tuple[int, ...]) -> list[int] | None:
+    """An order of products that keeps their results small. Unless it is given one, torch goes from left to right."""
+    operands = [np.broadcast_to(0, shape) for shape in shapes]
+    _, *path = np.einsum_path(equation, *operands, optimize=("greedy", 2**62))[0]
+    return [number for pair in path for number in pair] if all(len(pair) == 2 for pair in path) else None
+
+
 @kernel("einsum")
 def einsum(tensors: tuple[Tensor, ...], equation: str) -> Tensor:
     first = tensors[0]
+    path = _pairs(equation, *(tuple(map(int, x.shape)) for x in tensors)) if len(tensors) > 2 else None
+    contract = functools.partial(torch.ops.aten.einsum, equation, path=path)
     if first.is_floating_point() or first.is_complex():
-        return torch.einsum(equation, *tensors)
-    return torch.einsum(equation, *(x.long() for x in tensors)).to(first.dtype)  # its partial sums are int64
+        return contract(tensors)
+    return contract([x.long() for x in tensors]).to(first.dtype)  # its partial sums are int64
 
 
 @kernel("solve")

@@ -11,6 +11,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from tracedmodule.backends.torch.backend import kernel
+from tracedmodule.backends.torch.tensors import for_adding
+
+_KEYS_AT_ONCE = 8  # a matrix product adds at least this many terms side by side
 
 
 @kernel("batch_norm")
@@ -28,7 +31,7 @@ def batch_norm(x: Tensor, mean: Tensor, var: Tensor, weight: Tensor | None, bias
 def group_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, groups: int, eps: float) -> Tensor:
     if weight is None and bias is not None:  # torch has no gradient for a bias alone
         weight = torch.ones_like(bias)
-    return torch.group_norm(x, groups, weight, bias, eps)
+    return torch.group_norm(x.contiguous(), groups, weight, bias, eps)  # with the channels last, its variance drifts
 
 
 @kernel("layer_norm")
@@ -45,8 +48,13 @@ def rms_norm(x: Tensor, weight: Tensor | None, axis: int, eps: float) -> Tensor:
 def attention(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool, scale: float | None
 ) -> Tensor:
+    if (wide := for_adding(query, key.shape[-2] // _KEYS_AT_ONCE)) is not query:
+        mask = mask if mask is None or mask.dtype == torch.bool else mask.double()
+        return attention(wide, key.double(), value.double(), mask, causal, scale).to(query.dtype)
     if query.ndim > 2 and key.shape[-3] != query.shape[-3]:
         key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
+    if query.ndim < 4:  # torch holds all the scores at once unless there are four axes
+        return attention(query[None], key[None], value[None], mask, causal, scale)[0]
     leading = torch.broadcast_shapes(query.shape[:-2], key.shape[:-2], value.shape[:-2])
     query, key, value = (x.expand(*leading, -1, -1) for x in (query, key, value))
     if mask is not None:

@@ -15,7 +15,7 @@ from torch.nn import functional
 from tracedmodule.backends.program import new_var
 from tracedmodule.backends.registry import Kernel
 from tracedmodule.backends.torch.backend import kernel
-from tracedmodule.backends.torch.tensors import mapped
+from tracedmodule.backends.torch.tensors import for_adding, mapped
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import FLOAT32
 from tracedmodule.ops.kinds import Floats, Ints
@@ -151,6 +151,8 @@ def avg_pool(
     divisor: int | None,
 ) -> Tensor:
     kernel, stride, padding = _settings(x, kernel, stride or kernel, padding)
+    if (wide := for_adding(x, math.prod(kernel))) is not x:
+        return avg_pool(wide, kernel, stride, padding, ceil_mode, count_include_pad, divisor).to(x.dtype)
     if x.ndim == 3:  # torch has no divisor for one axis
         wide = avg_pool(x[:, :, None], (1, *kernel), (1, *stride), (0, *padding), ceil_mode, count_include_pad, divisor)
         return wide[:, :, 0]
@@ -168,7 +170,11 @@ def avg_pool(
 @kernel("adaptive_avg_pool")
 @_channelwise
 def adaptive_avg_pool(x: Tensor, size: Ints) -> Tensor:
-    return _for_rank("adaptive_avg_pool", x)(x, *_settings(x, size))
+    (size,) = _settings(x, size)
+    if set(size) == {1}:
+        return x.mean(tuple(range(2, x.ndim)), keepdim=True)
+    wide = for_adding(x, math.prod(x.shape[2:]) // max(math.prod(size), 1))
+    return _for_rank("adaptive_avg_pool", x)(wide, size).to(x.dtype)
 
 
 @_channelwise

@@ -13,6 +13,7 @@ from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import Array, DType
 
 _NAME_OF = {getattr(torch, name): name for name in dtypes.NAMES}
+_SHORT_SUM = 4096
 
 
 def to_torch_dtype(dtype: DType) -> torch.dtype:
@@ -57,3 +58,8 @@ def mapped(function: Callable[[Any], Any], value: Any) -> Any:
 def has_values(tensor: torch.Tensor) -> bool:
     """Whether there are elements to check, which a tensor on the "meta" device never has."""
     return bool(tensor.numel()) and not tensor.is_meta
+
+
+def for_adding(x: torch.Tensor, terms: int) -> torch.Tensor:
+    """`x`, in float64 if a kernel that adds this many terms in turn would drift. A GPU's kernels add in a tree."""
+    return x.double() if terms > _SHORT_SUM and x.is_cpu else x

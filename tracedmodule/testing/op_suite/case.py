@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tracemalloc
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -22,6 +23,7 @@ from tracedmodule.runtime.comparison import difference
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.testing.op_suite import elementwise, numerical, structural  # noqa: F401  (each adds examples)
 from tracedmodule.testing.op_suite.examples import EXAMPLES, REFUSED, Draw, Examples
+from tracedmodule.testing.op_suite.layouts import LAYOUTS, Layout
 
 
 @attrs.frozen(eq=False)
@@ -31,6 +33,7 @@ class Case:
     id: str
     op: Op
     args: tuple[Any, ...] = attrs.field(repr=False)
+    layouts: tuple[Layout, ...] = attrs.field(default=LAYOUTS, repr=False)
 
     def __str__(self) -> str:
         return self.id
@@ -82,13 +85,46 @@ class Case:
         return model
 
     def check(self, backend: str, dynamic: bool = False) -> None:
-        """Raise `AssertionError` unless a backend gives the same answer as NumPy, and leaves the inputs alone."""
-        inputs = [x.copy() for x in self.inputs(dynamic)]
-        results, expected = self.module(dynamic).with_backend(backend)(*inputs), self.expected()
-        if any(x.tobytes() != y.tobytes() for x, y in zip(inputs, self.inputs(dynamic), strict=True)):
-            raise AssertionError("it wrote to an input")
-        if problem := difference(self.comparable(results), self.comparable(expected)):
-            raise AssertionError(problem)
+        """Raise `AssertionError` unless a backend gives the same answer as NumPy, and leaves the inputs alone.
+
+        The inputs come in each of the case's layouts in memory.
+        """
+        model, originals = self.module(dynamic).with_backend(backend), self.inputs(dynamic)
+        answers = self.answers()
+        for layout in self.layouts:
+            inputs = list(map(layout, originals))
+            results = model(*inputs)
+            if any(x.tobytes() != y.tobytes() for x, y in zip(inputs, originals, strict=True)):
+                raise AssertionError("it wrote to an input")
+            problems = [self.difference(results, answer) for answer in answers]
+            if all(problems):
+                raise AssertionError(f"{problems[0]}, with inputs that are {layout.__name__.replace('_', ' ')}")
+
+    def answers(self) -> list[tuple[Array, ...]]:
+        """The results that a backend may give."""
+        return [self.expected()]
+
+    def difference(self, results: Sequence[Array], answer: Sequence[Array]) -> str | None:
+        return difference(self.comparable(results), self.comparable(answer))
+
+    def memory_limit(self) -> int:
+        """The most bytes that a run may take: a few times its inputs and results, and some for scratch."""
+        return 8 * sum(x.nbytes for x in (*self.inputs(), *self.expected())) + 24 * 2**20
+
+    def check_memory(self, backend: str) -> None:
+        """Raise `AssertionError` if a run takes more than `memory_limit()` in memory that `tracemalloc` sees."""
+        model, was_tracing = self.module().with_backend(backend), tracemalloc.is_tracing()
+        tracemalloc.start()
+        tracemalloc.reset_peak()
+        before = tracemalloc.get_traced_memory()[0]
+        try:
+            model(*self.inputs())
+            peak = tracemalloc.get_traced_memory()[1] - before
+        finally:
+            if not was_tracing:
+                tracemalloc.stop()
+        if peak > (limit := self.memory_limit()):
+            raise AssertionError(f"it took {peak >> 20} MiB, where {limit >> 20} MiB are allowed")
 
     def check_refused(self, backend: str) -> None:
         """Raise `AssertionError` unless a run with dynamic sizes ends in a `GuardError`. It is for `refusals()`."""
@@ -108,7 +144,7 @@ class Case:
         return list(map(one, self.args, sizes))
 
 
-def _drawn(op: Op, makers: Sequence[Examples], name: str, label: str = "") -> Iterator[Case]:
+def drawn(op: Op, makers: Sequence[Examples], name: str, label: str = "") -> Iterator[Case]:
     draw = Draw(dtypes.from_name(name), f"{op.name} {name}")
     for number, (args, kwargs) in enumerate(call for maker in makers for call in maker(draw)):
         yield Case(f"{op.name}-{label or name}-{number}", op, op.bind(args, kwargs))
@@ -127,7 +163,7 @@ def _is_accepted(case: Case) -> bool:
     return True
 
 
-def _with_kernel(op: Op | str) -> Op:
+def with_kernel(op: Op | str) -> Op:
     name = op if isinstance(op, str) else op.name
     if name not in EXAMPLES:
         raise BackendError(f"there is no op {name!r} that takes a kernel")
@@ -136,24 +172,24 @@ def _with_kernel(op: Op | str) -> Op:
 
 def usual_cases(op: Op | str) -> list[Case]:
     """Every example of one op, in the usual dtypes."""
-    op = _with_kernel(op)
-    return [case for name in _usual_dtypes(op) for case in _drawn(op, EXAMPLES[op.name], name)]
+    op = with_kernel(op)
+    return [case for name in _usual_dtypes(op) for case in drawn(op, EXAMPLES[op.name], name)]
 
 
 def cases(op: Op | str | None = None) -> list[Case]:
     """The cases of one op, or of every op that needs a kernel. They are the same on every call."""
     if op is None:
         return [case for each in OPS.values() if not each.host for case in cases(each)]
-    op = _with_kernel(op)
+    op = with_kernel(op)
     usual, found = _usual_dtypes(op), usual_cases(op)
     for name in dtypes.NAMES:
         if name not in usual and dtypes.kind(dtypes.from_name(name)) in op.accepts:
-            first = next(_drawn(op, EXAMPLES[op.name], name), None)
+            first = next(drawn(op, EXAMPLES[op.name], name), None)
             found += [first] if first and _is_accepted(first) else []
     return found
 
 
 def refusals(op: Op | str | None = None) -> list[Case]:
     """Calls for which a kernel must raise `ValueError` or `IndexError`, if dynamic sizes let them reach it."""
-    names = REFUSED if op is None else [_with_kernel(op).name]
-    return [case for name in names for case in _drawn(OPS[name], REFUSED.get(name, ()), "float32", "refused")]
+    names = REFUSED if op is None else [with_kernel(op).name]
+    return [case for name in names for case in drawn(OPS[name], REFUSED.get(name, ()), "float32", "refused")]

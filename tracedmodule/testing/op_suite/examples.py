@@ -64,6 +64,8 @@ class Draw:
 Examples = Callable[[Draw], Calls]
 EXAMPLES: dict[str, list[Examples]] = {}
 REFUSED: dict[str, list[Examples]] = {}
+LONG_SUMS: dict[str, list[Examples]] = {}
+EXPANDING: dict[str, list[Examples]] = {}
 
 
 def _registering(table: dict[str, list[Examples]], names: str) -> Callable[[Examples], Examples]:
@@ -83,3 +85,13 @@ def examples(names: str) -> Callable[[Examples], Examples]:
 def refused(names: str) -> Callable[[Examples], Examples]:
     """Register calls that these ops must refuse, even where dynamic sizes hid the fault from their rules."""
     return _registering(REFUSED, names)
+
+
+def long_sums(names: str) -> Callable[[Examples], Examples]:
+    """Register calls in which these ops add up so many terms that float32 could drift."""
+    return _registering(LONG_SUMS, names)
+
+
+def expanding(names: str) -> Callable[[Examples], Examples]:
+    """Register calls for which a plain kernel would need far more memory than its inputs and results take."""
+    return _registering(EXPANDING, names)
