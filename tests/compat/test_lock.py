@@ -5,7 +5,7 @@ import pytest
 import tracedmodule as tm
 from fixtures import coverage
 from tracedmodule.compat import loaders, lock
-from tracedmodule.graph import states
+from tracedmodule.graph import serde
 from tracedmodule.ops import table
 
 
@@ -41,8 +41,8 @@ def test_a_removed_op_is_caught(monkeypatch):
 
 
 def test_a_renamed_state_field_is_caught(monkeypatch):
-    renamed = TypedDict("GetAttrState", states.ExprState.__annotations__ | {"attribute": str})
-    monkeypatch.setattr(states, "STATES", [renamed if c is states.GetAttrState else c for c in states.STATES])
+    renamed = TypedDict("GetAttrState", serde.ExprState.__annotations__ | {"attribute": str})
+    monkeypatch.setattr(serde, "STATES", [renamed if c is serde.GetAttrState else c for c in serde.STATES])
     (problem,) = problems()
     assert "GetAttrState.name was 'str', now None" in problem and "MIGRATIONS[1]" in problem
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tracedmodule as tm
-from tracedmodule.graph import encoding, pytree
+from tracedmodule.graph import pytree, serde
 
 Span = collections.namedtuple("Span", "index count")
 Colour = enum.Enum("Colour", "RED BLUE")
@@ -43,7 +43,7 @@ TREES = st.recursive(
 @given(TREES)
 def test_a_saved_template_matches_its_value_and_rebuilds_it(value):
     template, leaves = pytree.flatten(value)
-    saved = encoding.decode(msgpack.unpackb(msgpack.packb(encoding.encode(template))))
+    saved = serde.decode(msgpack.unpackb(msgpack.packb(serde.encode(template))))
     assert repr(saved) == repr(template)
     for candidate in (value, pytree.fill(saved, leaves)):
         found = {}

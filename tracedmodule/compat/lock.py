@@ -12,7 +12,7 @@ from typing import Any
 import tracedmodule.nn  # noqa: F401  (declares the layers)
 from tracedmodule.compat import migrations
 from tracedmodule.compat.loaders import LOADERS
-from tracedmodule.graph import states
+from tracedmodule.graph import serde
 from tracedmodule.graph.graph_state import EXPR_CLASSES
 from tracedmodule.nn.module import LAYERS, ROLES, Layer
 from tracedmodule.ops import dtypes
@@ -32,11 +32,11 @@ _HOW_TO_CHANGE = {
 def _format() -> dict[str, Any]:
     fields = {
         f"{cls.__name__}.{name}": inspect.formatannotation(declared).replace("typing.", "")
-        for cls in states.STATES
+        for cls in serde.STATES
         for name, declared in cls.__annotations__.items()
     }
     return {
-        "state version": states.STATE_VERSION,
+        "state version": serde.STATE_VERSION,
         **fields,
         "exprs": " ".join(EXPR_CLASSES),
         "dtypes": " ".join(dtypes.NAMES),

@@ -8,12 +8,12 @@ from typing import Any
 
 from tracedmodule.compat.loaders import LOADERS, Loader
 from tracedmodule.errors import FormatError, VersionError
-from tracedmodule.graph import encoding, pytree
+from tracedmodule.graph import pytree, serde
 from tracedmodule.graph.builder import Builder
 from tracedmodule.graph.calls import Apply, Call, CallMethod, OtherVersion
 from tracedmodule.graph.module_base import Owner, graphs_of
 from tracedmodule.graph.nodes import ModuleNode
-from tracedmodule.graph.states import ModuleState
+from tracedmodule.graph.serde import ModuleState
 from tracedmodule.nn.missing import MissingModule
 from tracedmodule.nn.module import LAYERS, Module
 from tracedmodule.ops import dispatch, types
@@ -68,11 +68,11 @@ def resolve_module(state: ModuleState, strict: bool) -> tuple[type[Module], Modu
         if strict or category == "layer":
             raise
         return MissingModule, state
-    attributes = encoding.decode_named(state["members"], state["refs"])
+    attributes = serde.decode_named(state["members"], state["refs"])
     for loader in chain:
         attributes = loader(attributes)
     refs: list[Any] = []
-    members = encoding.encode_named(attributes, refs)
+    members = serde.encode_named(attributes, refs)
     roles = {key: role for key, role in state["roles"].items() if key in members}
     return cls, {**state, "type_version": today, "members": members, "roles": roles, "refs": refs}
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from tracedmodule.backends.registry import get_backend
 from tracedmodule.editing.sites import module_calls, require_traced, result_template
-from tracedmodule.graph import encoding, printer, pytree
+from tracedmodule.graph import printer, pytree, serde
 from tracedmodule.graph.calls import Call, CallMethod
 from tracedmodule.graph.expr import Constant, Expr, GetAttr
 from tracedmodule.graph.finalize import content_key
@@ -122,7 +122,7 @@ def _steps(graph: InternalGraph) -> list[tuple[Any, str]]:
 def _settings(module: Owner) -> dict[str, str]:
     """The attributes that are neither weights nor children."""
     plain = {name: value for name, value in vars(module).items() if not isinstance(value, np.ndarray | Owner)}
-    return {name: repr(encoding.encode(value, [])) for name, value in plain.items() if value is not None}
+    return {name: repr(serde.encode(value, [])) for name, value in plain.items() if value is not None}
 
 
 def _module_change(a: Owner, b: Owner) -> str | None:

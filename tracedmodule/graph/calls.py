@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 import numpy as np
 
 from tracedmodule.errors import FormatError, GraphError, GuardError
-from tracedmodule.graph import encoding, inference, pytree, states
+from tracedmodule.graph import inference, pytree, serde
 from tracedmodule.graph.expr import Expr, Kind
 from tracedmodule.graph.module_base import Owner, as_traced
 from tracedmodule.graph.nodes import ModuleNode, Node
@@ -46,7 +46,7 @@ class Call(Expr):
 
     __all__: ClassVar[tuple[str, ...]] = ("args", "interpret", "kwargs", "named_args", "op", "return_val")
     __slots__ = ("_callee", "_method", "args_spec", "kwargs_spec", "result_spec", "target")
-    _STATE = states.CallState
+    _STATE = serde.CallState
 
     def __init__(
         self,
@@ -166,23 +166,23 @@ class Call(Expr):
             "target_version": None if target is None else target.version,
             "method": self._method,
             "graph": None,
-            "args": encoding.encode_each(args),
-            "kwargs": encoding.encode_named(kwargs),
-            "result": encoding.encode(self.result_spec),
+            "args": serde.encode_each(args),
+            "kwargs": serde.encode_named(kwargs),
+            "result": serde.encode(self.result_spec),
         }
 
-    def __setstate__(self, state: states.CallState) -> None:
+    def __setstate__(self, state: serde.CallState) -> None:
         Expr.__setstate__(self, state)
         self.target = target = _target_from(state)
         self._method, self._callee = state["method"], state["graph"]
         args, kwargs, result = state["args"], state["kwargs"], state["result"]
         if type(target) is not Op:
-            self.args_spec, self.kwargs_spec = encoding.decode_each(args), encoding.decode_named(kwargs)
-            self.result_spec = encoding.decode(result)
+            self.args_spec, self.kwargs_spec = serde.decode_each(args), serde.decode_named(kwargs)
+            self.result_spec = serde.decode(result)
         elif args or tuple(kwargs) != target.names or result is not None:
             raise FormatError(f"a call of {target.name} does not have the arguments of {target.schema}")
         else:
-            self.args_spec, self.kwargs_spec, self.result_spec = encoding.decode_each(kwargs.values()), {}, None
+            self.args_spec, self.kwargs_spec, self.result_spec = serde.decode_each(kwargs.values()), {}, None
         self._check_form()
 
     def _copy(self) -> Self:
@@ -219,7 +219,7 @@ def _positional_names(function: Any) -> list[str]:
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
-def _target_from(state: states.CallState) -> Op | UserFunction | OtherVersion | None:
+def _target_from(state: serde.CallState) -> Op | UserFunction | OtherVersion | None:
     """Look a state's target up in the registries."""
     kind, target, name, version = state["kind"], state["target"], state["name"], state["target_version"]
     if (state["method"] is not None) == (kind == "CallMethod"):

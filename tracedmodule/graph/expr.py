@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from tracedmodule.errors import FormatError, GraphError
-from tracedmodule.graph import printer, states
+from tracedmodule.graph import printer, serde
 from tracedmodule.graph.module_base import Owner, join
 from tracedmodule.graph.nodes import ModuleNode, Node, node_from_state
 from tracedmodule.graph.pickled import Pickled
@@ -58,7 +58,7 @@ class Expr(Pickled):
         "source",
     )
     _KIND: ClassVar[Kind] = Kind.RETURN
-    _STATE: ClassVar[type] = states.ExprState
+    _STATE: ClassVar[type] = serde.ExprState
     next: Expr
     previous: Expr
 
@@ -206,7 +206,7 @@ class Expr(Pickled):
     def __getstate__(self) -> dict[str, Any]:
         file, line = self.source or (None, 0)
         return {
-            "version": states.STATE_VERSION,
+            "version": serde.STATE_VERSION,
             "kind": type(self).__name__,
             "inputs": len(self._inputs),
             "outputs": [node._state() for node in self._outputs],
@@ -217,7 +217,7 @@ class Expr(Pickled):
 
     def __setstate__(self, state: Any) -> None:
         """The Expr is in no graph: its outputs have no names, and its inputs are only counted."""
-        states.checked(self._STATE, state)
+        serde.checked(self._STATE, state)
         Expr.__init__(self, (), None if state["file"] is None else (state["file"], state["line"]))
         if not 0 <= state["inputs"] < 2**32:
             raise FormatError("an Expr has an impossible number of inputs")
@@ -260,7 +260,7 @@ class Constant(Expr):
     __all__ = ("interpret", "value")
     __slots__ = ("_value",)
     _KIND = Kind.CONSTANT
-    _STATE = states.ConstantState
+    _STATE = serde.ConstantState
 
     def __init__(self, value: Any, source: tuple[str, int] | None = None) -> None:
         super().__init__((), source)
@@ -286,7 +286,7 @@ class Constant(Expr):
     def __getstate__(self) -> dict[str, Any]:
         return Expr.__getstate__(self) | {"refs": [self._value]}
 
-    def __setstate__(self, state: states.ConstantState) -> None:
+    def __setstate__(self, state: serde.ConstantState) -> None:
         Expr.__setstate__(self, state)
         if len(state["refs"]) != 1 or not isinstance(state["refs"][0], np.ndarray | Owner) or state["inputs"]:
             raise FormatError("a Constant must hold one tensor or module, and have no inputs")
@@ -304,7 +304,7 @@ class GetAttr(Expr):
     __all__ = ("interpret", "name")
     __slots__ = ("_name",)
     _KIND = Kind.MEMBER
-    _STATE = states.GetAttrState
+    _STATE = serde.GetAttrState
 
     def __init__(self, module: Node, name: str, source: tuple[str, int] | None = None) -> None:
         super().__init__([module], source)
@@ -339,7 +339,7 @@ class GetAttr(Expr):
     def __getstate__(self) -> dict[str, Any]:
         return Expr.__getstate__(self) | {"name": self._name}
 
-    def __setstate__(self, state: states.GetAttrState) -> None:
+    def __setstate__(self, state: serde.GetAttrState) -> None:
         Expr.__setstate__(self, state)
         self._name = state["name"]
 

@@ -3,13 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-
-from tracedmodule.graph.expr import Expr
+from typing import Generic, Protocol, Self, TypeVar
 
 _GAP = 2**32
 
 
-class ExprList:
+class Link(Protocol):
+    """What the list needs of an Expr. One that has been removed has no `parent`."""
+
+    next: Self
+    previous: Self
+    order: int
+
+    @property
+    def parent(self) -> object: ...
+
+
+E = TypeVar("E", bound=Link)
+
+
+class ExprList(Generic[E]):
     """Inserting and removing take amortised constant time. `end` closes the ring and comes after every Expr.
 
     A loop sees the Exprs that were there when it began, less those removed since.
@@ -17,7 +30,7 @@ class ExprList:
 
     __slots__ = ("_length", "end")
 
-    def __init__(self, end: Expr) -> None:
+    def __init__(self, end: E) -> None:
         self.end, self._length = end, 0
         end.next = end.previous = end
         end.order = 2**256
@@ -25,20 +38,20 @@ class ExprList:
     def __len__(self) -> int:
         return self._length
 
-    def snapshot(self) -> list[Expr]:
+    def snapshot(self) -> list[E]:
         exprs, expr = [], self.end.next
         while expr is not self.end:
             exprs.append(expr)
             expr = expr.next
         return exprs
 
-    def __iter__(self) -> Iterator[Expr]:
+    def __iter__(self) -> Iterator[E]:
         return (expr for expr in self.snapshot() if expr.parent is not None)
 
-    def __reversed__(self) -> Iterator[Expr]:
+    def __reversed__(self) -> Iterator[E]:
         return (expr for expr in reversed(self.snapshot()) if expr.parent is not None)
 
-    def extend(self, exprs: list[Expr]) -> None:
+    def extend(self, exprs: list[E]) -> None:
         """Add these at the end."""
         last = self.end.previous
         order = 0 if last is self.end else last.order
@@ -49,7 +62,7 @@ class ExprList:
         last.next, self.end.previous = self.end, last
         self._length += len(exprs)
 
-    def insert(self, expr: Expr, before: Expr) -> None:
+    def insert(self, expr: E, before: E) -> None:
         previous = before.previous
         expr.previous, expr.next = previous, before
         previous.next = before.previous = expr
@@ -64,7 +77,7 @@ class ExprList:
         for place, moved in enumerate(crowded, 1):
             moved.order = low + place * step
 
-    def remove(self, expr: Expr) -> None:
+    def remove(self, expr: E) -> None:
         expr.previous.next, expr.next.previous = expr.next, expr.previous
         del expr.previous, expr.next
         self._length -= 1

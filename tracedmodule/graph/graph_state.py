@@ -14,13 +14,13 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tracedmodule.errors import FormatError
-from tracedmodule.graph import encoding, pytree, states
+from tracedmodule.graph import pytree, serde
 from tracedmodule.graph.calls import Apply, CallFunction, CallMethod
 from tracedmodule.graph.expr import Constant, Expr, GetAttr, Input, Kind
 from tracedmodule.graph.module_base import Owner
 from tracedmodule.graph.nodes import Node, new_node
+from tracedmodule.graph.serde import GraphState
 from tracedmodule.graph.signature import Signature
-from tracedmodule.graph.states import GraphState
 
 if TYPE_CHECKING:
     from tracedmodule.graph.internal_graph import InternalGraph
@@ -85,13 +85,13 @@ def state_of(graph: InternalGraph) -> GraphState:
                 state["outputs"].append(nodes[-1]._state())
     places, names = {node: place for place, node in enumerate(nodes)}, _saved_names(graph)
     return {
-        "version": states.STATE_VERSION,
+        "version": serde.STATE_VERSION,
         "method": graph.method,
         "qualname": graph.qualname,
         "positional": list(signature.positional),
-        "arguments": encoding.encode_named(signature.arguments),
-        "defaults": encoding.encode_named(signature.defaults),
-        "result": encoding.encode(signature.result),
+        "arguments": serde.encode_named(signature.arguments),
+        "defaults": serde.encode_named(signature.defaults),
+        "result": serde.encode(signature.result),
         "ordered": signature.ordered,
         "refusal": signature.refusal,
         "notes": list(signature.notes),
@@ -164,12 +164,12 @@ def _read_added_ports(graph: InternalGraph) -> None:
 
 def restore(graph: InternalGraph, state: GraphState) -> None:
     """Fill a new graph. Outputs that are listed twice stay so, until `read_bypasses` has seen the whole model."""
-    states.checked(GraphState, state)
+    serde.checked(GraphState, state)
     signature = Signature(
         tuple(state["positional"]),
-        encoding.decode_named(state["arguments"]),
-        encoding.decode_named(state["defaults"]),
-        encoding.decode(state["result"]),
+        serde.decode_named(state["arguments"]),
+        serde.decode_named(state["defaults"]),
+        serde.decode(state["result"]),
         state["ordered"],
         state["refusal"],
         tuple(state["notes"]),

@@ -9,7 +9,7 @@ from typing import Any, cast
 from weakref import WeakSet
 
 from tracedmodule.errors import FormatError, GraphError
-from tracedmodule.graph import graph_state, inference, printer, pytree, search, states
+from tracedmodule.graph import graph_state, inference, printer, pytree, search, serde
 from tracedmodule.graph.calls import CallFunction, CallMethod
 from tracedmodule.graph.evaluator import Evaluator
 from tracedmodule.graph.expr import Constant, Expr, Input
@@ -345,9 +345,9 @@ class InternalGraph(Pickled):
 
     # State
 
-    def __getstate__(self) -> states.GraphState:
+    def __getstate__(self) -> serde.GraphState:
         return graph_state.state_of(self)
 
-    def __setstate__(self, state: states.GraphState) -> None:
+    def __setstate__(self, state: serde.GraphState) -> None:
         """The graph has no module until one's `__setstate__` takes it."""
         graph_state.restore(self, state)

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from tracedmodule.errors import GraphError
+from tracedmodule.graph.pytree import MAX_NESTING
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.ops.kinds import SubgraphType
 
 if TYPE_CHECKING:
     from tracedmodule.graph.internal_graph import InternalGraph
 
-MAX_NESTING = 100
 MAX_EXPRS = 5_000_000  # once calls are expanded; also the limit of paths in the module tree
 
 # "traced" has graphs; "layer" is one of ours, whose `forward` can be run on types; "user" is registered with

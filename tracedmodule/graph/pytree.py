@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracedmodule.errors import GraphError, GuardError, TraceError
-from tracedmodule.graph.module_base import MAX_NESTING
 from tracedmodule.graph.results import Record, named_tuple
 from tracedmodule.ops import user_code
 from tracedmodule.ops.types import is_value
 
+MAX_NESTING = 100  # of arguments, attributes, modules and calls
 ATOMS = (type(None), bool, int, float, complex, str, bytes, type(...))
 
 

@@ -60,3 +60,12 @@ def _named_class(name: str, fields: tuple[str, ...]) -> type:
 
 def named_tuple(name: str, fields: tuple[str, ...], items: Iterable[Any]) -> Any:
     return _named_class(name, fields)(*items)
+
+
+def name_of(result: Record | Named) -> str:
+    """The name of the original class. This is a function, since any attribute could be one of the result's fields."""
+    return result._name
+
+
+def absent_fields(record: Record) -> tuple[str, ...]:
+    return record._absent

@@ -8,9 +8,10 @@ from tracedmodule.errors import GraphError
 from tracedmodule.graph import pytree
 from tracedmodule.graph.expr import Expr, GetAttr, Input
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.module_base import MAX_EXPRS, MAX_NESTING, Owner, all_modules
+from tracedmodule.graph.module_base import MAX_EXPRS, Owner, all_modules
 from tracedmodule.graph.nodes import ModuleNode, Node
 from tracedmodule.graph.printer import printable
+from tracedmodule.graph.pytree import MAX_NESTING
 from tracedmodule.ops import types
 from tracedmodule.ops.types import ModuleType
 

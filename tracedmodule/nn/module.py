@@ -11,7 +11,7 @@ import numpy as np
 
 import tracedmodule.functional  # noqa: F401  (a module's `forward` needs the ops' kernels)
 from tracedmodule.errors import FormatError, GraphError
-from tracedmodule.graph import encoding, module_base, states
+from tracedmodule.graph import module_base, serde
 from tracedmodule.graph.module_base import Category, Owner, Revision, join
 from tracedmodule.graph.pickled import Pickled
 from tracedmodule.graph.printer import printable
@@ -162,25 +162,25 @@ class Module(Owner):
         body = "".join(f"\n  {line}" for child in children for line in child.splitlines())
         return f"{printable(self._type_name())}({body}{chr(10) * bool(body)})"
 
-    def __getstate__(self) -> states.ModuleState:
+    def __getstate__(self) -> serde.ModuleState:
         refs: list[Any] = list(self._graphs)
         name, version = self._definition()
         return {
-            "version": states.STATE_VERSION,
+            "version": serde.STATE_VERSION,
             "category": self._category(),
             "name": name,
             "type_version": version,
-            "members": encoding.encode_named(vars(self), refs),
+            "members": serde.encode_named(vars(self), refs),
             "roles": {key: list(role) for key, role in self._roles.items()},
             "graphs": list(range(len(self._graphs))),
             "refs": refs,
         }
 
-    def __setstate__(self, state: states.ModuleState) -> None:
-        self._restore(states.checked(states.ModuleState, state))
+    def __setstate__(self, state: serde.ModuleState) -> None:
+        self._restore(serde.checked(serde.ModuleState, state))
 
-    def _restore(self, state: states.ModuleState) -> None:
-        vars(self).update(encoding.decode_named(state["members"], state["refs"]))
+    def _restore(self, state: serde.ModuleState) -> None:
+        vars(self).update(serde.decode_named(state["members"], state["refs"]))
         for key, role in state["roles"].items():
             if type(role) is not list or tuple(role) not in _ALL_ROLES:
                 raise FormatError(f"the role of the weight {key!r} is malformed")
@@ -248,11 +248,11 @@ class Layer(Pickled, Module):
         settings = {k: v for k, v in vars(self).items() if v is not None and not isinstance(v, np.ndarray)}
         return printable(f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in settings.items())})")
 
-    def __getstate__(self) -> states.ModuleState:
+    def __getstate__(self) -> serde.ModuleState:
         self._check_fields()
         return super().__getstate__()
 
-    def _restore(self, state: states.ModuleState) -> None:
+    def _restore(self, state: serde.ModuleState) -> None:
         super()._restore(state)
         self._check_fields()
 

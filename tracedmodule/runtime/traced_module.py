@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from tracedmodule.backends.registry import get_backend
 from tracedmodule.errors import FormatError, GraphError
-from tracedmodule.graph import states
+from tracedmodule.graph import serde
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import Category, Owner, TracedOwner, share_graphs, type_name
 from tracedmodule.graph.nodes import Node
@@ -144,7 +144,7 @@ class TracedModule(Pickled, Module, TracedOwner):
 
         return viewer.notebook_html(self)
 
-    def _restore(self, state: states.ModuleState) -> None:
+    def _restore(self, state: serde.ModuleState) -> None:
         self._name, refs = state["name"], state["refs"]
         for index in state["graphs"]:
             graph = refs[index] if 0 <= index < len(refs) else None

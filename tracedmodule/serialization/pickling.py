@@ -14,7 +14,7 @@ from tracedmodule.graph.expr import Expr
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import all_modules, category_of, graphs_of
 from tracedmodule.graph.nodes import Node
-from tracedmodule.graph.results import Named, Record, named_tuple
+from tracedmodule.graph.results import Named, Record, absent_fields, name_of, named_tuple
 from tracedmodule.nn import weights
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.ops.table import OPS, OpDef
@@ -51,9 +51,9 @@ def reduce(value: Any, protocol: int) -> Any:
     if isinstance(value, Node):
         return tracedmodule._rebuild, ("node", value.top_graph, value.name)
     if isinstance(value, Record):
-        return tracedmodule._rebuild, ("record", dict(value), value._name, value._absent)
+        return tracedmodule._rebuild, ("record", dict(value), name_of(value), absent_fields(value))
     if isinstance(value, Named):
-        return tracedmodule._rebuild, ("namedtuple", value._name, value._fields, tuple(value))
+        return tracedmodule._rebuild, ("namedtuple", name_of(value), value._fields, tuple(value))
     if isinstance(value, TracedModule):
         return tracedmodule._rebuild, _reduce_module(value, protocol)
     if category_of(value) == "layer":  # its arrays are left to pickle, which keeps their ties with its siblings'

@@ -14,7 +14,7 @@ from tracedmodule.graph.graph_state import expr_from_state, read_bypasses
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import all_modules
 from tracedmodule.graph.printer import printable
-from tracedmodule.graph.states import RecordState
+from tracedmodule.graph.serde import RecordState
 from tracedmodule.nn.module import Module
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.runtime.attachments import Attachments

@@ -12,11 +12,11 @@ import numpy as np
 from tracedmodule import __version__
 from tracedmodule.compat import migrations
 from tracedmodule.errors import FormatError, VersionError
-from tracedmodule.graph import encoding, pytree, states
+from tracedmodule.graph import pytree, serde
 from tracedmodule.graph.finalize import content_key
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import Owner, category_of, members, named_arrays, type_name
-from tracedmodule.graph.states import RecordState
+from tracedmodule.graph.serde import RecordState
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.runtime.attachments import Example
@@ -49,7 +49,7 @@ class _Tables:
     def __init__(self, modules: Sequence[Owner]) -> None:
         self.tensors: list[tuple[TensorInfo, Array]] = []
         self.exprs: list[dict[str, Any]] = []
-        self.graphs: list[states.GraphState] = []
+        self.graphs: list[serde.GraphState] = []
         self._modules = {id(module): index for index, module in enumerate(modules)}
         self._weights = {id(member) for module in modules for _, member in members(module)}
         self._indices: dict[Any, int] = {}
@@ -110,11 +110,11 @@ def pack(
     tables = _Tables(modules)
     module_states = [tables.module(module) for module in modules]
     example_rows = [
-        [encoding.encode(template), [tables.tensor(array, label="example") for array in tensors]]
+        [serde.encode(template), [tables.tensor(array, label="example") for array in tensors]]
         for template, tensors in examples
     ]
     record = RecordState(
-        version=states.STATE_VERSION,
+        version=serde.STATE_VERSION,
         requires=[],
         extra=extra,
         tensors=[[info.key, dtypes.name_of(info.dtype), list(info.shape)] for info, _ in tables.tensors],
@@ -144,13 +144,13 @@ def unpack(data: bytes, version: int) -> RecordState:
         unknown := [name for name in required if type(name) is str and name not in FEATURES]
     ):
         raise VersionError(f"it requires the features {unknown}, which this release lacks")
-    return states.checked(RecordState, migrations.migrate(plain, version))
+    return serde.checked(RecordState, migrations.migrate(plain, version))
 
 
 def example_from(row: Any, tensors: Sequence[Array]) -> Example:
     match row:
         case [data, list(indices)] if all(type(index) is int and 0 <= index < len(tensors) for index in indices):
-            match template := encoding.decode(data):
+            match template := serde.decode(data):
                 case (tuple(args), dict(kwargs), _) if (
                     type(template) is type(args) is tuple
                     and all(type(name) is str for name in kwargs)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tracedmodule.errors import FormatError, GraphError, GuardError, TraceError
-from tracedmodule.graph.module_base import MAX_NESTING
+from tracedmodule.graph.pytree import MAX_NESTING
 
 BYTES_PER_STEP = 1024  # how much data counts as one step of an allowance
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from tracedmodule.editing.interventions.proxies import Proxy
 from tracedmodule.graph import pytree
-from tracedmodule.graph.results import Record
+from tracedmodule.graph.results import Record, absent_fields, name_of
 
 
 class _Savable:
@@ -49,7 +49,7 @@ class _Record(_Savable, Record):
 def savable(value: Any) -> Any:
     """The value, in which each container also has `save` and `value`, unless it has fields of those names."""
     if isinstance(value, Record):
-        return _Record(zip(value, map(savable, value.values()), strict=True), value._name, value._absent)
+        return _Record(zip(value, map(savable, value.values()), strict=True), name_of(value), absent_fields(value))
     if isinstance(value, tuple):
         return tuple.__new__(type("tuple", (type(value), _Savable), {"__slots__": ()}), map(savable, value))
     if isinstance(value, dict):
