@@ -35,4 +35,4 @@ def test_the_core_set_is_covered_but_for_gradients_strides_and_randomness():
         ):
             left.add(name)
     left = {name for name in left if not name.endswith("backward") and not name.startswith("sym_")}
-    assert left == {"col2im", "rand", "randn", "randperm", "var"}
+    assert left == {"rand", "randn", "randperm"}

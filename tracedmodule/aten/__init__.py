@@ -3,22 +3,33 @@
 `call` does one op through the current interpreter, so it computes on arrays, adds Exprs to a graph, or is traced.
 """
 
+import tracedmodule.backends.numpy  # noqa: F401 (gives the eager interpreter its kernels)
 from tracedmodule.aten import (  # noqa: F401 (each registers its adapters)
     activation,
+    assertions,
+    attention,
     creation,
     elementwise,
+    formulas,
     fourier,
     indexing,
     layout,
     linalg,
+    losses,
     neural,
+    norms,
+    packing,
+    patches,
+    products,
     recurrent,
     reduction,
     scatter,
+    signal,
     sorting,
     spatial,
     special,
     splitting,
+    statistics,
     views,
 )
 from tracedmodule.aten.calling import call, overloads, supports

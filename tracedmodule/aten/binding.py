@@ -144,6 +144,8 @@ def _fits(parameter: Parameter, kind: Kind, converts: bool) -> bool:
         return kind not in ("Tensor", "dtype") and isinstance(kind, str)
     if kind == "None":
         return parameter.optional
+    if parameter.kind == "data":
+        return True
     taken = {*_EXACT.get(parameter.kind, {parameter.kind}), *(_CONVERTED.get(parameter.kind, ()) if converts else ())}
     if not isinstance(kind, str):
         return parameter.is_list and kind <= taken | ({"None"} if parameter.kind == "Tensor" else set())
@@ -206,7 +208,16 @@ def _axis(value: Any) -> int:
     return int(as_number(value))
 
 
+def as_data(items: Any) -> Any:
+    """Nested lists of numbers and tensors, with numbers or graph values in them."""
+    kind = kind_of(items)
+    if not isinstance(kind, str):
+        return list(map(as_data, items))
+    return as_handle(items).value if kind == "Tensor" else as_number(items)
+
+
 _CONVERTERS: dict[str, Convert] = {
+    "data": as_data,
     "Tensor": as_handle,
     "Scalar": as_number,
     "int": _integer,

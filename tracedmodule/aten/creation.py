@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tracedmodule.aten.dtypes import cast, default_float, dtype_of, given_or, kind_of, result_type
+import numpy as np
+
+from tracedmodule.aten.dtypes import cast, default_float, dtype_of, given_or, kind_of, promote_types, result_type
 from tracedmodule.aten.registry import adapter, ordered
 from tracedmodule.aten.shapes import along, broadcast_to, iota, rank, with_rank
 from tracedmodule.ops import catalog as F
@@ -13,6 +15,7 @@ from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import FLOAT64, DType
 from tracedmodule.ops.sizes import assume, compute, dim, product, shape_of
 from tracedmodule.ops.table import is_scalar
+from tracedmodule.ops.types import Symbolic
 
 adapter("sym_size.int size.int")(dim)
 adapter("sym_numel numel")(lambda x: product(shape_of(x)))
@@ -43,6 +46,27 @@ def full(shape: Sequence[Any], value: Any, *, dtype: DType | None) -> Any:
     dtype = given_or(dtype, dtype_of(value))
     value = cast(value, dtype)
     return F.full(shape, value, dtype) if is_scalar(value) else broadcast_to(value, shape)
+
+
+@ordered("tensor as_tensor.data")
+def from_data(data: Any, *, dtype: DType | None) -> Any:
+    """`torch.tensor`, of nested lists that may hold symbolic numbers and tensors."""
+    items = list(_items(data))
+    if dtype is None:
+        dtype = promote_types(*map(dtype_of, items)) if items else default_float()
+    if not any(isinstance(item, Symbolic) for item in items):
+        return np.array(data).astype(dtype)
+    if type(data) is list:
+        return F.stack([from_data(part, dtype=dtype) for part in data])
+    return full((), data, dtype=dtype) if is_scalar(data) else cast(data, dtype)
+
+
+def _items(data: Any) -> Iterator[Any]:
+    if type(data) is list:
+        for part in data:
+            yield from _items(part)
+    else:
+        yield data
 
 
 @ordered("scalar_tensor prims::scalar_tensor")

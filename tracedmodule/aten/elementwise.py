@@ -96,10 +96,24 @@ _DIRECT: dict[str, Function] = {
     "bitwise_not": F.invert,
     "conj_physical": _only_for("c", F.conj),
 }
+_OTHER_NAMES = {
+    **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
+    **{name: f"special_{name}" for name in ("erf", "erfc", "exp2", "expm1", "log1p")},
+    "lgamma": "special_gammaln",
+    "digamma": "special_digamma special_psi",
+    "ne": "not_equal",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+    "abs": "absolute",
+    "neg": "negative",
+    "trunc": "fix",
+}
 for _name, _function in _DIRECT.items():
-    ordered(f"{_name} prims::{_name}")(_function)
+    ordered(f"{_name} prims::{_name} {_OTHER_NAMES.get(_name, '')}")(_function)
 
-ordered("erfinv prims::erf_inv")(_on_floats(F.erfinv))
+ordered("erfinv special_erfinv prims::erf_inv")(_on_floats(F.erfinv))
 ordered("copysign")(_on_floats(F.copysign))
 ordered("logaddexp")(_on_floats(F.logaddexp))
 ordered("max.other")(_DIRECT["maximum"])
@@ -132,7 +146,7 @@ def add(x: Any, y: Any, alpha: Any = 1) -> Any:
     return _sum_or_difference(F.add, x, y, alpha)
 
 
-@ordered("sub prims::sub")
+@ordered("sub subtract prims::sub")
 def sub(x: Any, y: Any, alpha: Any = 1) -> Any:
     return _sum_or_difference(F.subtract, x, y, alpha)
 
@@ -142,12 +156,12 @@ def rsub(x: Any, y: Any, alpha: Any = 1) -> Any:
     return sub(y, x, alpha)
 
 
-@ordered("mul prims::mul")
+@ordered("mul multiply prims::mul")
 def mul(x: Any, y: Any) -> Any:
     return arithmetic(F.multiply, result_type(x, y), x, y)
 
 
-@ordered("div")
+@ordered("div divide true_divide")
 def div(x: Any, y: Any, rounding_mode: str | None = None) -> Any:
     if rounding_mode is None:
         return arithmetic(F.divide, float_type(x, y), x, y)
@@ -207,7 +221,7 @@ def isfinite(x: Any) -> Any:
     return F.invert(F.bitwise_or(F.isnan(x), F.isinf(x)))
 
 
-@ordered("round.decimals")
+@ordered("round.decimals special_round")
 @rounds_once
 def round_to_decimals(x: Any, *, decimals: int) -> Any:
     factor = 10.0 ** abs(decimals)
@@ -225,7 +239,7 @@ def masked_fill(x: Any, mask: Any, value: Any) -> Any:
     return F.where(mask, cast(value, dtype_of(x)), x)
 
 
-@ordered("clamp clamp_min")
+@ordered("clamp clip clamp_min")
 def clamp(x: Any, low: Any = None, high: Any = None) -> Any:
     dtype = result_type(x, low, high)
     inner = INT64 if dtype == BOOL else dtype

@@ -16,3 +16,6 @@ class Random(Unsupported):
 
     def __init__(self, reason: str = "it draws random numbers; call model.eval(), or pass the noise in") -> None:
         super().__init__(reason)
+
+
+FOR_GRADIENTS = Unsupported("this result serves only torch's own backward pass")

@@ -7,14 +7,36 @@ from typing import Any, NamedTuple
 
 from tracedmodule.aten.dtypes import cast, dtype_of, kind_of
 from tracedmodule.aten.registry import adapter
-from tracedmodule.aten.shapes import along, flatten, head, iota, move_axes, rank, reshape, static, takes_rank_0
+from tracedmodule.aten.shapes import (
+    along,
+    broadcast_to,
+    flatten,
+    head,
+    iota,
+    move_axes,
+    rank,
+    reshape,
+    static,
+    takes_rank_0,
+)
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import BOOL, INT64
-from tracedmodule.ops.numpy_api.values import assume_all
-from tracedmodule.ops.rules import axis_index, known
+from tracedmodule.ops.numpy_api.values import assume_all, broadcast_shapes
+from tracedmodule.ops.rules import axis_index, known, require
 from tracedmodule.ops.sizes import assume, compute, dim, shape_of
+from tracedmodule.ops.types import Symbolic
 
 _TO_THE_END = 2**63 - 1
+
+
+def from_front(indices: Any, what: str) -> Any:
+    """Indices for an op that, unlike ours, does not count negative ones from the end. `what` names them."""
+    message = f"{what} must not be negative"
+    if isinstance(indices, Symbolic):
+        assume_all(F.greater_equal(indices, 0), message)
+    else:
+        assume(not (indices < 0).any(), message)
+    return indices
 
 
 def slice_bounds(start: Any, stop: Any) -> tuple[Any, Any]:
@@ -64,7 +86,7 @@ def embedding(weight: Any, indices: Any, padding_index: int, scale_grad_by_freq:
 @adapter("index_select.default")
 @takes_rank_0
 def index_select(x: Any, axis: int, indices: Any) -> Any:
-    return F.take(x, flatten(indices), axis)
+    return F.take(x, flatten(from_front(indices, "the indices of index_select()")), axis)
 
 
 @adapter("take")
@@ -76,12 +98,34 @@ def take(x: Any, indices: Any) -> Any:
 def gather(x: Any, axis: int, indices: Any, *, sparse_grad: bool = False) -> Any:
     if 0 in static(indices):
         return F.full(shape_of(indices), cast(0, dtype_of(x)), dtype_of(x))
+    indices = from_front(indices, "the indices of gather()")
     if rank(x) == 0 or rank(indices) == 0:
         return F.take(flatten(x), indices)
     for other in range(rank(x)):
         if other != axis_index(axis, rank(x)):
             x = head(x, other, dim(indices, other))
     return F.take_along_axis(x, indices, axis)
+
+
+@adapter("take_along_dim")
+def take_along(x: Any, indices: Any, axis: int | None) -> Any:
+    if axis is None or rank(x) == 0:
+        return gather(flatten(x), 0, flatten(indices) if axis is None else indices)
+    require(rank(x) == rank(indices), "the indices must have the rank of the tensor")
+    axis = axis_index(axis, rank(x))
+    others = broadcast_shapes(*((*shape_of(one)[:axis], *shape_of(one)[axis + 1 :]) for one in (x, indices)))
+    x, indices = (broadcast_to(one, (*others[:axis], dim(one, axis), *others[axis:])) for one in (x, indices))
+    return F.take_along_axis(x, F.remainder(indices, dim(x, axis)), axis)
+
+
+@adapter("one_hot")
+def one_hot(labels: Any, classes: Any) -> Any:
+    labels = from_front(labels, "the labels of one_hot()")
+    if compute("eq", classes, -1):
+        classes = compute("add", F.item(F.max(labels)), 1)
+    else:
+        assume_all(F.less(labels, classes), "the labels of one_hot() must be less than num_classes")
+    return cast(F.equal(F.expand_dims(labels, -1), iota(classes)), INT64)
 
 
 class Advanced(NamedTuple):
@@ -136,7 +180,7 @@ def coordinates(x: Any) -> list[Any]:
     return [F.select(found, 0, axis) for axis in range(max(rank(x), 1))]
 
 
-@adapter("nonzero")
+@adapter("nonzero argwhere")
 def nonzero(x: Any) -> Any:
     return F.transpose(F.nonzero(x) if rank(x) else head(F.nonzero(flatten(x)), 0, 0))
 
@@ -175,3 +219,10 @@ def repeated_indices(counts: Any, *, output_size: Any = None) -> Any:
 @adapter("repeat_interleave.self_int")
 def repeat_interleave(x: Any, times: Any, axis: int | None, *, output_size: Any = None) -> Any:
     return F.repeat(flatten(x), times, 0) if axis is None else F.repeat(x, times, axis)
+
+
+@adapter("repeat_interleave.self_Tensor")
+def repeat_each(x: Any, counts: Any, axis: int | None, *, output_size: Any = None) -> Any:
+    x, axis = (flatten(x), 0) if axis is None else (x, axis)
+    counts = F.broadcast_to(counts, [dim(x, axis)])
+    return F.take(x, repeated_indices(counts, output_size=output_size), axis)

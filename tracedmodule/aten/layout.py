@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 from tracedmodule.aten import shapes
 from tracedmodule.aten.dtypes import cast, dtype_of, promote_types
 from tracedmodule.aten.registry import adapter
-from tracedmodule.aten.shapes import rank, static, with_rank
+from tracedmodule.aten.shapes import along, rank, static, with_rank
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import DType
 from tracedmodule.ops.rules import known, require
@@ -25,6 +26,18 @@ adapter("triu")(F.triu)
 def repeat(x: Any, counts: Sequence[Any]) -> Any:
     x = with_rank(x, len(counts))
     return x if all(known(times) == 1 for times in counts) else F.tile(x, counts)
+
+
+adapter("tile")(lambda x, counts: repeat(x, [*[1] * (rank(x) - len(counts)), *counts]))
+adapter("fliplr")(lambda x: F.flip(x, 1))
+adapter("flipud")(lambda x: F.flip(x, 0))
+
+
+@adapter("rot90")
+def rot90(x: Any, turns: int, dims: Sequence[int]) -> Any:
+    first, second = dims
+    flipped = flip(x, ([], [second], dims, [first])[turns % 4])
+    return shapes.swap_axes(flipped, first, second) if turns % 2 else flipped
 
 
 @adapter("flip prims::rev")
@@ -64,11 +77,40 @@ def stack(tensors: Sequence[Any], axis: int) -> Any:
     return F.stack([cast(x, dtype) for x in tensors], axis)
 
 
+def _at_least(x: Any, wanted: int) -> Any:
+    return with_rank(x, max(rank(x), wanted))
+
+
+adapter("hstack")(lambda tensors: cat([_at_least(x, 1) for x in tensors], int(rank(tensors[0]) > 1)))
+adapter("vstack row_stack")(lambda tensors: cat([_at_least(x, 2) for x in tensors], 0))
+adapter("dstack")(lambda tensors: cat([x if rank(x) > 2 else F.expand_dims(with_rank(x, 2), 2) for x in tensors], 2))
+adapter("column_stack")(lambda tensors: cat([x if rank(x) > 1 else along(with_rank(x, 1), 0, 2) for x in tensors], 1))
+
+
+@adapter("block_diag")
+def block_diag(tensors: Sequence[Any]) -> Any:
+    blocks = [cast(_at_least(x, 2), _joined_dtype(tensors)) for x in tensors]
+    edges = list(accumulate((dim(x, 1) for x in blocks), lambda a, b: compute("add", a, b), initial=0))
+    margins = [[start, compute("sub", edges[-1], stop)] for start, stop in pairwise(edges)]
+    return cat([pad(x, widths, "constant") for x, widths in zip(blocks, margins, strict=True)], 0)
+
+
+@adapter("cartesian_prod")
+def cartesian_product(vectors: Sequence[Any]) -> Any:
+    grids = shapes.broadcast_together(*(along(x, axis, len(vectors)) for axis, x in enumerate(vectors)))
+    return F.stack(list(map(shapes.flatten, grids)), 1) if len(vectors) > 1 else vectors[0]
+
+
 @adapter("pad")
 def pad(x: Any, widths: Sequence[Any], mode: str, value: Any = None) -> Any:
     """`widths` has a pair for each of the last axes, from the last one back. A negative width crops."""
     unpadded = [0] * (rank(x) - len(widths) // 2)
     before, after = unpadded + list(widths[-2::-2]), unpadded + list(widths[::-2])
+    require(mode in _PAD_MODES, f"there is no padding mode {mode!r}")
+    if mode in ("reflect", "circular"):  # ours would go round again, where torch refuses
+        for axis in range(len(unpadded), rank(x)):
+            fits = compute("lt" if mode == "reflect" else "le", compute("max", before[axis], after[axis]), dim(x, axis))
+            assume(fits, f"axis {axis} is too short for its {mode} padding")
     # Circular padding wraps what the crop leaves; the other modes read the whole tensor.
     if mode == "circular":
         return _extend(_crop(x, before, after), before, after, mode, value)
@@ -103,3 +145,6 @@ def reflection_pad(x: Any, widths: Sequence[Any]) -> Any:
 @adapter("replication_pad1d replication_pad2d replication_pad3d")
 def replication_pad(x: Any, widths: Sequence[Any]) -> Any:
     return pad(x, widths, "replicate")
+
+
+adapter("_pad_circular")(lambda x, widths: pad(x, widths, "circular"))

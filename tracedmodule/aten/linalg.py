@@ -1,26 +1,19 @@
-"""Products of tensors, and linear algebra whose answer is unique."""
+"""Linear algebra whose answer is unique."""
 
 from __future__ import annotations
 
-import string
-from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from tracedmodule.aten.creation import eye
-from tracedmodule.aten.dtypes import cast, dtype_of, kind_of, promoted, rounds_once
-from tracedmodule.aten.elementwise import is_number, scaled
+from tracedmodule.aten.dtypes import as_tensor, cast, dtype_of, kind_of
 from tracedmodule.aten.errors import Unsupported
-from tracedmodule.aten.reduction import norm
 from tracedmodule.aten.registry import adapter
 from tracedmodule.aten.shapes import count, positions, rank, static, swap_axes
-from tracedmodule.graph.calls import Call
-from tracedmodule.graph.nodes import Node
-from tracedmodule.ops import accumulation, dtypes
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops.dtypes import FLOAT64, DType, as_dtype
+from tracedmodule.ops import dtypes
+from tracedmodule.ops.dtypes import FLOAT64, as_dtype
 from tracedmodule.ops.numpy_api.values import assume_all
 from tracedmodule.ops.sizes import compute, dim, shape_of
 
@@ -28,89 +21,9 @@ _NOT_UNIQUE = Unsupported("the signs of singular vectors and eigenvectors are no
 _NO_PIVOTS = Unsupported("there is no op for a factorisation with pivots")
 _MOST_HALVINGS, _TAYLOR_TERMS = 32, 18
 
-adapter("matmul mm.default bmm.default mv dot")(F.matmul)
-adapter("linalg_inv")(F.inv)
-adapter("linalg_det")(F.det)
-adapter("linalg_slogdet")(F.slogdet)
-
-
-@adapter("linear")
-def linear(x: Any, weight: Any, bias: Any) -> Any:
-    if rank(weight) == 2 and (bias is None or static(bias) == static(weight)[:1]):
-        return F.linear(x, weight, bias)
-    product = F.linear(x, weight) if rank(weight) == 2 else F.matmul(x, weight)
-    return product if bias is None else F.add(product, bias)
-
-
-def _blend(base: Any, product: Any, beta: Any, alpha: Any) -> Any:
-    """`beta * base + alpha * product`, where a `beta` of 0 hides even NaN."""
-    product = scaled(product, alpha)
-    return product if is_number(beta, 0) else F.add(product, scaled(base, beta))
-
-
-@adapter("addmm.default baddbmm.default addmv")
-def add_product(base: Any, x: Any, y: Any, *, beta: Any, alpha: Any) -> Any:
-    weight = _before_transposing(y)
-    if weight is not None and is_number(beta, 1) and is_number(alpha, 1):
-        return linear(x, weight, base)
-    return _blend(base, F.matmul(x, y), beta, alpha)
-
-
-def _before_transposing(y: Any) -> Any:
-    """The matrix that the graph transposed to get `y`, if it did. That is how torch decomposes a linear layer."""
-    if isinstance(y, Node) and rank(y) == 2 and isinstance(y.expr, Call) and y.expr.op is F.transpose:
-        return y.expr.inputs[0] if y.expr.kwargs["axes"] == (1, 0) else None
-    return None
-
-
-@adapter("addbmm")
-def addbmm(base: Any, x: Any, y: Any, *, beta: Any, alpha: Any) -> Any:
-    return _blend(base, F.einsum([x, y], "bij,bjk->ik"), beta, alpha)
-
-
-@adapter("transformers::grouped_mm_fallback _grouped_mm")
-def grouped_product(x: Any, weights: Any, ends: Any, bias: Any = None, dtype: DType | None = None) -> Any:
-    """Multiply each run of rows by its own matrix, as a mixture of experts does. Rows past the last run give zeros."""
-    groups = static(weights)[0]
-    if (rank(x), rank(weights)) != (2, 3) or groups is None or bias is not None:
-        raise Unsupported("it must multiply one matrix by a static number of matrices, without a bias")
-    bounds = pairwise([0, *(F.item(F.select(ends, 0, group)) for group in range(groups))])
-    runs = [F.matmul(F.slice(x, 0, *run), F.select(weights, 0, group)) for group, run in enumerate(bounds)]
-    product = F.concatenate(runs)
-    product = F.pad(product, (0, 0), (compute("sub", dim(x, 0), dim(product, 0)), 0))
-    return cast(product, dtype or dtype_of(x))
-
-
-@adapter("bilinear")
-def bilinear(x: Any, y: Any, weight: Any, bias: Any) -> Any:
-    product = einsum("...i,oij,...j->...o", [x, weight, y])
-    return product if bias is None else F.add(product, bias)
-
-
-@adapter("einsum")
-def einsum(equation: str, tensors: Sequence[Any], *, path: Sequence[int] | None = None) -> Any:
-    left, arrow, output = equation.replace(" ", "").partition("->")
-    terms = left.split(",")
-    hidden = [rank(x) - len(term.replace("...", "")) for term, x in zip(terms, tensors, strict=True)]
-    spare = "".join(letter for letter in string.ascii_letters if letter not in equation)[: max(hidden)]
-    if not arrow:
-        output = "..." + "".join(sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1))
-    terms = [term.replace("...", spare[len(spare) - extra :]) for term, extra in zip(terms, hidden, strict=True)]
-    return accumulation.einsum(promoted(*tensors), f"{','.join(terms)}->{output.replace('...', spare)}")
-
-
-@adapter("_cdist_forward")
-@rounds_once
-def distances(x: Any, y: Any, order: float, compute_mode: int | None = None) -> Any:
-    differences = F.subtract(F.expand_dims(x, -2), F.expand_dims(y, -3))
-    return norm(differences, order, [-1])
-
-
-@adapter("_pdist_forward pdist")
-def pairwise_distances(x: Any, order: float) -> Any:
-    rows = dim(x, 0)
-    pairs = F.nonzero(F.triu(F.full((rows, rows), True, dtypes.BOOL), 1))
-    return norm(F.subtract(F.take(x, F.select(pairs, 0, 0)), F.take(x, F.select(pairs, 0, 1))), order, [-1])
+adapter("linalg_inv inverse")(F.inv)
+adapter("linalg_det det")(F.det)
+adapter("linalg_slogdet slogdet")(F.slogdet)
 
 
 def _adjoint(x: Any) -> Any:
@@ -138,6 +51,29 @@ def tensorinv(a: Any, leading: int) -> Any:
     return F.reshape(F.inv(matrix), (*shape[leading:], *shape[:leading]))
 
 
+@adapter("linalg_lu_factor linalg_ldl_factor _lu_with_info")
+def factor_with_pivots(a: Any, *options: Any, **named: Any) -> Any:
+    """Kept whole, or the refusal would name torch's check of the result."""
+    raise Unsupported(str(_NO_PIVOTS))
+
+
+@adapter("logdet")
+def logdet(a: Any) -> Any:
+    sign, size = F.slogdet(a)
+    return F.add(F.log(sign), cast(size, dtype_of(a)))
+
+
+@adapter("linalg_matrix_power matrix_power")
+def matrix_power(a: Any, exponent: int) -> Any:
+    if exponent == 0:
+        return F.broadcast_to(_identity_like(a), shape_of(a))
+    result = a = F.inv(a) if exponent < 0 else a
+    for digit in bin(abs(exponent))[3:]:
+        result = F.matmul(result, result)
+        result = F.matmul(result, a) if digit == "1" else result
+    return result
+
+
 @adapter("_linalg_det")
 def det_with_factors(a: Any) -> Any:
     return F.det(a), _NO_PIVOTS, _NO_PIVOTS
@@ -159,6 +95,9 @@ def solve(a: Any, b: Any, *, left: bool) -> Any:
     if rank(b) == 1 or static(b) == static(a)[:-1]:
         return F.squeeze(F.solve(a, F.expand_dims(b, -1)), -1)
     return _solve(a, b, left)
+
+
+adapter("linalg_solve_ex")(lambda a, b, *, left, check_errors: (solve(a, b, left=left), _no_failures(a)))
 
 
 @adapter("_linalg_solve_ex")
@@ -213,17 +152,24 @@ def qr(a: Any, mode: str) -> Any:
     return F.full([0], 0, dtype_of(a)) if mode == "r" else q, r
 
 
-@adapter("_linalg_svd")
-def svd(a: Any, full_matrices: bool, compute_uv: bool, *, driver: str | None) -> Any:
+adapter("qr")(lambda a, some: qr(a, "reduced" if some else "complete"))
+
+
+@adapter("_linalg_svd linalg_svd svd")
+def svd(a: Any, *options: bool, driver: str | None = None) -> Any:
     return _NOT_UNIQUE, F.svd(a, False)[1], _NOT_UNIQUE
 
 
-@adapter("_linalg_eigh")
-def eigh(a: Any, triangle: str, compute_vectors: bool) -> Any:
+@adapter("_linalg_eigh linalg_eigh")
+def eigh(a: Any, triangle: str, compute_vectors: bool = True) -> Any:
     return F.eigh(_adjoint(a) if triangle.upper() == "U" else a)[0], _NOT_UNIQUE
 
 
-@adapter("linalg_matrix_exp")
+adapter("linalg_svdvals")(lambda a, *, driver: svd(a)[1])
+adapter("linalg_eigvalsh")(lambda a, triangle: eigh(a, triangle)[0])
+
+
+@adapter("linalg_matrix_exp matrix_exp")
 def matrix_exp(a: Any) -> Any:
     """Halve each matrix until Taylor's series is exact in float64, and square the sum as often."""
     x = cast(a, dtypes.promote([dtype_of(a), FLOAT64]))
@@ -239,7 +185,7 @@ def matrix_exp(a: Any) -> Any:
     return cast(total, dtype_of(a))
 
 
-@adapter("linalg_householder_product")
+@adapter("linalg_householder_product orgqr")
 def householder_product(vectors: Any, factors: Any) -> Any:
     steps = static(factors)[-1]
     if steps is None:
@@ -253,18 +199,35 @@ def householder_product(vectors: Any, factors: Any) -> Any:
     return q
 
 
-@adapter("linalg_pinv.atol_rtol_tensor")
-def pinv(a: Any, *, atol: Any, rtol: Any, hermitian: bool) -> Any:
-    if hermitian:
-        a = F.add(F.tril(a), _adjoint(F.tril(a, -1)))
-    u, values, vh = F.svd(a, False)
+def _from_lower_triangle(a: Any) -> Any:
+    return F.add(F.tril(a), _adjoint(F.tril(a, -1)))
+
+
+def _are_significant(values: Any, a: Any, atol: Any, rtol: Any) -> Any:
+    """Which singular values of `a` count as more than zero."""
     real = dtype_of(values)
+    atol = None if atol is None else as_tensor(atol, real)
     if rtol is None:
         sides = compute("max", dim(a, -2), dim(a, -1))
         rtol = F.full((), compute("mul", sides, float(np.finfo(real).eps)), real)
         rtol = rtol if atol is None else F.where(F.greater(atol, 0), 0, rtol)
-    cutoff = F.multiply(F.expand_dims(cast(rtol, real), -1), F.slice(values, -1, None, 1))
-    if atol is not None:
-        cutoff = F.maximum(cutoff, F.expand_dims(cast(atol, real), -1))
-    inverses = cast(F.where(F.greater(values, cutoff), F.divide(1, values), 0), dtype_of(a))
+    cutoff = F.multiply(F.expand_dims(as_tensor(rtol, real), -1), F.slice(values, -1, None, 1))
+    return F.greater(values, cutoff if atol is None else F.maximum(cutoff, F.expand_dims(atol, -1)))
+
+
+@adapter("linalg_pinv pinverse")
+def pinv(a: Any, rtol: Any = None, hermitian: bool = False, *, atol: Any = None) -> Any:
+    u, values, vh = F.svd(_from_lower_triangle(a) if hermitian else a, False)
+    inverses = cast(F.where(_are_significant(values, a, atol, rtol), F.divide(1, values), 0), dtype_of(a))
     return F.matmul(F.multiply(_adjoint(vh), F.expand_dims(inverses, -2)), _adjoint(u))
+
+
+@adapter("linalg_matrix_rank.atol_rtol_tensor linalg_matrix_rank.atol_rtol_float")
+def matrix_rank(a: Any, *, atol: Any, rtol: Any, hermitian: bool) -> Any:
+    values = F.svd(_from_lower_triangle(a) if hermitian else a, False)[1]
+    return F.sum(cast(_are_significant(values, a, atol, rtol), dtypes.INT64), -1)
+
+
+@adapter("linalg_matrix_rank.default linalg_matrix_rank.tol_tensor")
+def matrix_rank_above(a: Any, tolerance: Any, hermitian: bool) -> Any:
+    return matrix_rank(a, atol=tolerance, rtol=0, hermitian=hermitian)

@@ -1,4 +1,4 @@
-"""Normalisation, attention and bags of embeddings."""
+"""Normalisation, dropout and bags of embeddings."""
 
 from __future__ import annotations
 
@@ -7,21 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from tracedmodule.aten.dtypes import cast, dtype_of, kind_of, promote_types, rounds_once, wide
-from tracedmodule.aten.errors import Random, Unsupported
-from tracedmodule.aten.reduction import norm
-from tracedmodule.aten.registry import adapter, aliasing
+from tracedmodule.aten.dtypes import cast, dtype_of, promote_types, wide
+from tracedmodule.aten.errors import FOR_GRADIENTS, Random
+from tracedmodule.aten.registry import adapter, aliasing, ordered
 from tracedmodule.aten.scatter import index_reduce
-from tracedmodule.aten.shapes import iota, rank, static, with_rank
+from tracedmodule.aten.shapes import count, iota, rank
 from tracedmodule.aten.tensor import Tensor
 from tracedmodule.ops import accumulation
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import INT64
+from tracedmodule.ops.numpy_api.values import assume_all
 from tracedmodule.ops.rules import require
-from tracedmodule.ops.sizes import compute, dim
-from tracedmodule.ops.types import Symbolic
-
-_FOR_GRADIENTS = Unsupported("this result serves only torch's own backward pass")
+from tracedmodule.ops.sizes import assume, compute, dim
 
 
 def _with_weights(function: Callable[..., Any], x: Any, *weights: Any, **attributes: Any) -> Any:
@@ -38,8 +35,16 @@ def _statistics(x: Any, axes: Sequence[int], keepdims: bool, eps: float, *weight
     return [cast(one, dtype) for one in found]
 
 
-@adapter("layer_norm")
+def _assume_last_sizes(x: Any, shape: Sequence[Any], weight: Any) -> None:
+    """With a weight, the op itself checks this."""
+    if weight is None:
+        for axis, size in enumerate(shape, -len(shape)):
+            assume(compute("eq", dim(x, axis), size), "the last sizes of the input must be those of normalized_shape")
+
+
+@ordered("layer_norm")
 def layer_norm(x: Any, shape: Sequence[Any], weight: Any, bias: Any, eps: float, use_cudnn: bool = True) -> Any:
+    _assume_last_sizes(x, shape, weight)
     return _with_weights(F.layer_norm, x, weight, bias, axis=-len(shape), eps=eps)
 
 
@@ -65,17 +70,18 @@ def native_group_norm(
 def rms_norm(x: Any, shape: Sequence[Any], weight: Any, eps: float | None) -> Any:
     if eps is None:
         eps = float(np.finfo(wide(dtype_of(x))).eps)
+    _assume_last_sizes(x, shape, weight)
     return _with_weights(F.rms_norm, x, weight, axis=-len(shape), eps=eps)
 
 
 @adapter("_fused_rms_norm")
 def fused_rms_norm(x: Any, shape: Sequence[Any], weight: Any, eps: float | None) -> Any:
-    return rms_norm(x, shape, weight, eps), _FOR_GRADIENTS
+    return rms_norm(x, shape, weight, eps), FOR_GRADIENTS
 
 
 @adapter("_native_batch_norm_legit_no_training")
 def batch_norm(x: Any, weight: Any, bias: Any, mean: Any, var: Any, momentum: float, eps: float) -> Any:
-    return _with_weights(F.batch_norm, x, mean, var, weight, bias, eps=eps), _FOR_GRADIENTS, _FOR_GRADIENTS
+    return _with_weights(F.batch_norm, x, mean, var, weight, bias, eps=eps), FOR_GRADIENTS, FOR_GRADIENTS
 
 
 @aliasing("batch_norm")
@@ -87,8 +93,17 @@ def batch_norm_in_any_mode(
         require(mean is not None and var is not None, "it needs running statistics in eval mode")
         return Tensor(batch_norm(x.value, *weights, mean.value, var.value, momentum, eps)[0])
     axes = (0, *range(2, x.rank))
+    assume(compute("ne", count(x.value, axes), 1), "batch_norm() in training mode needs several values in a channel")
     _track(mean, var, x.value, axes, momentum)
     return Tensor(_by_batch(x.value, *weights, eps))
+
+
+@aliasing("native_batch_norm _native_batch_norm_legit.default")
+def native_batch_norm(x: Tensor, *arguments: Any) -> Any:
+    return batch_norm_in_any_mode(x, *arguments, use_cudnn=False), Tensor(FOR_GRADIENTS), Tensor(FOR_GRADIENTS)  # type: ignore[misc]
+
+
+adapter("_batch_norm_no_update")(lambda *arguments: (*batch_norm(*arguments), FOR_GRADIENTS))
 
 
 @aliasing("instance_norm")
@@ -132,47 +147,6 @@ def batch_norm_by_batch(x: Any, weight: Any, bias: Any, training: bool, momentum
     return _by_batch(x, weight, bias, eps), *_statistics(x, (0, *range(2, rank(x))), False, eps, weight, bias)
 
 
-@adapter("_weight_norm")
-@rounds_once
-def weight_norm(direction: Any, length: Any, kept_axis: int) -> Any:
-    # An axis of -1 stands for none at all.
-    axes = [axis for axis in range(rank(direction)) if kept_axis == -1 or axis != kept_axis % rank(direction)]
-    return F.multiply(direction, F.divide(length, norm(direction, 2, axes, keepdim=True)))
-
-
-@adapter("scaled_dot_product_attention")
-def attention(
-    query: Any, key: Any, value: Any, mask: Any, dropout: float, causal: bool, *, scale: Any, enable_gqa: bool = False
-) -> Any:
-    if dropout > 0:
-        raise Random
-    dtype, total = dtype_of(query), max(map(rank, (query, key, value)))
-    inner = dtype if mask is None or kind_of(mask) == "b" else promote_types(dtype, dtype_of(mask))
-    query, key, value = (with_rank(cast(tensor, inner), total) for tensor in (query, key, value))
-    if total > 2:
-        query, key, value = _with_matching_heads(query, key, value)
-    if isinstance(scale, Symbolic):
-        query, scale = F.multiply(query, scale), 1.0
-    mask = mask if mask is None or kind_of(mask) == "b" else cast(mask, inner)
-    return cast(F.attention(query, key, value, mask, causal, scale), dtype)
-
-
-def _with_matching_heads(query: Any, key: Any, value: Any) -> tuple[Any, Any, Any]:
-    """torch also lets one query head serve several keys, and key and value have different numbers of heads."""
-    queries, keys, values = (static(tensor)[-3] for tensor in (query, key, value))
-    if queries is None or keys is None or values is None or (keys == values and queries >= keys):
-        return query, key, value
-    heads = max(queries, keys, values)
-    return F.repeat(query, heads // queries, -3), F.repeat(key, heads // keys, -3), F.repeat(value, heads // values, -3)
-
-
-@adapter("_scaled_dot_product_flash_attention_for_cpu")
-def flash_attention(
-    query: Any, key: Any, value: Any, dropout: float, causal: bool, *, attn_mask: Any, scale: Any
-) -> Any:
-    return attention(query, key, value, attn_mask, dropout, causal, scale=scale), _FOR_GRADIENTS
-
-
 @adapter("embedding_bag.padding_idx")
 def embedding_bag_with_padding(weight: Any, *args: Any) -> Any:
     """Here a negative padding index counts from the end; in the other overloads it stands for none."""
@@ -194,6 +168,10 @@ def embedding_bag(
     padding_index: Any = None,
 ) -> Any:
     bags = compute("sub", dim(offsets, 0), int(include_last_offset))
+    starts = F.pad(cast(offsets, INT64), [0], [1], value=dim(indices, 0))
+    in_order = F.less_equal(F.slice(starts, 0, None, -1), F.slice(starts, 0, 1))
+    assume_all(in_order, "the offsets of embedding_bag() must rise, and stay within its input")
+    assume_all(F.equal(F.slice(offsets, 0, None, 1), 0), "the first offset of embedding_bag() must be 0")
     bag_of = F.subtract(F.searchsorted(cast(offsets, INT64), iota(dim(indices, 0)), "right"), 1)
     if padding_index is not None:
         bag_of = F.where(F.equal(indices, padding_index), bags, bag_of)
@@ -203,4 +181,4 @@ def embedding_bag(
     # One bag more takes the padding, and whatever follows the last offset.
     empty = F.full((compute("add", bags, 1), dim(weight, 1)), 0, dtype_of(weight))
     filled = index_reduce(empty, 0, bag_of, rows, ("sum", "mean", "amax")[mode], include_self=False)
-    return F.slice(filled, 0, None, -1), _FOR_GRADIENTS, _FOR_GRADIENTS, _FOR_GRADIENTS
+    return F.slice(filled, 0, None, -1), FOR_GRADIENTS, FOR_GRADIENTS, FOR_GRADIENTS

@@ -18,7 +18,7 @@ from tracedmodule.aten.dtypes import (
     wide,
 )
 from tracedmodule.aten.registry import adapter
-from tracedmodule.aten.shapes import axes_of, positions, static, takes_rank_0
+from tracedmodule.aten.shapes import axes_of, positions, rank, static, takes_rank_0
 from tracedmodule.ops import accumulation, dtypes
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import BOOL, DType
@@ -99,7 +99,7 @@ _register_extreme("max", F.max, F.argmax, F.cummax)
 _register_extreme("min", F.min, F.argmin, F.cummin)
 
 
-@adapter("logsumexp.default")
+@adapter("logsumexp.default special_logsumexp")
 def logsumexp(x: Any, dims: Dims, keepdim: bool) -> Any:
     return F.logsumexp(cast(x, float_type(x)), axes_of(x, dims), keepdim)
 
@@ -155,7 +155,7 @@ def cumprod(x: Any, axis: int, *, dtype: DType | None) -> Any:
     return accumulation.cumprod(cast(x, sum_type(x, dtype)), axis)
 
 
-@adapter("logcumsumexp.default")
+@adapter("logcumsumexp.default _logcumsumexp")
 @rounds_once
 @takes_rank_0
 def logcumsumexp(x: Any, axis: int) -> Any:
@@ -167,6 +167,14 @@ def logcumsumexp(x: Any, axis: int) -> Any:
         x = F.where(F.less(place, reach), x, F.logaddexp(x, F.roll(x, reach, axis)))
         reach *= 2
     return x
+
+
+@adapter("sum_to_size")
+def sum_to_size(x: Any, shape: Sequence[Any]) -> Any:
+    extra = rank(x) - len(shape)
+    kept = [axis for axis, size in enumerate(shape, extra) if compute("eq", size, dim(x, axis))]
+    axes = [axis for axis in range(rank(x)) if axis not in kept]
+    return F.reshape(accumulation.sum(cast(x, sum_type(x)), axes), shape) if axes else x
 
 
 @adapter("diff")

@@ -62,6 +62,19 @@ def diagonal_scatter(x: Any, values: Any, offset: int, first: int, second: int) 
     return move_axes(F.index_put(move_axes(x, (first, second), (0, 1)), places, values), (0, 1), (first, second))
 
 
+@adapter("diag_embed")
+def diag_embed(x: Any, offset: int = 0, first: int = -2, second: int = -1) -> Any:
+    side = compute("add", dim(x, -1), abs(offset))
+    matrices = diagonal_scatter(
+        F.full((*shape_of(x)[:-1], side, side), cast(0, dtype_of(x)), dtype_of(x)), x, offset, -2, -1
+    )
+    return move_axes(matrices, (-2, -1), (first, second))
+
+
+adapter("diag")(lambda x, offset: diag_embed(x, offset) if rank(x) == 1 else indexing.diagonal(x, offset))
+adapter("diagflat")(lambda x, offset: diag_embed(flatten(x), offset))
+
+
 @adapter("index_put.default _unsafe_index_put")
 def index_put(x: Any, items: Sequence[Any], values: Any, accumulate: bool) -> Any:
     return _put_at(x, items, cast(values, dtype_of(x)), "add" if accumulate else "replace")
@@ -102,8 +115,12 @@ def put(x: Any, indices: Any, source: Any, accumulate: bool) -> Any:
 
 
 @adapter("scatter.src scatter.value scatter.reduce scatter.value_reduce")
-@takes_rank_0
 def scatter(x: Any, axis: int, indices: Any, source: Any, *, reduce: str = "replace") -> Any:
+    return _scatter(x, axis, indexing.from_front(indices, "the indices of scatter()"), source, reduce)
+
+
+@takes_rank_0
+def _scatter(x: Any, axis: int, indices: Any, source: Any, reduce: str) -> Any:
     if 0 in static(indices):
         return x
     axis, indices = axis_index(axis, rank(x)), with_rank(indices, rank(x))
@@ -127,31 +144,43 @@ def scatter_add(x: Any, axis: int, indices: Any, source: Any) -> Any:
 
 @adapter("scatter_reduce.two")
 def scatter_reduce(x: Any, axis: int, indices: Any, source: Any, reduce: str, *, include_self: bool) -> Any:
+    indices = indexing.from_front(indices, "the indices of scatter_reduce()")
+
     def put_values(target: Any, values: Any, how: str) -> Any:
-        return scatter(target, axis, indices, values, reduce=how)
+        return _scatter(target, axis, indices, values, how)
 
     return reduce_into(x, source, put_values, reduce, include_self)
 
 
-@adapter("index_copy.default")
+@adapter("index_fill.int_Scalar index_fill.int_Tensor")
 @takes_rank_0
-def index_copy(x: Any, axis: int, indices: Any, source: Any, reduce: str = "replace") -> Any:
+def _put_parts(x: Any, axis: int, indices: Any, source: Any, reduce: str = "replace") -> Any:
     items = [None] * axis_index(axis, rank(x)) + [flatten(indices)]
     return _put_at(x, items, cast(source, dtype_of(x)), reduce)
 
 
-adapter("index_fill.int_Scalar index_fill.int_Tensor")(index_copy)
+@adapter("index_copy.default")
+def index_copy(x: Any, axis: int, indices: Any, source: Any) -> Any:
+    return _put_parts(x, axis, _one_for_each_part(indices, source, axis, "index_copy()"), source)
+
+
+def _one_for_each_part(indices: Any, source: Any, axis: int, op: str) -> Any:
+    if rank(source):
+        assume(compute("eq", dim(flatten(indices), 0), dim(source, axis)), f"{op} needs one index for each part")
+    return indexing.from_front(indices, f"the indices of {op}")
 
 
 @adapter("index_add.default")
 def index_add(x: Any, axis: int, indices: Any, source: Any, *, alpha: Any) -> Any:
-    return index_copy(x, axis, indices, scaled(source, alpha), "add")
+    return _put_parts(x, axis, _one_for_each_part(indices, source, axis, "index_add()"), scaled(source, alpha), "add")
 
 
 @adapter("index_reduce")
 def index_reduce(x: Any, axis: int, indices: Any, source: Any, reduce: str, *, include_self: bool) -> Any:
+    indices = _one_for_each_part(indices, source, axis, "index_reduce()")
+
     def put_values(target: Any, values: Any, how: str) -> Any:
-        return index_copy(target, axis, indices, values, how)
+        return _put_parts(target, axis, indices, values, how)
 
     return reduce_into(x, source, put_values, reduce, include_self)
 

@@ -9,8 +9,9 @@ from typing import Any
 from tracedmodule.aten.dtypes import is_tensor
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import INT64
+from tracedmodule.ops.numpy_api.values import broadcast_shapes
 from tracedmodule.ops.rules import axis_index, axis_indices, known, require
-from tracedmodule.ops.sizes import compute, dim, product
+from tracedmodule.ops.sizes import compute, dim, product, shape_of
 from tracedmodule.ops.types import Shape, type_of
 
 
@@ -62,6 +63,15 @@ def along(vector: Any, axis: int, total: int) -> Any:
     """A vector that broadcasts along one axis of a tensor of rank `total`."""
     after = total - 1 - axis_index(axis, total)
     return F.expand_dims(vector, range(1, 1 + after)) if after else vector
+
+
+def expanded(x: Any, axes: Sequence[int]) -> Any:
+    return F.expand_dims(x, axes) if axes else x
+
+
+def broadcast_together(*tensors: Any) -> list[Any]:
+    shape = broadcast_shapes(*map(shape_of, tensors))
+    return [broadcast_to(x, shape) for x in tensors]
 
 
 def iota(length: Any) -> Any:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from tracedmodule.ops.table import REQUIRED
 
-_KINDS = {"SymInt": "int", "SymBool": "bool", "ScalarType": "dtype"}
+_KINDS = {"SymInt": "int", "SymBool": "bool", "ScalarType": "dtype", "Any": "data"}
 _PLACEMENT_TYPES = frozenset({"Layout", "Device", "MemoryFormat", "Generator"})
 _PLACEMENT_NAMES = frozenset({"pin_memory", "non_blocking", "requires_grad"})
 _PARAMETER = re.compile(
@@ -26,8 +26,8 @@ _PARAMETER = re.compile(
 class Parameter(NamedTuple):
     """One parameter of an overload.
 
-    `kind` is "Tensor", "Scalar", "int", "float", "bool", "str", "dtype" or "placement"; for a list, it is that of the
-    items. A list with a `length` also takes one item for all. `default` is `REQUIRED` if there is none.
+    `kind` is "Tensor", "Scalar", "int", "float", "bool", "str", "dtype", "placement", or "data" for nested lists of
+    numbers. For a list, it is that of the items. A list with a `length` also takes one item for all.
     """
 
     name: str

@@ -27,7 +27,7 @@ from tracedmodule.aten.shapes import (
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import FLOAT32, FLOAT64, INT64, as_dtype
 from tracedmodule.ops.numpy_api.values import assume_all
-from tracedmodule.ops.sizes import compute, dim, shape_of
+from tracedmodule.ops.sizes import assume, compute, dim, shape_of
 
 
 @adapter("sort.default sort.stable")
@@ -35,6 +35,15 @@ from tracedmodule.ops.sizes import compute, dim, shape_of
 def sort(x: Any, dim: int = -1, descending: bool = False, stable: bool | None = None) -> Any:
     order = F.argsort(x, dim, descending)
     return F.take_along_axis(x, order, dim), order
+
+
+@adapter("argsort")
+@takes_rank_0
+def argsort(x: Any, dim: int, descending: bool, stable: bool = False) -> Any:
+    return F.argsort(x, dim, descending)
+
+
+adapter("msort")(lambda x: sort(x, 0)[0])
 
 
 @adapter("topk")
@@ -52,6 +61,7 @@ def _picked(x: Any, indices: Any, axis: int, keepdim: bool) -> tuple[Any, ...]:
 @adapter("kthvalue.default")
 @takes_rank_0
 def kthvalue(x: Any, k: Any, axis: int, keepdim: bool) -> Any:
+    assume(compute("gt", k, 0), "kthvalue() counts from 1")
     return _picked(x, F.take(F.argsort(x, axis), F.full((1,), compute("sub", k, 1), INT64), axis), axis, keepdim)
 
 
@@ -123,6 +133,10 @@ def unique(x: Any, is_sorted: bool, with_inverse: bool, with_counts: bool) -> An
     return _asked_for(values, reshape(inverse, shape_of(x)), counts, with_inverse, with_counts)
 
 
+adapter("_unique")(lambda x, is_sorted, with_inverse: unique(x, is_sorted, with_inverse, False)[:2])
+adapter("unique_dim_consecutive")(lambda x, axis, *wanted: unique_consecutive(x, *wanted, axis=axis))
+
+
 @adapter("unique_dim")
 def unique_along(x: Any, axis: int, is_sorted: bool, with_inverse: bool, with_counts: bool) -> Any:
     parts = move_axes(x, [axis], [0])
@@ -170,6 +184,16 @@ def _search_rows(ordered: Any, values: Any, right: bool) -> Any:
 @adapter("bucketize.Tensor bucketize.Scalar")
 def bucketize(values: Any, boundaries: Any, *, out_int32: bool, right: bool) -> Any:
     return searchsorted(boundaries, values, out_int32=out_int32, right=right)
+
+
+@adapter("isin")
+def isin(x: Any, members: Any, *, assume_unique: bool, invert: bool) -> Any:
+    dtype = result_type(x, members)
+    x, members = as_tensor(x, dtype), flatten(as_tensor(members, dtype))
+    ordered = F.take(members, F.argsort(members))
+    found = F.less(F.searchsorted(ordered, x, "left"), F.searchsorted(ordered, x, "right"))
+    found = F.bitwise_and(found, F.equal(x, x))
+    return F.invert(found) if invert else found
 
 
 @adapter("bincount")

@@ -14,6 +14,7 @@ from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import FLOAT32, FLOAT64, is_half
 from tracedmodule.ops.rules import per_axis
 from tracedmodule.ops.sizes import compute, dim
+from tracedmodule.ops.types import Symbolic
 
 Function = Callable[..., Any]
 Ints = Sequence[int]
@@ -37,6 +38,7 @@ def _with_batch_axis(function: Function, spatial: int, x: Any, *args: Any) -> An
     return tuple(F.squeeze(one, 0) for one in results) if isinstance(results, tuple) else F.squeeze(results, 0)
 
 
+@adapter("_convolution_mode")
 @in_dimensions("conv#d")
 def conv(x: Any, weight: Any, bias: Any, stride: Ints, padding: Ints | str, dilation: Ints, groups: int) -> Any:
     if padding == "same":
@@ -73,8 +75,17 @@ def convolution(
     return conv(x, weight, bias, stride, padding, dilation, groups)
 
 
+def _covers_all(x: Any, kernel: Sequence[Any], padding: Ints) -> bool:
+    """Whether a window of dynamic size is the whole image, as in `avg_pool2d(x, x.shape[2:])`."""
+    if any(padding) or not any(isinstance(size, Symbolic) for size in kernel):
+        return False
+    return all(compute("eq", size, dim(x, axis)) for axis, size in enumerate(per_axis(tuple(kernel), rank(x) - 2), 2))
+
+
 @in_dimensions("max_pool#d")
 def max_pool(x: Any, kernel: Ints, stride: Ints, *window: Any) -> Any:
+    if set(window[1]) == {1} and _covers_all(x, kernel, window[0]):
+        return F.max(x, range(2, rank(x)), keepdims=True)
     return F.max_pool(x, kernel, stride or None, *window)
 
 
@@ -85,6 +96,8 @@ def max_pool_with_indices(x: Any, kernel: Ints, stride: Ints, *window: Any) -> A
 
 @in_dimensions("avg_pool#d")
 def avg_pool(x: Any, kernel: Ints, stride: Ints, *window: Any) -> Any:
+    if kind_of(x) == "f" and not any(window[3:]) and _covers_all(x, kernel, window[0]):
+        return F.adaptive_avg_pool(x, [1] * (rank(x) - 2))
     # torch truncates the mean of integers.
     return cast(F.avg_pool(x if kind_of(x) == "f" else cast(x, FLOAT64), kernel, stride or None, *window), dtype_of(x))
 

@@ -46,6 +46,24 @@ def erfcx(x: Any) -> Any:
     return F.where(F.greater(x, _FAR), far, F.multiply(F.exp(square), F.erfc(x)))
 
 
+@_special("special_ndtr")
+def ndtr(x: Any) -> Any:
+    return F.multiply(F.erfc(F.multiply(x, -math.sqrt(0.5))), 0.5)
+
+
+@_special("special_log_ndtr")
+def log_ndtr(x: Any) -> Any:
+    scaled = F.multiply(x, -math.sqrt(0.5))
+    tail = F.subtract(F.log(F.multiply(erfcx(scaled), 0.5)), F.multiply(scaled, scaled))
+    return F.where(F.less(x, -1), tail, F.log1p(F.negative(ndtr(F.negative(x)))))
+
+
+@adapter("mvlgamma special_multigammaln")
+def multivariate_lgamma(x: Any, order: int) -> Any:
+    terms = F.lgamma(F.subtract(F.expand_dims(cast(x, FLOAT64), -1), F.arange(0, order / 2, 0.5, FLOAT64)))
+    return cast(F.add(F.sum(terms, -1), order * (order - 1) * math.log(math.pi) / 4), float_type(x))
+
+
 @_special("special_ndtri prims::ndtri")
 def ndtri(p: Any) -> Any:
     # `2 * p - 1` loses a small p, so its quantile comes from Newton's method on the logarithm of erfc.
@@ -70,15 +88,15 @@ def _scaled_bessel_i(order: int, x: Any) -> Any:
     return F.copysign(value, x) if order else value
 
 
-def _bessel_i(order: int, x: Any) -> Any:
+def bessel_i(order: int, x: Any) -> Any:
     # torch's exponential overflows in the result's own dtype, a little before the function does.
     x = cast(x, float_type(x))
     growth = F.exp(F.abs(cast(x, wide(dtype_of(x)))))
     return cast(F.multiply(_scaled_bessel_i(order, cast(x, FLOAT64)), cast(growth, FLOAT64)), dtype_of(x))
 
 
-adapter("i0 special_modified_bessel_i0 prims::bessel_i0")(functools.partial(_bessel_i, 0))
-adapter("special_i1 special_modified_bessel_i1 prims::bessel_i1")(functools.partial(_bessel_i, 1))
+adapter("i0 special_i0 special_modified_bessel_i0 prims::bessel_i0")(functools.partial(bessel_i, 0))
+adapter("special_i1 special_modified_bessel_i1 prims::bessel_i1")(functools.partial(bessel_i, 1))
 _special("special_i0e prims::bessel_i0e")(functools.partial(_scaled_bessel_i, 0))
 _special("special_i1e prims::bessel_i1e")(functools.partial(_scaled_bessel_i, 1))
 

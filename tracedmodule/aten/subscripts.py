@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from tracedmodule.aten import indexing, views
-from tracedmodule.aten.binding import as_handle, as_number, kind_of
+from tracedmodule.aten.binding import as_data, as_handle, as_number, kind_of
 from tracedmodule.aten.calling import call
+from tracedmodule.aten.creation import from_data
 from tracedmodule.aten.errors import Unsupported
 from tracedmodule.aten.shapes import flatten
 from tracedmodule.aten.tensor import Tensor
@@ -17,7 +16,6 @@ from tracedmodule.errors import OpError
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import BOOL, INT64
 from tracedmodule.ops.rules import require
-from tracedmodule.ops.types import Symbolic
 
 _LONGEST_TUPLE = 31  # torch reads a longer list as one index, whatever it holds
 
@@ -57,18 +55,6 @@ def _parts(key: Any) -> Sequence[Any]:
     return key if holds_indices and len(key) <= _LONGEST_TUPLE else [key]
 
 
-def _from_list(items: Any) -> Any:
-    """The values of nested lists, as one tensor."""
-    if not _is_list(items):
-        if kind_of(items) == "Tensor":
-            return as_handle(items).value
-        return F.full((), items, items.type.kind) if isinstance(items, Symbolic) else np.asarray(items)
-    parts = list(map(_from_list, items))
-    if any(isinstance(part, Symbolic) for part in parts):
-        return F.stack(parts)
-    return np.array(parts) if parts else np.zeros(0, INT64)
-
-
 def _read(item: Any) -> Any:
     """One part of a key as None, Ellipsis, a slice, an integer or a handle."""
     if item is None or item is Ellipsis or type(item) is slice:
@@ -79,7 +65,7 @@ def _read(item: Any) -> Any:
         tensor = as_handle(item)
         return tensor if tensor.rank or indexing.is_mask(tensor.value) else as_number(tensor)
     require(_is_list(item) or kind_of(item) == "bool", f"a {type(item).__name__} cannot be an index")
-    return as_handle(_from_list(item))
+    return Tensor(from_data(as_data(item), dtype=INT64 if _is_list(item) and not item else None))
 
 
 def _width(part: Any) -> int:

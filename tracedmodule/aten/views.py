@@ -67,6 +67,11 @@ def to(
     return x if device is None else x.view_or_copy(x.value, contiguous=x.contiguous)
 
 
+aliasing("as_tensor.default")(lambda x, *, dtype, device: to(x, dtype, device=device))
+aliasing("cpu cuda pin_memory")(lambda x: to(x, device="any"))
+aliasing("requires_grad_")(lambda x: x)
+
+
 @aliasing("_to_copy")
 def converted(x: Tensor, *, dtype: DType | None, memory_format: Any = None) -> Tensor:
     return _copy(x, x.value if dtype is None else cast(x.value, dtype), memory_format)
@@ -106,6 +111,7 @@ def reshape(x: Tensor, shape: Sequence[Any], strides: Any = None) -> Tensor:
     return x.view_or_copy(F.reshape(x.value, shape), rearranged=x.view is not None)
 
 
+aliasing("_reshape_copy")(lambda x, shape: Tensor(shapes.reshape(x.value, shape), contiguous=True))
 aliasing("view_as")(lambda x, other: view(x, shape_of(other.value)))
 aliasing("reshape_as")(lambda x, other: reshape(x, shape_of(other.value)))
 aliasing("ravel")(lambda x: view(contiguous(x), [-1]))

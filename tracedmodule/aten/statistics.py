@@ -1,0 +1,104 @@
+"""Spreads, quantiles, and sums that skip NaN."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tracedmodule.aten.dtypes import as_tensor, cast, dtype_of, float_type, kind_of, sum_type
+from tracedmodule.aten.formulas import lerp
+from tracedmodule.aten.reduction import Dims, mean, std, var
+from tracedmodule.aten.registry import adapter
+from tracedmodule.aten.shapes import along, axes_of, flatten, move_axes, rank, with_rank
+from tracedmodule.ops import accumulation, dtypes
+from tracedmodule.ops import catalog as F
+from tracedmodule.ops.dtypes import BOOL, INT64, DType
+from tracedmodule.ops.numpy_api.values import assume_all
+from tracedmodule.ops.rules import axis_index, one_of
+from tracedmodule.ops.sizes import assume, compute, dim
+
+
+def _register_spread(name: str, spread: Callable[..., Any]) -> None:
+    def with_mean(x: Any, dims: Dims, *, correction: Any, keepdim: bool) -> Any:
+        return spread(x, dims, correction=correction, keepdim=keepdim), mean(x, dims, keepdim, dtype=None)
+
+    adapter(f"{name}_mean.correction")(with_mean)
+    _register_unbiased(name, spread)
+    _register_unbiased(f"{name}_mean", with_mean)
+
+
+def _register_unbiased(name: str, function: Callable[..., Any]) -> None:
+    adapter(f"{name}.default")(lambda x, unbiased: function(x, None, correction=int(unbiased), keepdim=False))
+    adapter(f"{name}.dim")(lambda x, dims, unbiased, keep: function(x, dims, correction=int(unbiased), keepdim=keep))
+
+
+_register_spread("var", var)
+_register_spread("std", std)
+
+
+@adapter("aminmax _aminmax")
+def aminmax(x: Any, dim: int | None = None, keepdim: bool = False) -> Any:
+    return F.min(x, axes_of(x, dim), keepdim), F.max(x, axes_of(x, dim), keepdim)
+
+
+@adapter("count_nonzero")
+def count_nonzero(x: Any, dims: Dims) -> Any:
+    return F.sum(cast(cast(x, BOOL), INT64), axes_of(x, dims))
+
+
+@adapter("nansum")
+def nansum(x: Any, dims: Dims, keepdim: bool, *, dtype: DType | None) -> Any:
+    numbers = F.where(F.isnan(x), 0, x) if kind_of(x) in dtypes.INEXACT else x
+    return accumulation.sum(cast(numbers, sum_type(x, dtype)), axes_of(x, dims), keepdim)
+
+
+@adapter("nanmean")
+def nanmean(x: Any, dims: Dims, keepdim: bool, *, dtype: DType | None) -> Any:
+    total = nansum(x, dims, keepdim, dtype=dtype)
+    return F.divide(total, cast(F.sum(cast(F.equal(x, x), INT64), axes_of(x, dims), keepdim), dtype_of(total)))
+
+
+def _register_quantile(name: str, skips_nan: bool) -> None:
+    @adapter(name)
+    def quantile(x: Any, shares: Any, axis: int | None, keepdim: bool, *, interpolation: str) -> Any:
+        one_of("interpolation", interpolation, "linear", "lower", "higher", "nearest", "midpoint")
+        shares = as_tensor(shares, dtype_of(x))
+        assume_all(F.equal(shares, F.clip(shares, 0, 1)), "a quantile must be from 0 to 1")
+        rows = flatten(x) if axis is None or not rank(x) else move_axes(x, [axis], [-1])
+        found = move_axes(_quantiles(rows, flatten(shares), interpolation, skips_nan), [-1], [0])
+        if keepdim and rank(x):
+            found = F.expand_dims(found, [1 + reduced for reduced in axes_of(x, axis)])
+        return found if rank(shares) else F.squeeze(found, 0)
+
+
+def _quantiles(rows: Any, shares: Any, interpolation: str, skips_nan: bool) -> Any:
+    assume(compute("gt", dim(rows, -1), 0), "a quantile needs at least one element")
+    ordered = F.take_along_axis(rows, F.argsort(rows))
+    numbers = F.sum(cast(F.equal(rows, rows), INT64), -1, keepdims=True)
+    places = F.multiply(shares, cast(F.maximum(F.subtract(numbers, 1), 0), dtype_of(rows)))
+    rounding = {"lower": F.floor, "higher": F.ceil, "nearest": F.round}.get(interpolation)
+    found = F.take_along_axis(ordered, cast((rounding or F.floor)(places), INT64))
+    if rounding is None:
+        above = F.take_along_axis(ordered, cast(F.ceil(places), INT64))
+        found = lerp(found, above, 0.5 if interpolation == "midpoint" else F.subtract(places, F.floor(places)))
+    return found if skips_nan else F.where(F.less(numbers, dim(rows, -1)), math.nan, found)
+
+
+_register_quantile("quantile", skips_nan=False)
+_register_quantile("nanquantile", skips_nan=True)
+
+
+def _trapezoids(y: Any, x: Any, dx: Any, axis: int) -> tuple[Any, int]:
+    """The area between each two neighbours, and their axis counted from the end."""
+    axis = axis_index(axis, rank(y)) - rank(y)
+    dtype = float_type(y, x)
+    y = cast(y, dtype)
+    if x is not None:
+        x = cast(along(x, axis, rank(y)) if rank(x) == 1 else with_rank(x, max(rank(x), rank(y))), dtype)
+        dx = F.subtract(F.slice(x, axis, 1), F.slice(x, axis, None, -1))
+    return F.divide(F.multiply(F.add(F.slice(y, axis, 1), F.slice(y, axis, None, -1)), dx), 2), axis
+
+
+adapter("trapezoid trapz")(lambda y, x=None, *, dx=1, dim: accumulation.sum(*_trapezoids(y, x, dx, dim)))
+adapter("cumulative_trapezoid")(lambda y, x=None, *, dx=1, dim: accumulation.cumsum(*_trapezoids(y, x, dx, dim)))
