@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from tracedmodule.nn.module import register_as_builtin
     from tracedmodule.ops.table import OpDef, apply
     from tracedmodule.ops.user_code import register_supported_type, wrap
+    from tracedmodule.runtime.control_flow import cond, scan, while_loop
     from tracedmodule.runtime.observers import add_global_observer, observe, record
     from tracedmodule.runtime.profiler import profile
     from tracedmodule.runtime.traced_module import TracedModule
@@ -71,6 +72,7 @@ _HOMES = {
     "nn.module": "register_as_builtin",
     "runtime.traced_module": "TracedModule",
     "runtime.observers": "observe add_global_observer record",
+    "runtime.control_flow": "cond while_loop scan",
     "runtime.profiler": "profile",
     "export.to_torch": "to_torch",
     "export.to_onnx": "to_onnx",
@@ -87,12 +89,12 @@ __all__ = [
     "Apply", "BackendError", "CallFunction", "CallMethod", "Constant", "CorruptFileError", "Expr", "FormatError",
     "GetAttr", "GraphError", "GuardError", "Input", "InternalGraph", "MissingDefinitionError", "ModuleNode", "Node",
     "OpDef", "TensorNode", "TraceError", "TracedModule", "TracedModuleError", "VersionError", "add_global_observer",
-    "add_trace", "apply", "compat", "diff", "disable_default_checker", "dumps", "edit", "enable_expr_checker",
+    "add_trace", "apply", "compat", "cond", "diff", "disable_default_checker", "dumps", "edit", "enable_expr_checker",
     "extract", "functional", "inspect", "intervene", "is_apply_def", "is_call_function", "is_call_module",
     "is_call_tensor_method", "is_constant", "is_getattr", "is_input", "load", "loads", "nn", "observe", "optimize",
     "profile", "record", "register_as_builtin", "register_backend", "register_functional_loader",
     "register_module_loader", "register_opdef_loader", "register_supported_type", "register_tensor_method_loader",
-    "save", "testing", "to_onnx", "to_torch", "trace", "trace_module", "verify", "wrap",
+    "save", "scan", "testing", "to_onnx", "to_torch", "trace", "trace_module", "verify", "while_loop", "wrap",
 ]  # fmt: skip
 
 

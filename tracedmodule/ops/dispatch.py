@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from tracedmodule.ops.table import Op, OpDef
     from tracedmodule.ops.user_code import UserFunction
 
+Function = Callable[..., Any]
+
 
 class Interpreter:
     """Gives calls their meaning. The defaults suit one that works from types alone."""
@@ -39,6 +41,18 @@ class Interpreter:
 
     def write_member(self, module: Any, name: str) -> None:
         """Called before `module.name` is set or deleted."""
+
+    # The hooks of `tm.cond`, `tm.while_loop` and `tm.scan`. They get the user's functions and pytrees; `operands` and
+    # `carried` are tuples, and a step surely returns a tuple of the right length. With NotImplemented, they just run.
+
+    def cond(self, test: Any, if_true: Function, if_false: Function, operands: tuple[Any, ...]) -> Any:
+        return NotImplemented
+
+    def while_loop(self, test: Function, step: Function, carried: tuple[Any, ...]) -> Any:
+        return NotImplemented
+
+    def scan(self, step: Function, carry: Any, xs: Any) -> Any:
+        return NotImplemented
 
     def concretize(self, value: Any, use: str) -> Any:
         """The real value of a stand-in, which `use` (such as `"bool()"`) needs. A tracer adds a guard here."""

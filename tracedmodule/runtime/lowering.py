@@ -13,9 +13,10 @@ from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import Owner, graphs_of, join, named_arrays, named_modules, type_name
 from tracedmodule.graph.nodes import Node
 from tracedmodule.ops import dispatch
+from tracedmodule.ops.control_flow import operand_types
 from tracedmodule.ops.kinds import as_tensor
 from tracedmodule.ops.table import Op
-from tracedmodule.ops.types import Type, type_of
+from tracedmodule.ops.types import Type, admits, type_of
 from tracedmodule.runtime.observers import read_only
 
 
@@ -37,19 +38,29 @@ class Lowering(dispatch.Recorder, Evaluator[Any]):
         self.constants: dict[int, Var] = {}
         self.path, self.depth = "", 0
 
-    def lower(self, graph: InternalGraph) -> Program:
-        program = self.program
-        program.inputs = [new_var(node.type, node.name) for node in graph.inputs[1:]]
+    def lower(self, graph: InternalGraph, given: Sequence[Type] = ()) -> Program:
+        """A subgraph that is `given` operands of these types guards each size that only its own inputs fix."""
+        program, ports = self.program, graph.inputs[1:]
+        types = [port.type for port in ports]
+        for number, found in enumerate(given):
+            if not admits(types[number], found):
+                types[number] = found
+        program.inputs = [new_var(found, port.name) for found, port in zip(types, ports, strict=True)]
         with dispatch.interpreting(self):
             call = self._enter(graph.owner, program.inputs)
+            for port, var in zip(ports, program.inputs, strict=True):
+                inference.admit(join(self.path, port.name), port.type, var)
             program.outputs = self._leave(call, self.run_graph(graph, [graph.owner, *program.inputs]), "")
         return program
 
+    def _subgraph(self, module: Owner, given: Sequence[Type]) -> Program:
+        lowering = Lowering(self.paths)
+        lowering.path = self.path
+        return lowering.lower(graphs_of(module)[0], given)
+
     def var_for(self, value: Any) -> Any:
-        if isinstance(value, Var):
+        if isinstance(value, Var | Program):
             return value
-        if isinstance(value, Owner):  # a branch of `cond`
-            return Lowering(self.paths).lower(graphs_of(value)[0])
         if id(value) not in self.constants:
             plain = as_tensor(value)
             array = value if value.dtype == plain.dtype else plain  # `to_torch` knows a weight by its identity
@@ -62,6 +73,9 @@ class Lowering(dispatch.Recorder, Evaluator[Any]):
         return outputs
 
     def _op_step(self, op: Op, args: tuple[Any, ...], outputs: list[Var]) -> list[Var]:
+        if op.has_subgraphs:
+            given = operand_types(op, args, [var.type for var in outputs])
+            args = tuple(self._subgraph(arg, given) if isinstance(arg, Owner) else arg for arg in args)
         return self._step(op, op.map_values(op.with_tensor_operands(args), self.var_for), outputs)
 
     def apply(self, op: Op, args: tuple[Any, ...]) -> Any:

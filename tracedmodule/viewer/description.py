@@ -33,6 +33,7 @@ from tracedmodule.graph.module_base import (
 from tracedmodule.graph.nodes import ModuleNode, Node, SizeNode, TensorNode
 from tracedmodule.graph.printer import printable
 from tracedmodule.ops import catalog as F
+from tracedmodule.ops.control_flow import LOOPS
 from tracedmodule.ops.types import type_of
 from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 from tracedmodule.viewer.grouping import Plain, grouped
@@ -126,18 +127,25 @@ class _Model:
             }
         return self._details[id(module)]
 
-    def branches(self, cond: Call) -> int:
-        """A graph of the two modules that a `cond` chooses between. The first input is the condition."""
-        arguments = cond.named_args
-        operands = range(1, len(arguments["operands"]) + 1)
-        boxes = [_box("input", "condition", port=0), *(_box("input", f"operand {n}", port=n) for n in operands)]
-        for side in ("if_true", "if_false"):
-            module = arguments[side].owner
-            box = _box("module", side, inside=self.number(graphs_of(module)[0]), **self.details(module))
-            boxes.append(box | {"from": [[n, 0, n - 1] for n in operands]})
-        sides = len(boxes) - 2, len(boxes) - 1
-        for port, node in enumerate(cond.outputs):
-            boxes.append(_box("output", node.name, port=port) | {"from": [[side, port, 0] for side in sides]})
+    def subgraphs(self, call: Call) -> int:
+        """A graph of the modules that a `cond` or a loop calls. Each takes all the operands, in order."""
+        boxes, operands, modules = list[Plain](), list[int](), dict[str, Owner]()
+        for name, argument in call.named_args.items():
+            if isinstance(argument, ModuleNode):
+                modules[name] = argument.owner
+            elif type(argument) is tuple:
+                operands += range(len(boxes), len(boxes) + len(argument))
+                boxes += [_box("input", f"{name}[{number}]") for number in range(len(argument))]
+            else:
+                boxes.append(_box("input", name))
+        boxes = [box | {"port": port} for port, box in enumerate(boxes)]
+        giving = []
+        for name, module in modules.items():
+            giving += [] if name == "test" else [len(boxes)]
+            box = _box("module", name, inside=self.number(graphs_of(module)[0]), **self.details(module))
+            boxes.append(box | {"from": [[source, 0, port] for port, source in enumerate(operands)]})
+        for port, node in enumerate(call.outputs):
+            boxes.append(_box("output", node.name, port=port) | {"from": [[source, port, 0] for source in giving]})
         return self.add(boxes)
 
 
@@ -215,9 +223,11 @@ class _Graph:
                 details["inside"] = self._model.number(graph)
                 taken = [(node, port) for port, node in enumerate(call.graph_inputs(graph, call.inputs))]
                 ports = call.graph_results(graph, range(len(graph.outputs)))
-        elif call.op is F.cond:
-            kind, label, details = "module", "cond", {"type": "branch", "inside": self._model.branches(call)}
-            values = [call.named_args["condition"], *call.named_args["operands"]]
+        elif call.op and call.op.has_subgraphs:
+            kind, label = "module", call.op.name
+            details = {"type": "loop" if call.op in LOOPS else "branch", "inside": self._model.subgraphs(call)}
+            arguments = (value for value in call.named_args.values() if not isinstance(value, ModuleNode))
+            values = [item for value in arguments for item in (value if type(value) is tuple else [value])]
             taken = [(node, port) for port, node in enumerate(values)]
         else:
             kind, label = "op" if call.op else "user", call.target.name  # type: ignore[union-attr]
