@@ -34,7 +34,7 @@ class _Side:
     """The inputs or the result of one call: `value` is what the user has made of them so far."""
 
     def __init__(self, recording: Recording, graph: InternalGraph, site: Site, chain: Chain, side: Side) -> None:
-        self._recording, self._chain, self._side = recording, chain, side
+        self._recording, self.chain, self.side = recording, chain, side
         found = ports(graph, chain, side)
         self.ports = {
             recording.builder.input(side, node.type, node.example): Port(site, side, number)
@@ -47,15 +47,7 @@ class _Side:
         self._fill([recording.proxy(node) for node in self.ports])
 
     def _fill(self, proxies: Sequence[Proxy]) -> None:
-        """A value that another site holds, or may hold, is copied, so that a write to it changes one site only."""
-        recording, own = self._recording, []
-        for proxy, port in zip(proxies, self.ports.values(), strict=True):
-            if isinstance(proxy, TensorProxy):
-                whole = proxy._whole()
-                if whole._overlaps or recording.holders.setdefault(whole, port) != port:
-                    proxy = proxy.copy()
-                    recording.holders[proxy] = port
-            own.append(proxy)
+        own = [self._recording.held_by(port, proxy) for proxy, port in zip(proxies, self.ports.values(), strict=True)]
         self.value = savable(pytree.fill(self._template, own))
 
     def assign(self, value: Any) -> None:
@@ -76,7 +68,7 @@ class _Side:
             return value
         if not isinstance(old, TensorNode):
             raise GraphError(f"{port} is a size, which must go on matching the tensors that it was read from")
-        if reason := bypass.bypass(self._chain, self._side, port.number):
+        if reason := bypass.bypass(self.chain, self.side, port.number):
             raise GraphError(f"{port} cannot be edited, since a value bypasses it: {reason}. Edit another site")
         try:
             new: Proxy = self._as_tensor(value, recording.proxy(old))
@@ -103,7 +95,7 @@ class _Side:
 
     def is_final(self, port: Port) -> bool:
         """Whether nothing is computed from a port, so that it may take a value of any type."""
-        return self._side == "output" and bypass.only_returned(self._chain, port.number)
+        return self.side == "output" and bypass.only_returned(self.chain, port.number)
 
     def writes(self) -> Iterator[tuple[Node, Port, Node]]:
         """The old value, the port and the new value of each one that has changed."""
@@ -117,9 +109,10 @@ class Call:
 
     __slots__ = ("_chain", "_graph", "_recording", "_sides", "_site")
 
-    def __init__(self, recording: Recording, graph: InternalGraph, site: Site, chain: Chain) -> None:
-        self._recording, self._graph, self._site, self._chain = recording, graph, site, chain
-        self._sides: dict[Side, _Side] = {}
+    def __init__(
+        self, recording: Recording, graph: InternalGraph, site: Site, chain: Chain, sides: dict[Side, _Side]
+    ) -> None:
+        self._recording, self._graph, self._site, self._chain, self._sides = recording, graph, site, chain, sides
 
     def _side(self, side: Side) -> _Side:
         self._recording.require_open()
@@ -165,38 +158,40 @@ class Call:
         return f"<site {self._site}>"
 
 
-class _Block:
-    """`block[path]` is a module's first call, and `block[path, 1]` its second. The model's own path is `""`."""
+class _Session:
+    """What one `with` block has touched, and in the end its outcome."""
 
-    __slots__ = ("_calls", "_outcome", "_recording", "_sites")
-
-    def __init__(self, traced: TracedModule, graphs: Sequence[InternalGraph], *, keeps_values: bool) -> None:
-        self._recording, self._sites = Recording(traced, keeps_values=keeps_values), [Sites(g) for g in graphs]
+    def __init__(self, traced: TracedModule, graphs: Sequence[InternalGraph], inputs: Sequence[Any] | None) -> None:
+        """`inputs` are those of the one run that an intervention makes, and None for an edit."""
+        self.recording, self.sites = Recording(traced, keeps_values=inputs is not None), [Sites(g) for g in graphs]
+        self.outcome: list[object] = []
         self._calls: dict[Chain, Call] = {}
-        self._outcome: list[Any] = []
+        self._touched: dict[Chain, dict[Side, _Side]] = {}
+        if inputs is not None:
+            self._inputs, self.recording.sized = inputs, self._sized
 
-    def __getitem__(self, key: Key) -> Call:
-        site = Site.of(key)
-        sites = next((sites for sites in self._sites if sites.get(site) is not None), self._sites[0])
+    def call_at(self, site: Site) -> Call:
+        sites = next((sites for sites in self.sites if sites.get(site) is not None), self.sites[0])
         chain = sites.find(site)
-        return self._calls.setdefault(chain, Call(self._recording, sites.graph, site, chain))
+        sides = self._touched.setdefault(chain, {})
+        return self._calls.setdefault(chain, Call(self.recording, sites.graph, site, chain, sides))
 
     @contextmanager
-    def _open(self) -> Iterator[list[Script]]:
+    def open(self) -> Iterator[list[Script]]:
         """Record the user's block. Once it has ended well, the list holds the script."""
         scripts: list[Script] = []
         try:
-            with dispatch.interpreting(self._recording):
+            with dispatch.interpreting(self.recording):
                 yield scripts
                 scripts.append(self._script())
         finally:
-            self._recording.open = False
+            self.recording.open = False
 
     def _sides(self) -> list[_Side]:
-        return [side for call in self._calls.values() for side in call._sides.values()]
+        return [side for sides in self._touched.values() for side in sides.values()]
 
     def _script(self) -> Script:
-        recording = self._recording
+        recording = self.recording
         script = Script({}, {}, list(recording.saved or ()), [])
         for side in self._sides():
             script.reads.update(side.ports)
@@ -211,14 +206,36 @@ class _Block:
 
     def _is_read_later(self, side: _Side) -> bool:
         """Whether the block computes with the result of a module round this site, whose type it took for granted."""
-        outer = [self._calls.get(side._chain[:depth]) for depth in range(len(side._chain))]
-        results = [call._sides["output"] for call in outer if call and "output" in call._sides]
+        outer = [self._touched.get(side.chain[:depth], {}) for depth in range(len(side.chain))]
+        results = [sides["output"] for sides in outer if "output" in sides]
         return any(node.uses for result in results for node in result.ports)
 
-    def _finished(self, what: str) -> Any:
-        if not self._outcome:
+    def _sized(self, size: Node) -> Any:
+        """The value of a size in this run, or a stand-in if it depends on more than the inputs' shapes."""
+        exprs, found = search.in_order(search.ancestors([size.expr])), dict[Node, Any]()
+        for side in self._sides():
+            if any(node.expr in exprs for node in side.ports):
+                sized = sized_ports(self.sites[0].graph, self._inputs, side.chain, side.side)
+                found.update(zip(side.ports, sized, strict=True))
+        run_sizes([expr for expr in exprs if not search.is_input(expr)], found)
+        return found[size]
+
+    def finished(self, what: str) -> Any:
+        if not self.outcome:
             raise GraphError(f"{what} is there only after the `with` block has ended without an error")
-        return self._outcome[0]
+        return self.outcome[0]
+
+
+class _Block:
+    """`block[path]` is a module's first call, and `block[path, 1]` its second. The model's own path is `""`."""
+
+    __slots__ = ("_session",)
+
+    def __init__(self, session: _Session) -> None:
+        self._session = session
+
+    def __getitem__(self, key: Key) -> Call:
+        return self._session.call_at(Site.of(key))
 
 
 def _require_same_shape(port: Port, old: TensorProxy, new: TensorProxy) -> None:
@@ -231,26 +248,12 @@ def _require_same_shape(port: Port, old: TensorProxy, new: TensorProxy) -> None:
 
 
 class Intervention(_Block):
-    __slots__ = ("_inputs",)
-
-    def __init__(self, traced: TracedModule, graph: InternalGraph, inputs: Sequence[Any]) -> None:
-        super().__init__(traced, [graph], keeps_values=True)
-        self._inputs, self._recording.sized = inputs, self._sized
-
-    def _sized(self, size: Node) -> Any:
-        """The value of a size in this run, or a stand-in if it depends on more than the inputs' shapes."""
-        exprs, found = search.in_order(search.ancestors([size.expr])), dict[Node, Any]()
-        for side in self._sides():
-            if any(node.expr in exprs for node in side.ports):
-                sized = sized_ports(self._sites[0].graph, self._inputs, side._chain, side._side)
-                found.update(zip(side.ports, sized, strict=True))
-        run_sizes([expr for expr in exprs if not search.is_input(expr)], found)
-        return found[size]
+    __slots__ = ()
 
     @property
     def result(self) -> Any:
         """What the model returned."""
-        return self._finished(".result")
+        return self._session.finished(".result")
 
 
 class Edit(_Block):
@@ -259,7 +262,7 @@ class Edit(_Block):
     @property
     def module(self) -> TracedModule:
         """The edited model, which shares the original's arrays."""
-        module: TracedModule = self._finished(".module")
+        module: TracedModule = self._session.finished(".module")
         return module
 
 
@@ -295,18 +298,18 @@ def intervene(traced: TracedModule, /, *args: Any, **kwargs: Any) -> Iterator[In
     require_traced(traced)
     with apart():
         graph, inputs = _graph_that_runs(traced, args, kwargs)
-        run = Intervention(traced, graph, inputs)
-        with run._open() as scripts:
-            yield run
+        session = _Session(traced, [graph], inputs)
+        with session.open() as scripts:
+            yield Intervention(session)
         (script,) = scripts
         model = graft(traced, {graph: script})
         graphs_of(model)[:] = [graphs_of(model)[graphs_of(traced).index(graph)]]
         result = runtime_of(model).call(graph.method, *args, **kwargs)
     if script.saves:
         result, saved = result
-        run._recording.saved = {node: copy.copy(value) for node, value in zip(script.saves, saved, strict=True)}
-    run._recording.ran = True
-    run._outcome.append(result)
+        session.recording.saved = {node: copy.copy(value) for node, value in zip(script.saves, saved, strict=True)}
+    session.recording.ran = True
+    session.outcome.append(result)
 
 
 def _part_for(script: Script, sites: Sites, *, is_entry: bool) -> Script:
@@ -340,8 +343,8 @@ def edit(traced: TracedModule) -> Iterator[Edit]:
     with apart():
         runtime_of(traced).prepare()
         entries = entry_graphs(traced)
-        block = Edit(traced, [*entries, *(g for g in graphs_of(traced) if g not in entries)], keeps_values=False)
-        with block._open() as scripts:
-            yield block
-        parts = {s.graph: _part_for(scripts[0], s, is_entry=s.graph in entries) for s in block._sites}
-        block._outcome.append(graft(traced, parts))
+        session = _Session(traced, [*entries, *(g for g in graphs_of(traced) if g not in entries)], None)
+        with session.open() as scripts:
+            yield Edit(session)
+        parts = {s.graph: _part_for(scripts[0], s, is_entry=s.graph in entries) for s in session.sites}
+        session.outcome.append(graft(traced, parts))

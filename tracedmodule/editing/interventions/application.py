@@ -61,14 +61,12 @@ class _Scope:
         self.values: dict[Node, Any] = {}  # for the script's Nodes
         self._children: dict[int, _Scope] = {}
         self._routed: dict[Node, Node] = {}
-        self._by_id: dict[int, Any] = {expr.id: expr for expr in graph.body}  # a copied graph keeps its ids
+        self._calls = {call.id: call for call in graph.body if isinstance(call, CallMethod)}  # a copy keeps the ids
 
     def locate(self, chain: Chain) -> tuple[_Scope, Chain]:
         """The scope that makes a call, and the call's Expr there."""
-        scope = self
-        for call in chain[:-1]:
-            scope = scope._child(scope._by_id[call.id])
-        return scope, tuple(scope._by_id[call.id] for call in chain[-1:])
+        own = tuple(self._calls[call.id] for call in chain[:1])
+        return self._child(own[0]).locate(chain[1:]) if len(chain) > 1 else (self, own)
 
     def _child(self, call: CallMethod) -> _Scope:
         if call.id not in self._children:

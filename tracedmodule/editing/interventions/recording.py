@@ -43,7 +43,7 @@ class Recording(dispatch.Interpreter):
         self.builder, self.open = _Scratch(model), True
         self.saved: dict[Node, Any] | None = {} if keeps_values else None  # each value, once the model has run
         self.ran = False
-        self.holders: dict[Proxy, object] = {}  # the port that each site's own array belongs to
+        self._holders: dict[Proxy, object] = {}  # the port that each site's own array belongs to
         self.sized: Callable[[Node], Any] | None = None  # finds a size's value, where the run's inputs are known
         self._written: list[Proxy] | None = None  # by the NumPy call in progress, if there is one
 
@@ -58,6 +58,15 @@ class Recording(dispatch.Interpreter):
         if not isinstance(value, Proxy) or value._recording is not self:
             raise GraphError(f"{value!r} is not from this block; for a value saved in another, use its .value")
         return value._current()
+
+    def held_by(self, port: object, proxy: Proxy) -> Proxy:
+        """A value that another site holds, or may hold, is copied, so that a write to it changes one site only."""
+        if isinstance(proxy, TensorProxy):
+            whole = proxy._whole()
+            if whole._overlaps or self._holders.setdefault(whole, port) != port:
+                proxy = proxy.copy()
+                self._holders[proxy] = port
+        return proxy
 
     def require_open(self) -> None:
         if not self.open:
