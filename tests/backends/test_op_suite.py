@@ -66,13 +66,13 @@ def check_each(backend, found, dynamic=(False,)):
 
 
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.parametrize("backend", ["numpy", "torch"])
+@pytest.mark.parametrize("backend", ["numpy", "torch", "onnxruntime"])
 def test_op_takes_empty_tensors(backend, name):
     pytest.importorskip(backend)
     check_each(backend, empty_cases(name), dynamic=(False, True))
 
 
-@pytest.mark.parametrize("backend", ["numpy", "torch"])
+@pytest.mark.parametrize("backend", ["numpy", "torch", "onnxruntime"])
 @pytest.mark.parametrize("name", NAMES)
 def test_op_takes_long_tensors(backend, name):
     pytest.importorskip(backend)

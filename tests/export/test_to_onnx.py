@@ -3,6 +3,7 @@
 import io
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -163,6 +164,58 @@ def test_large_weights_go_into_a_second_file(large, path):
     assert_same(session.run(None, {"x": X}), [large(X)])
     with pytest.raises(tm.BackendError, match="give a path"):
         tm.to_onnx(large, io.BytesIO())
+
+
+def test_through_a_symlink_the_second_file_is_beside_the_model(large, tmp_path):
+    (tmp_path / "store").mkdir()
+    model, link = tmp_path / "store" / "v2.onnx", tmp_path / "latest.onnx"
+    link.symlink_to(model)
+    tm.to_onnx(large, link)
+    assert {file.name for file in tmp_path.iterdir()} == {"store", "latest.onnx"}
+    assert_same(onnxruntime.InferenceSession(model).run(None, {"x": X}), [large(X)])
+
+
+def test_one_of_several_methods_is_chosen_or_the_others_are_warned_of(path):
+    class Codec(tm.nn.Module):
+        def encode(self, x):
+            return x + 1
+
+        def decode(self, code):
+            return code * 3
+
+    codec = Codec()
+    traced = tm.add_trace(tm.trace_module(codec.encode, X), codec.decode, X)
+    with pytest.warns(UserWarning, match=r"'encode' is exported, and not \['decode'\].*method="):
+        assert_same(exported(traced, path).run(None, {"x": X}), [X + 1])
+    with warnings.catch_warnings(action="error"):
+        tm.to_onnx(traced, path, method="decode")
+    assert_same(onnxruntime.InferenceSession(path).run(None, {"code": X}), [X * 3])
+    with pytest.raises(tm.GraphError, match=r"'sample'; it has \['encode', 'decode'\]"):
+        tm.to_onnx(traced, path, method="sample")
+
+
+@pytest.mark.parametrize("shape", [(3, 256), (2, 3, 256)])
+def test_the_quantiser_finds_the_weights_of_linear_layers(shape, path, tmp_path):
+    from onnxruntime.quantization import quantize_dynamic
+
+    x, first, second = weights(*shape), weights(128, 256, seed=1), weights(128, 128, seed=2)
+
+    def model(x):
+        return F.linear(x, first, second[0]) @ second.T @ second.T
+
+    assert_same(exported(tm.trace_module(model, x), path).run(None, {"x": x}), [model(x)])
+    quantize_dynamic(path, tmp_path / "small.onnx")
+    assert (tmp_path / "small.onnx").stat().st_size < 0.3 * path.stat().st_size
+
+
+def test_a_tied_weight_is_stored_once(path):
+    ids, table = np.array([1, 2]), weights(300, 20)
+
+    def model(ids):
+        return F.linear(F.embedding(ids, table), table)
+
+    assert_same(exported(tm.trace_module(model, ids), path).run(None, {"ids": ids}), [model(ids)])
+    assert path.stat().st_size < 1.2 * table.nbytes
 
 
 def test_failure_while_writing_leaves_both_old_files(large, path, monkeypatch):

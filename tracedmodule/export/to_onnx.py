@@ -12,9 +12,11 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from tracedmodule.backends.program import Step
-from tracedmodule.errors import BackendError
+from tracedmodule.errors import BackendError, GraphError
 from tracedmodule.export.declared_sizes import DeclaredSizes
 from tracedmodule.graph import pytree
+from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.module_base import graphs_of
 from tracedmodule.graph.printer import printable
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.runtime.inputs import Entry
@@ -27,9 +29,10 @@ _SMALL = 1024  # bytes; shapes and axes stay in the model, where ONNX's shape in
 _ALIGNMENT = 4096  # lets a runtime map each tensor
 
 
-def to_onnx(traced: TracedModule, f: str | os.PathLike[str] | BinaryIO) -> None:
-    """Write `traced.graph` as an ONNX model, to a path or a binary stream. It needs `onnx`, and not torch.
+def to_onnx(traced: TracedModule, f: str | os.PathLike[str] | BinaryIO, *, method: str | None = None) -> None:
+    """Write one method as an ONNX model, to a path or a binary stream. It needs `onnx`, and not torch.
 
+    Without `method`, that is the one of `traced.graph`, and a warning names any others.
     Inputs are named after the arguments and outputs after their keys, and dynamic sizes stay dynamic. Past 2 GB,
     the weights go into a second file, `<name>.data`. A failure leaves existing files as they were.
 
@@ -41,7 +44,7 @@ def to_onnx(traced: TracedModule, f: str | os.PathLike[str] | BinaryIO) -> None:
     if not isinstance(traced, TracedModule):
         raise TypeError(f"tm.to_onnx takes a TracedModule, not a {type(traced).__name__}; use tm.trace_module first")
     runtime_of(traced).prepare()
-    graph = traced.graph
+    graph = _graph_of(traced, method)
     entry = Entry(graph)
     if entry.refusal:
         raise BackendError(printable(f"{graph.qualname} cannot be exported on its own: {entry.refusal}"))
@@ -54,7 +57,7 @@ def to_onnx(traced: TracedModule, f: str | os.PathLike[str] | BinaryIO) -> None:
     if model.lacking:
         raise BackendError("ONNX cannot express:" + "".join(f"\n  {line}" for line in dict.fromkeys(model.lacking)))
     sizes = DeclaredSizes(program, model.inputs)
-    _warn_of_losses(traced, sizes.unchecked)
+    _warn_of_losses(traced, graph, sizes.unchecked, chosen=method is not None)
     proto, arrays = model.proto(sizes.shapes())
     whole = proto.ByteSize() + sum(array.nbytes + 8 for array in arrays.values()) <= _EMBEDDED_LIMIT
     with ExitStack() as files:  # on leaving, the data is renamed into place first, and then the model
@@ -62,11 +65,24 @@ def to_onnx(traced: TracedModule, f: str | os.PathLike[str] | BinaryIO) -> None:
         if not whole:
             if not isinstance(f, str | os.PathLike):
                 raise BackendError("a model of over 2 GB needs a second file, so give a path instead of a stream")
-            data = f"{os.fspath(f)}.data"
+            data = f"{os.path.realpath(f)}.data"  # beside the model, which is not beside a symlink to it
             arrays = _write_external(proto, arrays, files.enter_context(atomic_write(data)), os.path.basename(data))
         embed(proto, arrays)
         stream.write(proto.SerializeToString())
         stream.flush()
+
+
+def _methods(traced: TracedModule) -> list[str]:
+    return list(dict.fromkeys(graph.method for graph in graphs_of(traced)))
+
+
+def _graph_of(traced: TracedModule, method: str | None) -> InternalGraph:
+    if method is None:
+        return traced.graph
+    graphs = runtime_of(traced).graphs_of(method)
+    if not graphs:
+        raise GraphError(printable(f"the model has no traced method called {method!r}; it has {_methods(traced)}"))
+    return graphs[0]
 
 
 def _dotted(path: str) -> str:
@@ -81,14 +97,18 @@ def output_names(result: Any) -> list[str]:
     return ["output" if not name else f"output.{name}" if name[0].isdigit() else name for name in names]
 
 
-def _warn_of_losses(traced: TracedModule, guards: list[Step]) -> None:
+def _warn_of_losses(traced: TracedModule, graph: InternalGraph, guards: list[Step], *, chosen: bool) -> None:
     if guards:
         lines = "".join(f"\n  {printable(message)}" for message in dict.fromkeys(step.args[1] for step in guards))
         warnings.warn(
             f"ONNX cannot check these guards, so an input that breaks one may get a wrong answer:{lines}", stacklevel=3
         )
-    if others := len(runtime_of(traced).graphs_of(traced.graph.method)) - 1:
+    if others := len(runtime_of(traced).graphs_of(graph.method)) - 1:
         warnings.warn(f"only the first trace of the model is exported, and not its {others} more", stacklevel=3)
+    left_out = [name for name in _methods(traced) if name != graph.method]
+    if left_out and not chosen:
+        message = f"only the method {graph.method!r} is exported, and not {left_out}; choose one with method="
+        warnings.warn(printable(message), stacklevel=3)
 
 
 def _write_external(proto: Any, arrays: Mapping[str, Array], stream: BinaryIO, location: str) -> dict[str, Array]:

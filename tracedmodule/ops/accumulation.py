@@ -20,7 +20,7 @@ Axes = int | Sequence[int] | None
 
 _DOUBLE = {"f": dtypes.FLOAT64, "c": dtypes.complex_of(dtypes.FLOAT64)}
 # Added one at a time in float32, this many equal terms are off by at most 6e-5 of their sum, and usual ones by 1e-6.
-_SHORT_SUM = 4096
+SHORT_SUM = 4096
 # A running sum is often a phase, whose every last digit a sine magnifies.
 _SHORT_SCAN = 2
 
@@ -40,15 +40,15 @@ def _accumulate(op: Op, short: int, x: Any, axis: Axes, *options: Any) -> Any:
 
 
 def sum(x: Any, axis: Axes = None, keepdims: bool = False) -> Any:
-    return _accumulate(F.sum, _SHORT_SUM, x, axis, keepdims)
+    return _accumulate(F.sum, SHORT_SUM, x, axis, keepdims)
 
 
 def mean(x: Any, axis: Axes = None, keepdims: bool = False) -> Any:
-    return _accumulate(F.mean, _SHORT_SUM, x, axis, keepdims)
+    return _accumulate(F.mean, SHORT_SUM, x, axis, keepdims)
 
 
 def var(x: Any, axis: Axes = None, keepdims: bool = False, ddof: float = 0.0) -> Any:
-    return _accumulate(F.var, _SHORT_SUM, x, axis, keepdims, ddof)
+    return _accumulate(F.var, SHORT_SUM, x, axis, keepdims, ddof)
 
 
 def cumsum(x: Any, axis: int = -1) -> Any:
@@ -65,7 +65,7 @@ def einsum(tensors: Sequence[Any], equation: str) -> Any:
     operands, terms = [], []
     for x, term in zip(tensors, left.split(","), strict=True):
         lone = [axis for axis, letter in enumerate(term) if equation.count(letter) == 1]
-        if _may_drift(x, lone, _SHORT_SUM):
+        if _may_drift(x, lone, SHORT_SUM):
             x, term = sum(x, lone), "".join(letter for letter in term if equation.count(letter) > 1)
         operands.append(x)
         terms.append(term)

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tracedmodule.backends.onnx.model import Model, embed
+from tracedmodule.backends.onnx.graph import element_type
+from tracedmodule.backends.onnx.model import Model, embed, to_port
 from tracedmodule.backends.program import Program, Step, UserCall, Var
 from tracedmodule.backends.registry import Backend, Kernel, Runner, add_backend, get_backend
 from tracedmodule.errors import BackendError
@@ -42,12 +43,20 @@ class Session:
         model, session = self.model, self._session
         given = dict(zip(model.inputs, inputs, strict=True)) | model.fed
         try:
-            *results, passed = session.run(None, {name: model.to_port(value) for name, value in given.items()})
+            *results, passed = session.run(None, {name: _feed(value) for name, value in given.items()})
         except Exception as error:
             raise BackendError(f"ONNX Runtime failed: {error}") from error
         if not passed:
             raise BackendError("these inputs are outside what the model's translation to ONNX can compute")
         return list(map(_from_port, results, self._types))
+
+
+def _feed(value: Any) -> Any:
+    array = to_port(value)
+    if array.dtype.kind != "V":
+        return array
+    wrap = import_extra("onnxruntime").OrtValue.ortvalue_from_numpy_with_onnx_type  # for bfloat16, without a copy
+    return wrap(array.view(np.uint16), element_type(array.dtype))
 
 
 def _from_port(array: Any, wanted: Type) -> Any:

@@ -15,6 +15,7 @@ import onnx
 from onnx import helper
 
 from tracedmodule.backends.onnx.dtype_emulation import carrier, data_inputs
+from tracedmodule.backends.onnx.fusion_barriers import Barriers
 from tracedmodule.backends.program import Var, new_var
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dispatch, dtypes
@@ -37,6 +38,7 @@ class Graph(dispatch.Interpreter):
         # The whole model shares one set of names and initializers, and a subgraph may reuse its parents' nodes.
         self.names: set[str] = parent.names if parent else set()
         self.initializers: dict[str, Array] = parent.initializers if parent else {}
+        self.barriers: Barriers = parent.barriers if parent else Barriers(self.initializers)
         self._serial: Iterator[int] = parent._serial if parent else itertools.count()
         self._literals: dict[Any, Value] = parent._literals if parent else {}
         self._made: ChainMap[Any, list[str]] = parent._made.new_child() if parent else ChainMap()
@@ -146,11 +148,22 @@ def vector(sizes: Iterable[Any]) -> Value:
 
 
 def emit_all(operator: str, inputs: Sequence[Any], results: Sequence[Type], **attributes: Any) -> list[Value]:
-    """Add a node exactly as given. An input of None is left out."""
-    names = ["" if x is None else tensor(x).name for x in inputs]
+    """Add a node in the inputs' own dtypes. An input of None is left out."""
+    graph = current()
+    values: list[Value] = [None if x is None else tensor(x) for x in inputs]
+    role = graph.barriers.role(operator, values)
+
+    def name_of(x: Value) -> str:
+        if not graph.barriers.separates(x, operator, role):
+            return str(x.name)
+        return graph.node("Reshape", [x.name, vector([0] * x.ndim).name])[0]  # a 0 keeps its axis's size
+
+    names = ["" if x is None else name_of(x) for x in values]
     while not names[-1]:  # ONNX Runtime can crash on a trailing blank
         names.pop()
-    return list(map(new_var, results, current().node(operator, names, len(results), **attributes)))
+    outputs = graph.node(operator, names, len(results), **attributes)
+    graph.barriers.note(outputs[0], role)
+    return list(map(new_var, results, outputs))
 
 
 def emit(operator: str, *inputs: Any, dtype: DType | None = None, rank: int | None = None, **attributes: Any) -> Value:

@@ -100,7 +100,9 @@ def _as_rows(x: Value, indices: tuple[Value, ...]) -> tuple[Value, Value]:
     if len(indices) == 1:
         return x, _as_int64(indices[0])
     shape, rows = shape_of(x), tensor(0)
-    for length, along in zip(shape, indices, strict=False):
+    common = shape_of(sum(map(_as_int64, indices)))  # where this has no elements, no index is read
+    for length, index in zip(shape, indices, strict=False):
+        along = F.broadcast_to(index, common)
         # Looking an index up among the axis's own checks its range, and counts it from the front.
         rows = rows * length + F.take(F.arange(0, length, 1, INT64), along)
     return F.reshape(x, (product(shape[: len(indices)]), *shape[len(indices) :])), rows

@@ -79,6 +79,10 @@ def expand_dims(x: Value, axis: Ints) -> Value:
 
 @kernel("concatenate")
 def concatenate(tensors: tuple[Value, ...], axis: int) -> Value:
+    first, *others = map(shape_of, tensors)
+    for shape in others:  # ONNX Runtime does not look at the shape of an empty tensor
+        for i, (size, wanted) in enumerate(zip(shape, first, strict=True)):
+            check(i == axis % len(shape) or size == wanted)
     return emit("Concat", *tensors, axis=axis)
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from tracedmodule.backends.onnx.elementwise import is_float
-from tracedmodule.backends.onnx.graph import Value, check, emit, loop, tensor
+from tracedmodule.backends.onnx.graph import Value, branch, check, emit, loop, tensor
 from tracedmodule.backends.onnx.translation import kernel
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import INT64
-from tracedmodule.ops.sizes import dim, shape_of
+from tracedmodule.ops.sizes import compute, dim, product, shape_of
 
 
 @kernel("matmul")
@@ -35,6 +35,25 @@ def _is_one(size: Any) -> bool:
 
 @kernel("einsum")
 def einsum(tensors: tuple[Value, ...], equation: str) -> Value:
+    """ONNX Runtime divides by zero in the processor if an operand is empty, so it never gets one."""
+    left, result = equation.split("->")
+
+    def without_terms() -> list[Value]:
+        sizes: dict[str, Any] = {}
+        for term, x in zip(left.split(","), tensors, strict=True):
+            for letter, size in zip(term, shape_of(x), strict=True):
+                other = sizes.get(letter, 1)
+                check(size == dim(x, term.index(letter)))
+                check((size == 1) | (other == 1) | (size == other))
+                sizes[letter] = compute("where", size == 1, other, size)
+        return [F.full([sizes[letter] for letter in result], 0, tensors[0].dtype)]
+
+    sizes = [size for x in tensors for size in shape_of(x)]
+    has_terms = all(0 not in x.type.shape for x in tensors) and product(compute("min", size, 1) for size in sizes) != 0
+    return branch(has_terms, lambda: [_contracted(tensors, equation)], without_terms)[0]
+
+
+def _contracted(tensors: tuple[Value, ...], equation: str) -> Value:
     left, result = equation.split("->")
     terms = left.split(",")
     # In the standard, only an ellipsis broadcasts.

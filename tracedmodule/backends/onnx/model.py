@@ -24,6 +24,7 @@ from tracedmodule.backends.onnx.graph import (
     tensor_type,
 )
 from tracedmodule.backends.onnx.translation import Pair, as_variable, is_complex, translate, typed
+from tracedmodule.backends.onnx.transposed_weights import fold_transposes
 from tracedmodule.backends.program import Program, Step, Var, new_var
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dispatch, dtypes
@@ -51,27 +52,13 @@ class Model:
         self._graph = graph = Graph(translate)
         names = [graph.claim(name) for name in (*inputs, *outputs, *["passed"] * running)]
         self.inputs, self.outputs = names[: len(inputs)], names[len(inputs) :]
-        self._ports = {name: self.port_type(var.type) for name, var in zip(self.inputs, program.inputs, strict=True)}
+        self._ports = {name: port_type(var.type) for name, var in zip(self.inputs, program.inputs, strict=True)}
         with dispatch.interpreting(graph):
             given = [self._entering(name, var.type) for name, var in zip(self.inputs, program.inputs, strict=True)]
             results = [self._leaving(value) for value in self._run(program, given)]
-            results += [all_checks()] if running else []
+            if running:
+                results = [*map(_for_python, results), all_checks()]
         self._results = dict(zip(self.outputs, results, strict=True))
-
-    def port_type(self, found: Type) -> TensorType:
-        """How a value passes in or out: a complex one with a last axis of 2, and bfloat16 as Python's API allows."""
-        held = tensor_type(found)
-        if is_complex(held):
-            return TensorType(dtypes.real_part(held.dtype), (*held.shape, 2))
-        return held.with_dtype(FLOAT32) if self.running and dtypes.name_of(held.dtype) == "bfloat16" else held
-
-    def to_port(self, value: Any) -> Array:
-        """An array or a scalar, as `port_type` has it."""
-        array = np.asarray(value)
-        array = array.astype(dtypes.as_dtype(array.dtype), copy=False)  # ONNX would ignore a foreign byte order
-        if array.dtype.kind == "c":
-            return np.stack([array.real, array.imag], -1)
-        return array.astype(FLOAT32) if self.running and array.dtype.kind == "V" else array
 
     def proto(self, sizes: Mapping[str, Sizes] | None = None) -> tuple[onnx.ModelProto, dict[str, Array]]:
         """The model, whose initializers have no data yet, and their arrays. `sizes` replaces the inputs' shapes."""
@@ -82,6 +69,7 @@ class Model:
         graph = self._graph.finish("main", ports, self._results)
         used = set(names_read(graph.node))
         arrays = {name: array for name, array in self._graph.initializers.items() if name in used}
+        fold_transposes(graph, arrays)
         for name, array in arrays.items():
             graph.initializer.add(name=name, data_type=element_type(array.dtype), dims=array.shape)
         model = helper.make_model(
@@ -94,23 +82,27 @@ class Model:
         return model, arrays
 
     def _entering(self, name: str, found: Type) -> Value:
-        value: Value = new_var(self.port_type(found), name)
+        value: Value = new_var(port_type(found), name)
         return typed(Pair(value[..., 0], value[..., 1]) if is_complex(found) else value, found)
 
     def _leaving(self, value: Value) -> Value:
-        return typed(F.stack(value.parts, -1) if isinstance(value, Pair) else value, self.port_type(value.type))
+        return typed(F.stack(value.parts, -1) if isinstance(value, Pair) else value, port_type(value.type))
 
     def _constant(self, var: Var) -> Value:
         array = var.constant
         assert array is not None
         if not var.name and array.ndim == 0:
             return as_variable(array)
-        if self.running:
-            name = self._graph.claim(var.name)
-            self.fed[name], self._ports[name] = array, self.port_type(var.type)
-        else:
-            name = self._graph.initializer(self.to_port(array), var.name or "constant")
-        return self._entering(name, var.type)
+        if not self.running:
+            return self._entering(self._graph.initializer(to_port(array), var.name or "constant"), var.type)
+        # ONNX Runtime would copy, on every call, a weight whose axes lie in memory in another order.
+        order = [] if array.flags.c_contiguous else np.argsort([-stride for stride in array.strides]).tolist()
+        name = self._graph.claim(var.name)
+        self.fed[name] = stored = array.transpose(order) if order else array
+        held = tensor_type(var.type).with_shape(stored.shape)
+        self._ports[name] = port_type(held)
+        value = self._entering(name, held)
+        return F.transpose(value, np.argsort(order).tolist()) if order else value
 
     def _run(self, program: Program, inputs: Sequence[Value]) -> list[Value]:
         values = {id(var): typed(value, var.type) for var, value in zip(program.inputs, inputs, strict=True)}
@@ -144,6 +136,24 @@ class Model:
 
         results = branch(tensor(condition, BOOL), *(functools.partial(side, program) for program in sides))
         return [self._entering(value.name, var.type) for value, var in zip(results, step.outputs, strict=True)]
+
+
+def port_type(found: Type) -> TensorType:
+    """How a value passes in or out: a complex one has a last axis of 2."""
+    held = tensor_type(found)
+    return TensorType(dtypes.real_part(held.dtype), (*held.shape, 2)) if is_complex(held) else held
+
+
+def to_port(value: Any) -> Array:
+    """An array or a scalar as `port_type` has it, in C order. It is a view, where that can be."""
+    array = np.asarray(value)
+    array = np.asarray(array, dtypes.as_dtype(array.dtype), order="C")  # ONNX would ignore a foreign byte order
+    return array[..., None].view(dtypes.real_part(array.dtype)) if array.dtype.kind == "c" else array
+
+
+def _for_python(result: Value) -> Value:
+    """ONNX Runtime cannot give a bfloat16 result as an array."""
+    return tensor(result, FLOAT32) if dtypes.name_of(result.dtype) == "bfloat16" else result
 
 
 def _described(step: Step) -> str:

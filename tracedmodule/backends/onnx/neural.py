@@ -8,9 +8,10 @@ from collections.abc import Callable, Sequence
 from operator import or_
 from typing import Any
 
-from tracedmodule.backends.onnx.elementwise import is_finite
 from tracedmodule.backends.onnx.graph import Value, branch, check, emit, emit_all, loop, tensor
+from tracedmodule.backends.onnx.reduction import all_finite, is_short
 from tracedmodule.backends.onnx.translation import kernel
+from tracedmodule.ops import accumulation
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import BOOL, FLOAT32, INT64
 from tracedmodule.ops.sizes import compute, dim, product, shape_of
@@ -53,15 +54,18 @@ def group_norm(x: Value, weight: Value | None, bias: Value | None, groups: int, 
 def layer_norm(x: Value, weight: Value | None, bias: Value | None, axis: int, eps: float) -> Value:
     _check_shapes(shape_of(x)[axis:], weight, bias)
     if x.dtype == FLOAT32 and weight is not None and 0 not in x.type.shape:
-        return emit("LayerNormalization", x, weight, bias, axis=axis, epsilon=eps)
-    centred = x - F.mean(x, range(axis % x.ndim, x.ndim), keepdims=True)
+        count = product(shape_of(weight))
+        if is_short(count) and count:
+            return emit("LayerNormalization", x, weight, bias, axis=axis, epsilon=eps)
+    centred = x - accumulation.mean(x, range(axis % x.ndim, x.ndim), keepdims=True)
     return _affine(F.rms_norm(centred, axis=axis, eps=eps), weight, bias)
 
 
 @kernel("rms_norm")
 def rms_norm(x: Value, weight: Value | None, axis: int, eps: float) -> Value:
     _check_shapes(shape_of(x)[axis:], weight)
-    return _affine(x * F.rsqrt(F.mean(x * x, range(axis % x.ndim, x.ndim), keepdims=True) + eps), weight, None)
+    mean_square = accumulation.mean(x * x, range(axis % x.ndim, x.ndim), keepdims=True)
+    return _affine(x * F.rsqrt(mean_square + eps), weight, None)
 
 
 def _check_mask(mask: Value, query: Value, key: Value, value: Value) -> None:
@@ -141,8 +145,8 @@ def _natively(
         sequence, *finals = emit_all(operator, inputs + [F.expand_dims(s, 0) for s in states], results, **attributes)
         return [F.squeeze(sequence, 1), *(F.squeeze(final, 0) for final in finals)]
 
-    # ONNX Runtime turns NaN into numbers, and is not made for an empty sequence or batch.
-    ordinary = is_finite(sum(map(F.sum, (x, *states, *weights, *filled)))) & tensor(dim(x, 0) * dim(x, 1) > 0)
+    # ONNX Runtime turns NaN into numbers, and ends the process on some empty inputs.
+    ordinary = all_finite(x, *states, *weights, *filled) & tensor(product(shape_of(x)) > 0)
     return branch(ordinary, native, stepwise)
 
 

@@ -8,17 +8,24 @@ from collections.abc import Callable
 from typing import Any
 
 from tracedmodule.backends.onnx.dtype_emulation import carrier
-from tracedmodule.backends.onnx.elementwise import UINT64, is_float
-from tracedmodule.backends.onnx.graph import Value, check, emit, emit_all, loop, tensor, vector
+from tracedmodule.backends.onnx.elementwise import UINT64, is_finite, is_float
+from tracedmodule.backends.onnx.graph import Value, branch, check, emit, emit_all, loop, tensor, vector
 from tracedmodule.backends.onnx.translation import kernel
+from tracedmodule.ops import accumulation
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops.dtypes import BOOL, FLOAT32, INT64
+from tracedmodule.ops.dtypes import BOOL, FLOAT32, FLOAT64, INT64
 from tracedmodule.ops.kinds import Ints
 from tracedmodule.ops.rules import axis_indices
 from tracedmodule.ops.sizes import compute, dim, product, shape_of
 from tracedmodule.ops.types import TensorType
 
 _TOP_BIT = 2**63
+_SHORT_ROW = 4 * accumulation.SHORT_SUM  # Softmax adds in at least four lanes
+
+
+def is_short(count: Any) -> bool:
+    """Whether a number of terms is known, and small enough for them to be added in any way."""
+    return type(count) is int and count <= accumulation.SHORT_SUM
 
 
 def in_order(x: Value) -> Value:
@@ -53,7 +60,40 @@ def _by_scanning(scan: Callable[..., Value], identity: int, x: Value, axis: Ints
 
 @kernel("sum")
 def sum_(x: Value, axis: Ints | None, keepdims: bool) -> Value:
-    return _reduce("ReduceSum", x, axis, keepdims) if is_float(x) else _by_scanning(F.cumsum, 0, x, axis, keepdims)
+    if not is_float(x):
+        return _by_scanning(F.cumsum, 0, x, axis, keepdims)
+    if x.dtype == FLOAT64 or is_short(_count(x, axis)):
+        return _reduce("ReduceSum", x, axis, keepdims)
+    axes = axis_indices(axis, x.ndim)
+    kept = [i for i in range(x.ndim) if i not in axes]
+    total = _sum_as_numpy(x, sorted(axes), kept)
+    return total if keepdims else F.squeeze(total, axes)
+
+
+def _sum_as_numpy(x: Value, axes: list[int], kept: list[int]) -> Value:
+    """Exact along the axes that follow every kept one, and one term at a time along the rest. It keeps every axis."""
+    outer = [i for i in axes if kept and i < kept[-1]]
+    inner = tuple(i for i in axes if i not in outer)
+
+    def in_two_stages() -> list[Value]:
+        partial = x if not inner else tensor(_reduce("ReduceSum", tensor(x, FLOAT64), inner, keepdims=True), x.dtype)
+        if is_short(_count(x, tuple(outer))):
+            return [_reduce("ReduceSum", partial, tuple(outer), keepdims=True)]
+        sizes = [dim(x, i) for i in kept]
+        rows = F.reshape(F.transpose(partial, [*outer, *kept, *inner]), (_count(x, tuple(outer)), product(sizes)))
+        total = _by_scanning(F.cumsum, 0, rows, (0,), keepdims=False)
+        return [F.reshape(total, [dim(x, i) if i in kept else 1 for i in range(x.ndim)])]
+
+    if not outer:
+        return in_two_stages()[0]
+    # NumPy skips an axis of size 1, which makes the axes before it the innermost.
+    *others, last = kept
+    return branch(dim(x, last) != 1, in_two_stages, lambda: [_sum_as_numpy(x, sorted([*axes, last]), others)])[0]
+
+
+def all_finite(*tensors: Value) -> Value:
+    """A quick test, which may also be false for finite numbers whose sum overflows."""
+    return is_finite(sum(_reduce("ReduceSum", x, None, keepdims=False) for x in tensors))
 
 
 @kernel("prod")
@@ -63,10 +103,8 @@ def prod(x: Value, axis: Ints | None, keepdims: bool) -> Value:
 
 @kernel("mean")
 def mean(x: Value, axis: Ints | None, keepdims: bool) -> Value:
-    count = _count(x, axis)
-    if type(count) is int and count:
-        return _reduce("ReduceMean", x, axis, keepdims)
-    return F.sum(x, axis, keepdims) / count  # ReduceMean gives 0 for no elements
+    # ReduceMean gives 0 for no elements, and what surrounds it is taken for a LayerNorm if it looks a little like one.
+    return F.sum(x, axis, keepdims) / _count(x, axis)
 
 
 @kernel("var")
@@ -117,7 +155,7 @@ kernel("argmin")(functools.partial(_position, "ArgMin"))
 def logsumexp(x: Value, axis: Ints | None, keepdims: bool) -> Value:
     largest = _reduce("ReduceMax", x, axis, keepdims=True)
     shift = F.where(F.isinf(largest), 0, largest)
-    result = F.log(F.sum(F.exp(x - shift), axis, keepdims=True)) + shift
+    result = F.log(accumulation.sum(F.exp(x - shift), axis, keepdims=True)) + shift
     return result if keepdims else F.squeeze(result, axis_indices(axis, x.ndim))
 
 
@@ -132,20 +170,49 @@ def _scan(combine: Callable[[Value, Value], Value], x: Value, axis: int) -> Valu
     return move_axis(F.reshape(stacked, shape_of(rows)), 0, axis)
 
 
+def _scan_by_doubling(combine: Callable[[Value, Value], Value], x: Value, axis: int) -> Value:
+    """As `_scan`, in a logarithmic number of passes, for a function that does not round."""
+    passes = compute("ceil", compute("log2", compute("max", dim(x, axis), 1)))
+
+    def step(_: Value, running: Value, reach: Value) -> list[Value]:
+        done = F.item(reach)
+        rest = combine(F.slice(running, axis, 0, -done), F.slice(running, axis, done))
+        return [F.concatenate([F.slice(running, axis, 0, done), rest], axis), reach * 2]
+
+    return loop(passes, [x, tensor(1)], step)[0]
+
+
 kernel("cumsum")(lambda x, axis: emit("CumSum", x, axis % x.ndim))
-kernel("cumprod")(functools.partial(_scan, F.multiply))
-kernel("cummax")(functools.partial(_scan, F.maximum))
-kernel("cummin")(functools.partial(_scan, F.minimum))
-kernel("softmax")(functools.partial(emit, "Softmax"))
+kernel("cumprod")(lambda x, axis: (_scan if is_float(x) else _scan_by_doubling)(F.multiply, x, axis))
+kernel("cummax")(functools.partial(_scan_by_doubling, F.maximum))
+kernel("cummin")(functools.partial(_scan_by_doubling, F.minimum))
 kernel("nonzero")(lambda x: emit("NonZero", tensor(x, BOOL), dtype=INT64, rank=2))
+
+
+def _shifted(x: Value, axis: int) -> tuple[Value, Value]:
+    """`x` less its maximum, and the sum of the exponentials of that."""
+    shifted = x - _reduce("ReduceMax", x, (axis,), keepdims=True)
+    return shifted, accumulation.sum(F.exp(shifted), axis, keepdims=True)
+
+
+@kernel("softmax")
+def softmax(x: Value, axis: int) -> Value:
+    def spelt_out() -> list[Value]:
+        shifted, total = _shifted(x, axis)
+        return [F.exp(shifted) / total]
+
+    native = x.dtype == FLOAT64 or dim(x, axis) <= _SHORT_ROW
+    return branch(native, lambda: [emit("Softmax", x, axis=axis)], spelt_out)[0]
 
 
 @kernel("log_softmax")
 def log_softmax(x: Value, axis: int) -> Value:
-    if x.dtype == FLOAT32:
-        return emit("LogSoftmax", x, axis=axis)
-    shifted = x - _reduce("ReduceMax", x, (axis,), keepdims=True)  # in float64, LogSoftmax can lose a NaN
-    return shifted - F.log(F.sum(F.exp(shifted), axis, keepdims=True))
+    def spelt_out() -> list[Value]:
+        shifted, total = _shifted(x, axis)
+        return [shifted - F.log(total)]
+
+    native = x.dtype == FLOAT32 and dim(x, axis) <= _SHORT_ROW  # in float64, LogSoftmax can lose a NaN
+    return branch(native, lambda: [emit("LogSoftmax", x, axis=axis)], spelt_out)[0]
 
 
 def _first_in_order(x: Value, k: Any, axis: int, largest: bool) -> Value:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from tracedmodule.backends.onnx.elementwise import is_finite
 from tracedmodule.backends.onnx.graph import Value, branch, check, emit, tensor
 from tracedmodule.backends.onnx.layout import Sizes
+from tracedmodule.backends.onnx.reduction import all_finite
 from tracedmodule.backends.onnx.translation import kernel
 from tracedmodule.backends.onnx.windows import along, settings
+from tracedmodule.ops import accumulation
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import FLOAT32, FLOAT64, INT64, DType
 from tracedmodule.ops.kinds import Floats
@@ -39,7 +40,7 @@ def _antialiased(centres: Value, step: Value, length: Any, mode: str) -> tuple[V
     first, end = (F.clip(F.floor(edge + 0.5), 0, length) for edge in (centres - reach, centres + reach))
     pixels = first + F.arange(0, compute("ceil", F.item(reach)) * 2 + 1, 1, centres.dtype)
     weights = F.where(pixels < end, _filter(abs(pixels - centres + 0.5) / width, mode, -0.5), 0)
-    total = F.sum(weights, 1, keepdims=True)
+    total = accumulation.sum(weights, 1, keepdims=True)
     return F.minimum(pixels, end - 1), weights / F.where(total == 0, 1, total)
 
 
@@ -79,7 +80,7 @@ def _interpolated(
         position = samples * step if align_corners else centres - 0.5
         position = F.maximum(position, 0) if mode == "linear" else position
         pixels, weights = _antialiased(centres, step, length, mode) if antialias else _neighbours(position, mode)
-        return [F.sum(_pixels_at(x, axis, pixels) * along(x, axis, weights), axis + 1)]
+        return [accumulation.sum(_pixels_at(x, axis, pixels) * along(x, axis, weights), axis + 1)]
 
     return branch((antialias or mode == "linear") and count == length, lambda: [x], filtered)[0]
 
@@ -114,7 +115,7 @@ def grid_sample(x: Value, grid: Value, mode: str, padding_mode: str, align_corne
     check((dim(grid, 0) == dim(x, 0)) & (dim(grid, -1) == x.ndim - 2))
     # GridSample hides a coordinate that is NaN, and its other modes treat the border unlike torch.
     return branch(
-        x.dtype == FLOAT32 and mode == "linear" and is_finite(F.sum(grid)),
+        x.dtype == FLOAT32 and mode == "linear" and all_finite(grid) & tensor(product(shape_of(x)[2:]) > 0),
         lambda: [emit("GridSample", x, grid, padding_mode=padding_mode, align_corners=int(align_corners))],
         lambda: [_sampled(x, grid, mode, padding_mode, align_corners)],
     )[0]

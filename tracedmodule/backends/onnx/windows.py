@@ -10,7 +10,9 @@ import numpy as np
 from tracedmodule.backends.onnx.elementwise import is_float
 from tracedmodule.backends.onnx.graph import Value, branch, check, emit, tensor
 from tracedmodule.backends.onnx.layout import Sizes
+from tracedmodule.backends.onnx.reduction import is_short
 from tracedmodule.backends.onnx.translation import kernel
+from tracedmodule.ops import accumulation
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import FLOAT32, INT64
 from tracedmodule.ops.kinds import Ints
@@ -36,8 +38,8 @@ def along(x: Value, axis: int, matrix: Value) -> Value:
 
 def gathered(x: Value, axis: int, windows: Windows, padding: Any) -> Value:
     """`x` with one axis replaced by two: the windows, and their elements."""
-    elements = F.take(x, F.where(windows.inside, windows.places, 0), axis)
-    return F.where(along(x, axis, windows.inside), elements, padding)
+    padded = F.pad(x, [0] * x.ndim, [int(i == axis) for i in range(x.ndim)], value=padding)
+    return F.take(padded, F.where(windows.inside, windows.places, -1), axis)
 
 
 def _sliding(length: Any, kernel: Any, stride: int, padding: int, dilation: int, *, ceil_mode: bool) -> Windows:
@@ -45,7 +47,7 @@ def _sliding(length: Any, kernel: Any, stride: int, padding: int, dilation: int,
     count = (room + (stride - 1) * ceil_mode) // stride + 1
     if ceil_mode:
         count = count - ((count - 1) * stride >= length + padding)
-    check(count > 0)
+    check((count > 0) & (kernel > 0))
     starts = F.expand_dims(F.arange(0, count, 1, INT64), 1) * stride - padding
     places = starts + F.arange(0, kernel, 1, INT64) * dilation
     return Windows(places, (places >= 0) & (places < length))
@@ -76,11 +78,24 @@ def _with_bias(x: Value, bias: Value | None) -> Value:
 def conv(
     x: Value, weight: Value, bias: Value | None, stride: Ints, padding: Ints, dilation: Ints, groups: int
 ) -> Value:
+    check(dim(x, 1) == dim(weight, 1) * groups)
     if x.dtype == FLOAT32:
         strides, pads, dilations = settings(x, stride, padding, dilation)
         for length, k, p, d in zip(shape_of(x)[2:], shape_of(weight)[2:], pads, dilations, strict=True):
-            check(length > d * (k - 1) - 2 * p)
-        return emit("Conv", x, weight, bias, strides=strides, pads=pads * 2, dilations=dilations, group=groups)
+            check((k > 0) & (length > d * (k - 1) - 2 * p))
+        options: dict[str, Any] = {"strides": strides, "pads": pads * 2, "dilations": dilations, "group": groups}
+        # ONNX Runtime never returns from a weight with no elements.
+        return branch(
+            product(shape_of(weight)) != 0,
+            lambda: [emit("Conv", x, weight, bias, **options)],
+            lambda: [_conv_by_product(x, weight, bias, stride, padding, dilation, groups)],
+        )[0]
+    return _conv_by_product(x, weight, bias, stride, padding, dilation, groups)
+
+
+def _conv_by_product(
+    x: Value, weight: Value, bias: Value | None, stride: Ints, padding: Ints, dilation: Ints, groups: int
+) -> Value:
     patches, spatial = x, range(x.ndim - 2)
     for i, windows in enumerate(_all_sliding(x, shape_of(weight)[2:], stride, padding, dilation)):
         patches = gathered(patches, 2 + 2 * i, windows, 0)
@@ -108,7 +123,7 @@ def conv_transpose(
     for length, k, s, p, extra, d in zip(shape_of(x)[2:], shape_of(weight)[2:], *geometry, strict=True):
         least = d * (k - 1) + extra + 1 - 2 * p
         shape.append((length - 1) * s + least)
-        check((length > 0) & (shape[-1] >= 0))
+        check((length > 0) & (k > 0) & (shape[-1] >= 0))
         if type(least) is not int or least <= 0:
             may_be_zero.append(shape[-1])
 
@@ -167,15 +182,25 @@ def _native_pool(x: Value, kernel: Ints, stride: Ints, padding: Ints, ceil_mode:
     return {"kernel_shape": sides, "strides": strides, "pads": pads * 2}
 
 
+def _has_pixels(x: Value, options: dict[str, Any]) -> Any:
+    """Whether ONNX Runtime takes `x`. An axis of size 0 needs no test where no window fits its padding."""
+    sides = zip(shape_of(x)[2:], options["kernel_shape"], options["pads"], strict=False)
+    return product([dim(x, 1), *(length for length, k, p in sides if 2 * p >= k)]) != 0
+
+
 @kernel("max_pool")
 def max_pool(x: Value, kernel: Ints, stride: Ints | None, padding: Ints, dilation: Ints, ceil_mode: bool) -> Value:
     all_windows = _all_sliding(x, kernel, stride or kernel, padding, dilation, ceil_mode=ceil_mode)
     options = _native_pool(x, kernel, stride or kernel, padding, ceil_mode)
     if options is None or set(dilation) != {1}:
         return _maxima(x, all_windows)
-    # MaxPool skips NaN and never gives -inf, so a second one finds the windows that should give those.
-    marks = emit("MaxPool", F.where(F.isnan(x), 2, tensor(x > -math.inf, FLOAT32)), **options)
-    return F.where(marks == 2, math.nan, F.where(marks == 0, -math.inf, emit("MaxPool", x, **options)))
+
+    def native() -> list[Value]:
+        # MaxPool skips NaN and never gives -inf, so a second one finds the windows that should give those.
+        marks = emit("MaxPool", F.where(F.isnan(x), 2, tensor(x > -math.inf, FLOAT32)), **options)
+        return [F.where(marks == 2, math.nan, F.where(marks == 0, -math.inf, emit("MaxPool", x, **options)))]
+
+    return branch(_has_pixels(x, options), native, lambda: [_maxima(x, all_windows)])[0]
 
 
 @kernel("argmax_pool")
@@ -185,10 +210,10 @@ def argmax_pool(x: Value, kernel: Ints, stride: Ints | None, padding: Ints, dila
 
 def _weighted_sums(x: Value, axis: int, windows: Windows, counted: Value | None) -> Value:
     """Each window's sum, divided by the number of its elements that are `counted`."""
-    sums = F.sum(gathered(x, axis, windows, 0), axis + 1)
+    sums = accumulation.sum(gathered(x, axis, windows, 0), axis + 1)
     if counted is None:
         return sums
-    return sums / F.expand_dims(F.sum(tensor(counted, x.dtype), 1), range(1, x.ndim - axis))
+    return sums / F.expand_dims(accumulation.sum(tensor(counted, x.dtype), 1), range(1, x.ndim - axis))
 
 
 @kernel("avg_pool")
@@ -203,18 +228,25 @@ def avg_pool(
 ) -> Value:
     all_windows = _all_sliding(x, kernel, stride or kernel, padding, (1,), ceil_mode=ceil_mode)
     options = _native_pool(x, kernel, stride or kernel, padding, ceil_mode)
-    if options is not None and divisor is None:
-        return emit("AveragePool", x, count_include_pad=int(count_include_pad), **options)
-    for axis, (windows, pad) in enumerate(zip(all_windows, *settings(x, padding), strict=True), start=2):
-        counted = windows.places < dim(x, axis) + pad if count_include_pad else windows.inside
-        x = _weighted_sums(x, axis, windows, None if divisor else counted)
-    return x / divisor if divisor else x
+
+    def by_gathering() -> list[Value]:
+        sums = x
+        for axis, (windows, pad) in enumerate(zip(all_windows, *settings(x, padding), strict=True), start=2):
+            counted = windows.places < dim(x, axis) + pad if count_include_pad else windows.inside
+            sums = _weighted_sums(sums, axis, windows, None if divisor else counted)
+        return [sums / divisor if divisor else sums]
+
+    if options is None or divisor or not is_short(math.prod(options["kernel_shape"])):
+        return by_gathering()[0]
+    options["count_include_pad"] = int(count_include_pad)
+    return branch(_has_pixels(x, options), lambda: [emit("AveragePool", x, **options)], by_gathering)[0]
 
 
 @kernel("adaptive_avg_pool")
 def adaptive_avg_pool(x: Value, size: Sizes) -> Value:
     if all(type(count) is int and count == 1 for count in size):
-        return F.mean(x, range(2, x.ndim), keepdims=True)
+        check(product(shape_of(x)[2:]) > 0)
+        return accumulation.mean(x, range(2, x.ndim), keepdims=True)
     for axis, windows in enumerate(_adaptive(x, size), start=2):
         x = _weighted_sums(x, axis, windows, windows.inside)
     return x
