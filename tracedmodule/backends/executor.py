@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
+from tracedmodule.backends.passes.blocking import in_blocks
 from tracedmodule.backends.passes.decomposition import decompose
 from tracedmodule.backends.passes.growth import mark_growth
 from tracedmodule.backends.passes.hoisting import hoist
@@ -53,7 +54,7 @@ def prepare(program: Program, backend: Backend) -> Program:
 class Executor:
     """Runs a program step by step, from its inputs to NumPy arrays that are the caller's own.
 
-    A pass that changes the steps, such as fusion, belongs in `_passes`, before memory is reused. A backend that
+    A pass that changes the steps, such as fusion, belongs in `_fused`, before memory is reused. A backend that
     schedules them in another way returns a subclass from `Backend._compile`.
     """
 
@@ -83,10 +84,13 @@ class Executor:
             return _Compiled(Plan(instrument.marked(program), self.backend._bind, instrument.wrap), finishers)
         return _Compiled(Plan(program, self.backend._bind), finishers)
 
+    def _fused(self) -> Program:
+        return in_blocks(self.program, self.backend._bind)
+
     def _passes(self, is_large: bool) -> tuple[Program, list[bool]]:
         """The program to run, and whether each of its outputs is fresh memory."""
         reuse = Reuse(self.backend._promises_fresh_memory, elementwise=is_large)
-        program, aliasing = reuse.run(mark_growth(self.program))
+        program, aliasing = reuse.run(mark_growth(self._fused()))
         return program, aliasing.fresh(program.outputs)
 
 

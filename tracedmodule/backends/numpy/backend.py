@@ -8,13 +8,20 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.backends import in_place
-from tracedmodule.backends.program import Step
+from tracedmodule.backends.executor import Executor
+from tracedmodule.backends.numpy.widening import widening_kernel, without_widening
+from tracedmodule.backends.program import Program, Step
 from tracedmodule.backends.registry import Backend, K, Kernel, add_backend
 from tracedmodule.errors import OpError
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import FLOAT32, DType
 from tracedmodule.ops.table import Op
 from tracedmodule.ops.types import TensorType
+
+
+class _NumpyExecutor(Executor):
+    def _fused(self) -> Program:
+        return without_widening(super()._fused())
 
 
 class NumpyBackend(Backend):
@@ -26,12 +33,15 @@ class NumpyBackend(Backend):
 
     def _bind(self, step: Step) -> Kernel:
         assert isinstance(step.op, Op)
-        function = self._for_dtype(step.op, step.args)
+        function = widening_kernel(step) or self._for_dtype(step.op, step.args)
         if step.reuses:
             function = in_place.reusing(step, function)
         if step.op.name in self.rechecked and not _is_static(step):
             return _rechecking(step.op, function)
         return function
+
+    def _compile(self, program: Program) -> Executor:
+        return _NumpyExecutor(program, self)
 
     def _promises_fresh_memory(self, step: Step) -> bool:
         return True

@@ -97,17 +97,16 @@ def _flat_places(indices: Sequence[Array], sizes: Sequence[int]) -> Any:
 
 @kernel("index_put")
 def index_put(x: Array, indices: Sequence[Array], values: Array, reduce: str, out: Array | None = None) -> Array:
-    result = out if out is not None and out.flags.c_contiguous else x.copy()
+    result = out if out is not None and (reduce == "replace" or out.flags.c_contiguous) else x.copy()
     key = np.broadcast_arrays(*map(_signed, indices))
     sizes, rest = x.shape[: len(key)], x.shape[len(key) :]
     values, width = np.broadcast_to(values, key[0].shape + rest), math.prod(rest)
-    table = result.reshape(math.prod(sizes), width)
     for block in blocks(key[0].shape, CACHED // max(width, 1)):
         # NumPy writes in memory order, so only flat indices make sure that the last of repeated ones wins.
-        rows = _flat_places([part[block] for part in key], sizes).reshape(-1)
+        rows = tuple(part[block].reshape(-1) for part in key)
         if reduce == "replace":
-            table[rows] = values[block].reshape(len(rows), width)
+            result[rows] = values[block].reshape(len(rows[0]), *rest)
         else:  # `ufunc.at` is fast only on vectors
-            places = rows[:, None] * width + np.arange(width)
-            _COMBINE[reduce].at(table.reshape(-1), places.reshape(-1), values[block].reshape(-1))
+            places = _flat_places(rows, sizes)[:, None] * width + np.arange(width)
+            _COMBINE[reduce].at(result.reshape(-1), places.reshape(-1), values[block].reshape(-1))
     return result
