@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 import attrs
 import numpy as np
@@ -14,7 +14,7 @@ from tracedmodule.backends.registry import get_backend
 from tracedmodule.editing.sites import module_calls, require_traced, result_template
 from tracedmodule.graph import printer, pytree, serde
 from tracedmodule.graph.calls import Call, CallMethod
-from tracedmodule.graph.expr import Constant, Expr, GetAttr
+from tracedmodule.graph.expr import Constant, Expr, GetAttr, Member
 from tracedmodule.graph.finalize import content_key
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import Owner, category_of, graphs_of, join, members, named_modules, type_name
@@ -26,6 +26,7 @@ from tracedmodule.runtime.lowering import lower
 from tracedmodule.runtime.runner import Runner
 from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 
+T = TypeVar("T")
 _SHOWN = 20
 
 
@@ -34,10 +35,10 @@ class ModuleOutput(NamedTuple):
 
     path: str
     call: int
-    value: Any
+    value: object
 
 
-def module_outputs(traced: TracedModule, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[ModuleOutput]:
+def module_outputs(traced: TracedModule, args: Sequence[object], kwargs: Mapping[str, object]) -> list[ModuleOutput]:
     """The result of every module call in one run, in the order that they end; so the model's own is the last."""
     prepared = runtime_of(traced).prepare()
 
@@ -57,8 +58,7 @@ def module_outputs(traced: TracedModule, args: Sequence[Any], kwargs: Mapping[st
             counts[call.path] += 1
         return ended + running[::-1]
 
-    found: list[ModuleOutput] = runtime_of(traced).first_that_fits(traced.graph.method, run)
-    return found
+    return runtime_of(traced).first_that_fits(traced.graph.method, run)
 
 
 @attrs.frozen(repr=False)
@@ -86,7 +86,7 @@ class Diff:
         return "\n".join(map(printer.printable, [*lines, f"outputs: {self._outputs}"]))
 
 
-def _held(value: Any) -> Any:
+def _held(value: Member) -> object:
     """What a Constant holds, as data to compare."""
     if not isinstance(value, Owner):
         return content_key(value)
@@ -94,22 +94,22 @@ def _held(value: Any) -> Any:
     return type_name(value), _settings(value), graphs, [(name, _held(member)) for name, member in members(value)]
 
 
-def _step(expr: Expr) -> Any:
+def _step(expr: Expr) -> object:
     """What an Expr does, whatever its names, its place in the source and its spelling."""
     if isinstance(expr, Constant):
         return _held(expr.value)
     if isinstance(expr, GetAttr):
         return expr.name
     assert isinstance(expr, Call)
-    method = expr.method if isinstance(expr, CallMethod) and expr.target is None else None
+    method = expr.method if isinstance(expr, CallMethod) and expr.calls_module else None
     return getattr(expr.target, "name", method), repr((expr.args_spec, expr.kwargs_spec))
 
 
-def _steps(graph: InternalGraph) -> list[tuple[Any, str]]:
+def _steps(graph: InternalGraph) -> list[tuple[object, str]]:
     """For the signature, each Expr and the result: data to compare, and text to show."""
     numbers = {node: number for number, node in enumerate(graph.inputs)}
     signature = printer.format_signature(graph).rpartition(" -> ")[0]
-    steps: list[tuple[Any, str]] = [
+    steps: list[tuple[object, str]] = [
         ((graph.method, repr(graph.signature.arguments), [node.type for node in graph.inputs[1:]]), signature)
     ]
     for expr in graph.body:
@@ -153,7 +153,7 @@ def _weight_change(a: Array, b: Array) -> str | None:
     return f"{np.count_nonzero(changed)} of {a.size} values differ, by up to {largest:.3g}" if changed.any() else None
 
 
-def _changes(a: Mapping[str, Any], b: Mapping[str, Any], compare: Any) -> dict[str, str]:
+def _changes(a: Mapping[str, T], b: Mapping[str, T], compare: Callable[[T, T], str | None]) -> dict[str, str]:
     found = {path: compare(old, b[path]) if path in b else "removed" for path, old in a.items()}
     return {path: change for path, change in found.items() if change} | {path: "added" for path in b if path not in a}
 
@@ -169,7 +169,7 @@ def _first_difference(
     return None, "the same"
 
 
-def diff(a: TracedModule, b: TracedModule, /, *args: Any, tolerance: float | None = None, **kwargs: Any) -> Diff:
+def diff(a: TracedModule, b: TracedModule, /, *args: object, tolerance: float | None = None, **kwargs: object) -> Diff:
     """Compare two models' module trees, graphs and weights; and, given inputs, what each module returns.
 
     Weights must be equal exactly, and outputs be the same answer within `tolerance`.

@@ -10,17 +10,17 @@ import numpy as np
 
 from tracedmodule.errors import GraphError
 from tracedmodule.graph import inference, opaque_types, pytree
-from tracedmodule.graph.calls import Apply, Call, CallFunction, CallMethod, callee_name
+from tracedmodule.graph.calls import Apply, Call, Callee, CallFunction, CallMethod, callee_name
 from tracedmodule.graph.expr import Constant, Expr, GetAttr, type_of_member
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import Owner, as_traced, place_of
-from tracedmodule.graph.nodes import MemberReader, ModuleNode, Node
-from tracedmodule.graph.pytree import Slot
+from tracedmodule.graph.nodes import Example, MemberReader, ModuleNode, Node
+from tracedmodule.graph.pytree import Slot, Spec
 from tracedmodule.graph.signature import Signature
 from tracedmodule.ops import dispatch, types
 from tracedmodule.ops.methods import METHODS
 from tracedmodule.ops.table import Op, OpDef
-from tracedmodule.ops.types import Symbolic, Type
+from tracedmodule.ops.types import Symbolic, Type, Value
 from tracedmodule.ops.user_code import UserFunction
 
 
@@ -35,16 +35,16 @@ class Builder(MemberReader):
         self.graph, self.before = graph, before
         self.source: tuple[str, int] | None = None
         self.added: list[Expr] = []
-        self._known: dict[int, tuple[Any, Node]] = {id(graph.owner): (graph.owner, graph._inputs[0])}
-        self._sizes: dict[tuple[Any, ...], Any] = {}
+        self._known: dict[int, tuple[object, Node]] = {id(graph.owner): (graph.owner, graph._inputs[0])}
+        self._sizes: dict[tuple[object, ...] | None, object] = {}
 
-    def input(self, name: str, type_: Type, example: Any = None) -> Node:
+    def input(self, name: str, type_: Type, example: Example = None) -> Node:
         """Add an input. `example` is the shape, or the scalar, that the trace saw."""
         node = self.graph.new_input(name, type_)
         node._example = example
         return node
 
-    def finish(self, signature: Signature, result: Any, hidden: Sequence[Any] = ()) -> None:
+    def finish(self, signature: Signature, result: object, hidden: Sequence[object] = ()) -> None:
         """Close the graph: it is called by `signature`, and returns `result`, then any hidden outputs."""
         template, leaves = pytree.flatten(result)
         self.graph.return_expr.set_inputs([self.node_for(leaf) for leaf in (*leaves, *hidden)])
@@ -67,7 +67,7 @@ class Builder(MemberReader):
         expr = GetAttr(module, name, self.source)
         return self._add(expr, expr.infer_types(), name)[0]
 
-    def constant(self, value: Any) -> Node:
+    def constant(self, value: Value | Owner) -> Node:
         """Add a `Constant`."""
         held = value if isinstance(value, Owner) else np.asarray(value, types.type_of(value).dtype)
         name = held._type_name().lower() if isinstance(held, Owner) else "const"
@@ -78,17 +78,17 @@ class Builder(MemberReader):
         self.added.append(expr)
         return [self.graph.new_output(expr, result, name) for result in results]
 
-    def op_template(self, op: Op, args: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[Node]]:
+    def op_template(self, op: Op, args: tuple[object, ...]) -> tuple[tuple[Spec, ...], list[Node]]:
         """The `args_spec` and the inputs of an Expr for an op's bound arguments."""
         inputs: list[Node] = []
 
-        def slot(value: Any) -> Slot:
+        def slot(value: object) -> Slot:
             inputs.append(self.node_for(value))
             return Slot(len(inputs) - 1)
 
         return op.map_values(args, slot), inputs
 
-    def _record(self, cls: type[Call], op: Op, args: tuple[Any, ...], method: str | None = None) -> Any:
+    def _record(self, cls: type[Call], op: Op, args: tuple[object, ...], method: str | None = None) -> Any:
         results = op.infer(args)
         template, inputs = self.op_template(op, args)
         # A size or a guard that is asked for again is the same one. The repr tells 1 from 1.0.
@@ -101,16 +101,16 @@ class Builder(MemberReader):
             self._sizes[key] = result
         return result
 
-    def apply(self, op: Op, args: tuple[Any, ...]) -> Any:
+    def apply(self, op: Op, args: tuple[object, ...]) -> Any:
         method = dispatch.current_method()
         if method is not None and METHODS.get(method) == op.name:
             return self._record(CallMethod, op, args, method)
         return self._record(CallFunction, op, args)
 
-    def apply_def(self, opdef: OpDef, args: tuple[Any, ...]) -> Any:
+    def apply_def(self, opdef: OpDef, args: tuple[object, ...]) -> Any:
         return self._record(Apply, opdef.op, args)
 
-    def call_function(self, function: UserFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call_function(self, function: UserFunction, args: tuple[object, ...], kwargs: dict[str, Any]) -> Any:
         """Record a wrapped function. Its result's types come from one run on made-up arrays."""
         template, results = opaque_types.result_of(function, args, kwargs)
         return pytree.fill(template, self.call_opaque(function, args, kwargs, template, results))
@@ -134,7 +134,12 @@ class Builder(MemberReader):
         return pytree.fill(template, self.call_opaque(module, args, kwargs, template, results))
 
     def call_opaque(
-        self, callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any, results: Sequence[Type]
+        self,
+        callee: Callee | Node,
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+        result: Spec,
+        results: Sequence[Type],
     ) -> list[Any]:
         """Record a call of a wrapped function or a leaf, given its result's template and types. Gives the outputs."""
         if not isinstance(callee, UserFunction):
@@ -160,11 +165,11 @@ class Builder(MemberReader):
 
     def add_graph_call(
         self,
-        module: Any,
+        module: Owner | Node,
         graph: InternalGraph,
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-        hidden: Sequence[Any] = (),
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+        hidden: Sequence[object] = (),
     ) -> list[Node]:
         """`call_graph` that gives the flat outputs, and so runs no code of a registered type."""
         method = "__call__" if graph.method == "forward" else graph.method
@@ -175,12 +180,12 @@ class Builder(MemberReader):
 
     def _call_module(
         self,
-        module: Any,
+        module: Owner | Node,
         method: str,
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-        hidden: Sequence[Any],
-        result: Any,
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+        hidden: Sequence[object],
+        result: Spec,
         results: Sequence[Type],
     ) -> CallMethod:
         node = self.node_for(module)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import inspect
 import operator
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -14,16 +14,17 @@ from tracedmodule.graph import inference, pytree, serde
 from tracedmodule.graph.expr import Expr, Kind
 from tracedmodule.graph.module_base import Owner, as_traced
 from tracedmodule.graph.nodes import ModuleNode, Node
-from tracedmodule.graph.pytree import Slot
+from tracedmodule.graph.pytree import Slot, Spec
 from tracedmodule.ops import dispatch, types
 from tracedmodule.ops.methods import METHODS
 from tracedmodule.ops.table import OPS, Op, OpDef, remembered, static_key
-from tracedmodule.ops.types import ScalarType, Symbolic, Type
+from tracedmodule.ops.types import ScalarType, Symbolic, Type, Value
 from tracedmodule.ops.user_code import DEFINITIONS, UserFunction
 
 if TYPE_CHECKING:
     from tracedmodule.graph.internal_graph import InternalGraph
 
+Callee: TypeAlias = UserFunction | Owner  # a user's code
 T = TypeVar("T")
 _MODULE_FIRST = (Slot(0),)
 _MODULE_KINDS = {"traced": Kind.GRAPH_CALL, "layer": Kind.LAYER_CALL}
@@ -52,9 +53,9 @@ class Call(Expr):
         self,
         target: Op | UserFunction | OtherVersion | None,
         inputs: Sequence[Node],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any] | None = None,
-        result: Any = None,
+        args: tuple[Spec, ...],
+        kwargs: dict[str, Spec] | None = None,
+        result: Spec = None,
         *,
         method: str | None = None,
         source: tuple[str, int] | None = None,
@@ -83,7 +84,7 @@ class Call(Expr):
     def is_pinned(self) -> bool:
         return self.kept or (type(self.target) is Op and self.target.kept)
 
-    def bound_args(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
+    def bound_args(self, inputs: Sequence[object]) -> tuple[Any, ...]:
         """An op's arguments, with these values for the inputs."""
         return pytree.fill_tuples(self.args_spec, inputs)
 
@@ -118,15 +119,16 @@ class Call(Expr):
     def return_val(self) -> Any:
         return self.op.pack(self.outputs) if self.op else pytree.fill(self.result_spec, self._outputs, registered=False)
 
-    def interpret(self, *inputs: Any) -> list[Any]:
+    def interpret(self, *inputs: object) -> list[Any]:
         if isinstance(self.target, Op):
             return list(self.target.unpack(self._apply(self.target, self.bound_args(inputs))))
+        assert isinstance(self.target, UserFunction)
         return self._call_opaque(self.target, self.args_spec, inputs)
 
-    def _apply(self, op: Op, args: tuple[Any, ...]) -> Any:
+    def _apply(self, op: Op, args: tuple[object, ...]) -> Any:
         return dispatch.current().apply(op, args)
 
-    def _call_opaque(self, callee: Any, args: tuple[Any, ...], inputs: Sequence[Any]) -> list[Any]:
+    def _call_opaque(self, callee: Callee, args: tuple[Spec, ...], inputs: Sequence[object]) -> list[Any]:
         """Call a user's code, whose result is known only from what the trace saw."""
         interpreter, outputs = dispatch.current(), [node.type for node in self._outputs]
         args, kwargs = pytree.fill((args, self.kwargs_spec), inputs)
@@ -146,7 +148,7 @@ class Call(Expr):
         self._values_only(self._inputs)
         return [node.type for node in self._outputs]
 
-    def _typing(self) -> Any:
+    def _typing(self) -> object:
         if type(self.target) is not Op or self.target.has_subgraphs:
             return None
         return type(self), self.target, self._method, id(self.args_spec), *map(_TYPE, self._inputs + self._outputs)
@@ -203,7 +205,7 @@ class Call(Expr):
 _CHECKED: dict[Any, Sequence[Type]] = {}
 
 
-def _checked_types(call: tuple[Op, tuple[Any, ...]]) -> Sequence[Type]:
+def _checked_types(call: tuple[Op, tuple[object, ...]]) -> Sequence[Type]:
     """An op's result types, for arguments that may have come from a file and must be just as binding leaves them."""
     op, args = call
     if static_key(op.bind(args, {})) != static_key(args):
@@ -211,7 +213,7 @@ def _checked_types(call: tuple[Op, tuple[Any, ...]]) -> Sequence[Type]:
     return op.infer(args)
 
 
-def _positional_names(function: Any) -> list[str]:
+def _positional_names(function: Callable[..., object]) -> list[str]:
     try:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:  # a C function that does not describe itself
@@ -235,11 +237,11 @@ def _target_from(state: serde.CallState) -> Op | UserFunction | OtherVersion | N
     raise FormatError(f"a {kind} has a target that it cannot call")
 
 
-def callee_name(callee: Any) -> str:
+def callee_name(callee: Callee) -> str:
     return callee._type_name() if isinstance(callee, Owner) else str(callee.name)
 
 
-def checked_result(callee: Any, result: Any, template: Any, declared: Sequence[Type]) -> list[Any]:
+def checked_result(callee: Callee, result: object, template: Spec, declared: Sequence[Type]) -> list[Value]:
     """The leaves of what a user's code returned, which must be as the trace saw it but for dynamic sizes."""
     name = f"the result of {callee_name(callee)}"
     found: dict[int, Any] = {}
@@ -277,7 +279,7 @@ class Apply(Call):
         assert self.op is not None
         return OpDef(self.op, **self.kwargs)
 
-    def _apply(self, op: Op, args: tuple[Any, ...]) -> Any:
+    def _apply(self, op: Op, args: tuple[object, ...]) -> Any:
         return dispatch.current().apply_def(self.opdef, args)
 
     def infer_types(self) -> Sequence[Type]:
@@ -331,7 +333,7 @@ class CallMethod(Call):
         graph = self._graph_of(self.called_module)
         return [graph] if graph else []
 
-    def _graph_of(self, module: Any) -> InternalGraph | None:
+    def _graph_of(self, module: Owner | None) -> InternalGraph | None:
         if module is None or (not module._graphs and module._category() != "traced"):
             return None
         callee = self._callee
@@ -370,7 +372,7 @@ class CallMethod(Call):
         slots, graph = range(len(self._inputs)), self.graph
         return self.graph_inputs(graph, slots) if graph else list(slots[1:])
 
-    def flat_results(self, result: Any, hidden: Sequence[Any] = ()) -> list[Any]:
+    def flat_results(self, result: object, hidden: Sequence[object] = ()) -> list[Any]:
         """A value for each output, from what the module returned and its graph's hidden outputs."""
         if type(self.result_spec) is Slot:
             return [result, *hidden]
@@ -416,7 +418,7 @@ class CallMethod(Call):
             raise GraphError(f"{module._type_name()} does not return what the call expects")
         return list(map(types.type_of, results))
 
-    def _module_results(self, module: Any) -> Sequence[Any]:
+    def _module_results(self, module: Owner) -> Sequence[object]:
         if graph := self._graph_of(module):
             graph._callers.add(self)
             for port, node in zip(self.graph_inputs(graph, self._inputs), graph._inputs[1:], strict=True):

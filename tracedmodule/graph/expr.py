@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
@@ -14,13 +14,17 @@ from tracedmodule.graph.module_base import Owner, join
 from tracedmodule.graph.nodes import ModuleNode, Node, node_from_state
 from tracedmodule.graph.pickled import Pickled
 from tracedmodule.ops import dispatch
+from tracedmodule.ops.dtypes import Array
 from tracedmodule.ops.types import ModuleType, Type, type_of
 
 if TYPE_CHECKING:
     from tracedmodule.graph.internal_graph import InternalGraph
 
 
-def type_of_member(value: Any) -> Type:
+Member: TypeAlias = Array | Owner  # a weight or a child
+
+
+def type_of_member(value: Member) -> Type:
     found: Type = ModuleType(value) if isinstance(value, Owner) else type_of(value)
     return found
 
@@ -62,7 +66,7 @@ class Expr(Pickled):
     next: Expr
     previous: Expr
 
-    def __init__(self, inputs: Sequence[Any] = (), source: tuple[str, int] | None = None) -> None:
+    def __init__(self, inputs: Sequence[Node] = (), source: tuple[str, int] | None = None) -> None:
         self._inputs: list[Node] = list(inputs)  # they count this Expr as a user only while it is in a graph
         self._outputs: list[Node] = []
         self.parent: InternalGraph | None = None
@@ -121,7 +125,7 @@ class Expr(Pickled):
         """The outputs, nested as the call returns them."""
         return self._outputs[0]
 
-    def interpret(self, *inputs: Any) -> list[Any]:
+    def interpret(self, *inputs: object) -> list[Any]:
         """The values of the outputs, from those of the inputs."""
         raise NotImplementedError
 
@@ -131,13 +135,13 @@ class Expr(Pickled):
 
         surgery.replace_inputs(self, replacements)
 
-    def set_arg(self, name: str | int, value: Any) -> None:
+    def set_arg(self, name: str | int, value: object) -> None:
         """Change one argument of a call, given by name or position."""
         from tracedmodule.graph.edit import surgery
 
         surgery.set_arg(self, name, value)
 
-    def set_args_kwargs(self, *args: Any, **kwargs: Any) -> None:
+    def set_args_kwargs(self, *args: object, **kwargs: object) -> None:
         """Replace all the arguments of a call."""
         from tracedmodule.graph.edit import surgery
 
@@ -189,7 +193,7 @@ class Expr(Pickled):
         """The types of the outputs, from those of the inputs. Raises `GraphError` if these do not fit."""
         raise NotImplementedError
 
-    def _typing(self) -> Any:
+    def _typing(self) -> object:
         """A key that is equal for Exprs which are all well typed if one is, or None."""
         return None
 
@@ -241,7 +245,7 @@ class Input(Expr):
     __slots__ = ()
     _KIND = Kind.INPUT
 
-    def interpret(self, *inputs: Any) -> list[Any]:
+    def interpret(self, *inputs: object) -> list[Any]:
         return list(inputs)
 
     def infer_types(self) -> Sequence[Type]:
@@ -262,7 +266,7 @@ class Constant(Expr):
     _KIND = Kind.CONSTANT
     _STATE = serde.ConstantState
 
-    def __init__(self, value: Any, source: tuple[str, int] | None = None) -> None:
+    def __init__(self, value: Member, source: tuple[str, int] | None = None) -> None:
         super().__init__((), source)
         self._value = value
 
@@ -274,7 +278,7 @@ class Constant(Expr):
         """Hold another array of the same type."""
         self._value = value
 
-    def interpret(self, *inputs: Any) -> list[Any]:
+    def interpret(self, *inputs: object) -> list[Any]:
         return [self._value]
 
     def infer_types(self) -> Sequence[Type]:
@@ -314,7 +318,7 @@ class GetAttr(Expr):
     def name(self) -> str:
         return self._name
 
-    def _member(self, module: Any) -> Any:
+    def _member(self, module: Owner) -> Member:
         value = module.__dict__.get(self._name)
         if not isinstance(value, (Owner, np.ndarray)):
             raise GraphError(f"{module._type_name()} has no weight or child called {self._name!r}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 from tracedmodule.errors import GraphError, GuardError
 from tracedmodule.graph import pytree
@@ -36,15 +36,21 @@ def stand_in(type_: Type) -> Symbolic:
 
 
 class _Inference(dispatch.Interpreter):
-    def apply(self, op: Op, args: tuple[Any, ...]) -> Any:
+    def apply(self, op: Op, args: tuple[object, ...]) -> Any:
         return op.pack([stand_in(result) for result in op.infer(args)])
 
 
+class Layer(Protocol):
+    def forward(self, *args: Any, **kwargs: Any) -> object: ...
+    def _type_name(self) -> str: ...
+
+
+CallSpec: TypeAlias = tuple[tuple[pytree.Spec, ...], dict[str, pytree.Spec]]  # of `(args, kwargs)`
 INFERENCE = _Inference()
-_LAYER_RESULTS: dict[Any, Any] = {}
+_LAYER_RESULTS: dict[Any, object] = {}
 
 
-def layer_result(layer: Any, call: Any, inputs: list[Type]) -> Any:
+def layer_result(layer: Layer, call: CallSpec, inputs: list[Type]) -> object:
     """What a built-in layer returns, as stand-ins, for the template of `(args, kwargs)` and its leaves' types."""
     attributes, (args, kwargs) = vars(layer), call
     given = static_key((*attributes.values(), args, *kwargs.items()))
@@ -55,7 +61,7 @@ def layer_result(layer: Any, call: Any, inputs: list[Type]) -> Any:
         return _run_layer((layer, call, inputs))
 
 
-def _run_layer(job: tuple[Any, Any, list[Type]]) -> Any:
+def _run_layer(job: tuple[Layer, CallSpec, list[Type]]) -> object:
     layer, call, inputs = job
     args, kwargs = pytree.fill(call, list(map(stand_in, inputs)), registered=False)
     try:
@@ -65,7 +71,7 @@ def _run_layer(job: tuple[Any, Any, list[Type]]) -> Any:
         raise GraphError(f"{layer._type_name()} cannot take these arguments: {error}") from error
 
 
-def admit(name: str, declared: Type, value: Any, given: Type | None = None) -> None:
+def admit(name: str, declared: Type, value: object, given: Type | None = None) -> None:
     """Check a value against an input's type, with a guard for each size that is dynamic only in the value."""
     given = given or type_of(value)
     if not types.compatible(declared, given):

@@ -51,6 +51,11 @@ class Owner:
     _places: tuple[int, dict[int, tuple[Owner, str]]] | None
     _revision: Revision
 
+    if TYPE_CHECKING:  # `Module` defines these
+
+        def forward(self, *args: Any, **kwargs: Any) -> Any: ...
+        def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+
     def _category(self) -> Category:
         raise NotImplementedError
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import KeysView
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -20,13 +20,14 @@ if TYPE_CHECKING:
     from tracedmodule.graph.internal_graph import InternalGraph
 
 
+Example: TypeAlias = tuple[int | None, ...] | bool | int | float | None
 Use = tuple["Expr", int]
 
 
 class MemberReader(dispatch.Recorder):
     """A recorder under which a `ModuleNode` has its module's attributes."""
 
-    def node_for(self, value: Any) -> Node:
+    def node_for(self, value: object) -> Node:
         raise NotImplementedError
 
 
@@ -40,10 +41,10 @@ class Node(Pickled, Symbolic):
     __all__: ClassVar[tuple[str, ...]] = ("expr", "id", "name", "qualname", "top_graph", "users")
     __slots__ = ("_example", "_name", "_uses", "expr", "id", "type")
 
-    def __init__(self, expr: Expr, type: Any, name: str = "", id: int = -1, example: Any = None) -> None:
+    def __init__(self, expr: Expr, type: Type, name: str = "", id: int = -1, example: Example = None) -> None:
         self.expr, self.type, self._name, self.id = expr, type, name, id
         self._uses: dict[tuple[Expr, int], None] = {}
-        self._example = example
+        self._example: Any = example
 
     @property
     def name(self) -> str:
@@ -75,7 +76,7 @@ class Node(Pickled, Symbolic):
         return self._example
 
     @example.setter
-    def example(self, example: Any) -> None:
+    def example(self, example: Example) -> None:
         self._example = example
 
     @property
@@ -100,7 +101,7 @@ class Node(Pickled, Symbolic):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._name}: {self.type}>"
 
-    def _state(self) -> list[Any]:
+    def _state(self) -> list[object]:
         """The type and the example. The name and the id are in the graph's state."""
         if type(self.type) is not TensorType:
             fits = type(self._example) is not int or abs(self._example) < 2**63
@@ -144,7 +145,7 @@ class ModuleNode(Node):
         return self.__getattr__("example") if self._offers("example") else None
 
     @example.setter
-    def example(self, example: Any) -> None:
+    def example(self, example: Example) -> None:
         """A module has none."""
 
     def _offers(self, name: str) -> bool:
@@ -166,7 +167,7 @@ class ModuleNode(Node):
         value = getattr(self.owner, name)
         return reader.node_for(value) if isinstance(value, np.ndarray | Owner) else value
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         if not _recording():
             raise GraphError(f"{self!r} can be called only inside `with graph.insert_exprs():`")
         return dispatch.current().call_module(self, args, kwargs)
@@ -191,7 +192,7 @@ def _tensor_type(dtype: str, /, *shape: int | None) -> TensorType:
     return TensorType(dtypes.from_name(dtype), shape)
 
 
-def node_from_state(expr: Expr, state: Any) -> Node:
+def node_from_state(expr: Expr, state: object) -> Node:
     if type(state) is not list or len(state) != 3:
         raise FormatError("the state of a Node is malformed")
     kind, shape, example = state

@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from tracedmodule.errors import GraphError, MissingDefinitionError
 from tracedmodule.graph import pytree
-from tracedmodule.graph.calls import callee_name
+from tracedmodule.graph.calls import Callee, callee_name
 from tracedmodule.graph.nodes import Node
 from tracedmodule.ops import dispatch
-from tracedmodule.ops.types import Symbolic, TensorType, Type, is_value, type_of
+from tracedmodule.ops.types import Symbolic, TensorType, Type, Value, is_value, type_of
 
 _SOME_SIZE = 2
 
 
-def is_result(value: Any) -> bool:
+def is_result(value: object) -> bool:
     """Whether a user's code may give another value here on the next run: a tensor or a real number."""
     return is_value(value) or type(value) in (bool, int, float)
 
 
-def result_types(result: Any) -> tuple[Any, list[Type]]:
+def result_types(result: object) -> tuple[pytree.Spec, list[Type]]:
     """The template of what a user's code returned, and its leaves' types, with every size left dynamic."""
     template, leaves = pytree.flatten(result, is_result)
     found = [type_of(leaf) for leaf in leaves]
@@ -41,7 +40,7 @@ def _example_shape(node: Node) -> tuple[int, ...]:
     return tuple(next(s for s in (*sizes, _SOME_SIZE) if s is not None) for sizes in zip(shape, seen, strict=True))
 
 
-def _made_up(value: Any) -> Any:
+def _made_up(value: Value) -> object:
     if not isinstance(value, Symbolic):
         return value
     assert isinstance(value, Node)
@@ -50,7 +49,7 @@ def _made_up(value: Any) -> Any:
     return np.random.default_rng(0).uniform(0.1, 0.9, _example_shape(value)).astype(value.type.dtype)
 
 
-def result_of(callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, list[Type]]:
+def result_of(callee: Callee, args: Sequence[object], kwargs: Mapping[str, object]) -> tuple[pytree.Spec, list[Type]]:
     """`result_types` of one run on made-up arrays. Every later run checks them again."""
     template, leaves = pytree.flatten((tuple(args), kwargs))
     args, kwargs = pytree.fill(template, [_made_up(leaf) for leaf in leaves])

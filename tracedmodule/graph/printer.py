@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tracedmodule.graph import pytree
+from tracedmodule.ops.table import Op
 from tracedmodule.ops.types import TensorType
 
 if TYPE_CHECKING:
+    from tracedmodule.graph.calls import Call
+    from tracedmodule.graph.expr import Expr
     from tracedmodule.graph.internal_graph import InternalGraph
+    from tracedmodule.graph.nodes import Node
 
 _SYMBOLS = {
     "add": "+", "subtract": "-", "multiply": "*", "divide": "/", "floor_divide": "//", "remainder": "%", "power": "**",
@@ -45,7 +50,9 @@ def format_template(template: Any, names: list[str]) -> str:
     return str(template.text) if cls is pytree.Token else repr(template) if cls in pytree.ATOMS else str(template)
 
 
-def _call(name: str, args: Any, kwargs: dict[str, Any], names: list[str], hidden: int = 0) -> str:
+def _call(
+    name: str, args: Iterable[pytree.Spec], kwargs: Mapping[str, pytree.Spec], names: list[str], hidden: int = 0
+) -> str:
     listed = [format_template(arg, names) for arg in args]
     listed += [f"{key}={format_template(arg, names)}" for key, arg in kwargs.items()]
     return f"{name}({', '.join(listed)}{_hidden(names[len(names) - hidden :])})"
@@ -55,8 +62,9 @@ def _hidden(names: list[str]) -> str:
     return f"; {', '.join(names)}" if names else ""
 
 
-def _op_call(expr: Any, names: list[str]) -> str:
-    op, args, method = expr.op, list(expr.args_spec), expr._method
+def _op_call(expr: Call, op: Op, names: list[str]) -> str:
+    args: list[Any] = list(expr.args_spec)
+    method = expr._method
     attributes = zip(op.params[op.positional :], args[op.positional :], strict=True)
     kwargs = {param.name: arg for param, arg in attributes if arg != param.default or type(arg) is pytree.Slot}
     tensors = args[: op.positional]
@@ -87,7 +95,7 @@ def format_computation(expr: Any, names: list[str] | None = None) -> str:
     if not hasattr(expr, "target"):
         return f"{kind}({', '.join(names)})"
     if expr.op:
-        return _op_call(expr, names)
+        return _op_call(expr, expr.op, names)
     if expr.target is not None:
         return _call(expr.target.name, expr.args_spec, expr.kwargs_spec, names)
     hidden = max(0, len(names) - pytree.slot_count((expr.args_spec, expr.kwargs_spec)))
@@ -95,12 +103,12 @@ def format_computation(expr: Any, names: list[str] | None = None) -> str:
     return _call(callee, expr.args_spec[1:], expr.kwargs_spec, names, hidden)
 
 
-def _typed(node: Any) -> str:
+def _typed(node: Node) -> str:
     module = getattr(node.type, "module", None)
     return f"{node.name}: {node.type if module is None else module._type_name()}"
 
 
-def format_expr(expr: Any) -> str:
+def format_expr(expr: Expr) -> str:
     outputs = ", ".join(map(_typed, expr._outputs))
     return printable(f"%{expr.id}: {outputs}{' = ' * bool(outputs)}{format_computation(expr)}")
 

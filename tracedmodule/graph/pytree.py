@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from tracedmodule.ops.types import is_value
 
 MAX_NESTING = 100  # of arguments, attributes, modules and calls
 ATOMS = (type(None), bool, int, float, complex, str, bytes, type(...))
+
+
+Spec: TypeAlias = object  # a pytree spec, or template: plain data, with Slots, Packeds and Tokens in it
 
 
 class Slot(NamedTuple):
@@ -43,7 +46,7 @@ class Token(NamedTuple):
 _NESTED = frozenset({tuple, list, dict, slice, Packed})
 
 
-def _token(value: Any) -> Token:
+def _token(value: object) -> Token:
     if isinstance(value, enum.Enum):
         return Token(f"{type(value).__qualname__}.{value.name}", True)
     return Token(f"<{type(value).__qualname__}>", False)
@@ -70,11 +73,13 @@ def _unpack(value: Any) -> Packed | None:
     return None
 
 
-def flatten(value: Any, is_leaf: Callable[[Any], bool] = is_value, *, opaque: bool = False) -> tuple[Any, list[Any]]:
+def flatten(
+    value: object, is_leaf: Callable[[object], bool] = is_value, *, opaque: bool = False
+) -> tuple[Any, list[Any]]:
     """A template and its leaves. An object of an unknown type is a `TraceError`, or with `opaque` a `Token`."""
     leaves: list[Any] = []
 
-    def visit(item: Any, depth: int) -> Any:
+    def visit(item: object, depth: int) -> Spec:
         if is_leaf(item):
             leaves.append(item)
             return Slot(len(leaves) - 1)
@@ -103,7 +108,7 @@ def flatten(value: Any, is_leaf: Callable[[Any], bool] = is_value, *, opaque: bo
     return visit(value, 0), leaves
 
 
-def flatten_result(value: Any) -> tuple[Any, list[Any]]:
+def flatten_result(value: object) -> tuple[Any, list[Any]]:
     """`flatten` for what a model's caller gets, which must come back as it was."""
     template, leaves = flatten(value)
     for token in tokens(template):
@@ -111,14 +116,14 @@ def flatten_result(value: Any) -> tuple[Any, list[Any]]:
     return template, leaves
 
 
-def _constant(value: Any) -> Any:
+def _constant(value: object) -> Spec:
     template, leaves = flatten(value)
     if leaves or tokens(template):
         raise TraceError(f"a key, or a registered type's aux, must be plain data; {value!r} is not")
     return template
 
 
-def _rebuild(template: Any, leaf: Callable[[int], Any], pack: Callable[[Packed], Any]) -> Any:
+def _rebuild(template: Any, leaf: Callable[[int], object], pack: Callable[[Packed], object]) -> object:
     cls = type(template)
     if cls is Slot:
         return leaf(template.number)
@@ -134,13 +139,13 @@ def _rebuild(template: Any, leaf: Callable[[int], Any], pack: Callable[[Packed],
     return slice(*items) if cls is slice else cls(items)
 
 
-def _instance(packed: Packed) -> Any:
+def _instance(packed: Packed) -> object:
     if packed.kind == "registered":
         return user_code.find("type", packed.name).value.unflatten(list(packed.items), packed.aux)
     return _stand_in(packed)
 
 
-def _stand_in(packed: Packed) -> Any:
+def _stand_in(packed: Packed) -> object:
     if packed.kind == "registered":
         return packed
     fields, absent = packed.aux
@@ -149,7 +154,7 @@ def _stand_in(packed: Packed) -> Any:
     return named_tuple(packed.name, fields, packed.items)
 
 
-def fill(template: Any, leaves: Sequence[Any], *, registered: bool = True) -> Any:
+def fill(template: Spec, leaves: Sequence[object], *, registered: bool = True) -> Any:
     """The value that has `leaves` in the template's slots.
 
     Without `registered`, a registered type stays a `Packed`, which `match` accepts, and no user code runs.
@@ -166,12 +171,12 @@ def fill_tuples(template: tuple[Any, ...], leaves: Sequence[Any]) -> tuple[Any, 
     return tuple(filled)
 
 
-def renumber(template: Any, number: Callable[[int], int]) -> Any:
+def renumber(template: Spec, number: Callable[[int], int]) -> Any:
     """The template with other numbers in its slots."""
     return _rebuild(template, lambda old: Slot(number(old)), lambda packed: packed)
 
 
-def _children(template: Any) -> Iterator[tuple[str, Any]]:
+def _children(template: Any) -> Iterator[tuple[str, Spec]]:
     """Each item of one level, with the text that selects it."""
     cls = type(template)
     if cls is Packed and template.kind != "registered":
@@ -193,7 +198,7 @@ def _items(template: Any) -> Iterable[Any]:
     return items
 
 
-def parts(template: Any) -> list[Any]:
+def parts(template: Spec) -> list[Any]:
     """The template and everything in it, level by level."""
     found = [template]
     for part in found:
@@ -202,11 +207,11 @@ def parts(template: Any) -> list[Any]:
     return found
 
 
-def tokens(template: Any) -> list[Token]:
+def tokens(template: Spec) -> list[Token]:
     return [part for part in parts(template) if type(part) is Token]
 
 
-def slot_paths(template: Any, path: str = "") -> dict[int, str]:
+def slot_paths(template: Spec, path: str = "") -> dict[int, str]:
     """Where each slot is, such as `['rest'][2]` or `.logits` after `path`."""
     if type(template) is Slot:
         return {template.number: path}
@@ -225,18 +230,18 @@ def slot_numbers(template: Any) -> list[int]:
     return numbers
 
 
-def slot_count(template: Any) -> int:
+def slot_count(template: Spec) -> int:
     return len(slot_numbers(template))
 
 
-def check_slots(template: Any, count: int, what: str, *, hidden: bool) -> None:
+def check_slots(template: Spec, count: int, what: str, *, hidden: bool) -> None:
     """The slots must number the first of `count` values, each once; all of them unless some may be hidden."""
     numbers = sorted(slot_numbers(template))
     if len(numbers) > count or (len(numbers) < count and not hidden) or numbers != [*range(len(numbers))]:
         raise GraphError(f"the slots of {what} do not match its {count} values")
 
 
-def same_constant(template: Any, value: Any) -> bool:
+def same_constant(template: Spec, value: object) -> bool:
     """Whether a model could not tell them apart: 1 is neither 1.0 nor True, and NaN is NaN."""
     if type(template) is Token:
         return value == template if type(value) is Token else template.exact and _token(value) == template
@@ -261,7 +266,7 @@ def describe(value: Any) -> str:
     return repr(value)[:80] if cls in ATOMS or isinstance(value, np.dtype | enum.Enum) else f"a {cls.__name__}"
 
 
-def _items_like(template: Any, value: Any, ordered: bool) -> Sequence[Any] | None:
+def _items_like(template: Any, value: object, ordered: bool) -> Sequence[object] | None:
     """The value's items in the template's order, or None if this level of it is of another form."""
     cls = type(template)
     if cls is slice:
@@ -282,7 +287,7 @@ def _items_like(template: Any, value: Any, ordered: bool) -> Sequence[Any] | Non
     return [given[key] for key in keys]
 
 
-def match(template: Any, value: Any, path: str, leaves: dict[int, Any], *, ordered: bool = False) -> None:
+def match(template: Spec, value: object, path: str, leaves: dict[int, Any], *, ordered: bool = False) -> None:
     """Put what `value` has in the place of each slot into `leaves`. Any other difference is a `GuardError`.
 
     A list passes for a tuple, and a mapping for a record. Keys may come in any order, unless `ordered`.

@@ -39,13 +39,13 @@ class Named(Pickled, tuple[Any, ...]):
     _fields: tuple[str, ...]
     _name: str
 
-    def __new__(cls, *items: Any) -> Named:
+    def __new__(cls, *items: object) -> Named:
         return super().__new__(cls, items)
 
     def _asdict(self) -> dict[str, Any]:
         return dict(zip(self._fields, self, strict=True))
 
-    def _replace(self, **changes: Any) -> Named:
+    def _replace(self, **changes: object) -> Named:
         return type(self)(*(self._asdict() | changes).values())
 
     def __repr__(self) -> str:
@@ -58,7 +58,7 @@ def _named_class(name: str, fields: tuple[str, ...]) -> type:
     return type("NamedTuple", (Named,), {**getters, "__slots__": (), "_fields": fields, "_name": name})
 
 
-def named_tuple(name: str, fields: tuple[str, ...], items: Iterable[Any]) -> Any:
+def named_tuple(name: str, fields: tuple[str, ...], items: Iterable[object]) -> Any:
     return _named_class(name, fields)(*items)
 
 

@@ -87,7 +87,7 @@ def nodes(graph: InternalGraph, recursive: bool) -> Filter[Node]:
     return Filter(lambda: (node for expr in _walk(graph, recursive) for node in expr._outputs))
 
 
-def get_function_by_type(graph: InternalGraph, func: Any, recursive: bool) -> Filter[CallFunction]:
+def get_function_by_type(graph: InternalGraph, func: object, recursive: bool) -> Filter[CallFunction]:
     return exprs(graph, recursive)._where(lambda expr: is_call_function(expr, func))
 
 
@@ -123,7 +123,7 @@ def get_node_by_name(graph: InternalGraph, name: str, ignorecase: bool, recursiv
     return nodes(graph, recursive)._where(matches)
 
 
-def require_node(graph: InternalGraph, node: Any) -> None:
+def require_node(graph: InternalGraph, node: object) -> None:
     if not isinstance(node, Node):
         raise GraphError(f"expected a Node, not a {type(node).__name__}; make one inside `with graph.insert_exprs():`")
     if node.expr.parent is not graph:
@@ -172,7 +172,7 @@ def is_call_module(expr: Expr, module_cls: type | tuple[type, ...] | None = None
     return isinstance(expr, CallMethod) and expr.calls_module and isinstance(expr.called_module, module_cls or object)
 
 
-def _is_among(value: Any, choices: Any, same: Callable[[Any, Any], bool]) -> bool:
+def _is_among(value: object, choices: object, same: Callable[[Any, Any], bool]) -> bool:
     listed = choices if isinstance(choices, tuple | list | set | frozenset) else [choices]
     return choices is None or any(same(value, choice) for choice in listed)
 
@@ -182,21 +182,21 @@ def is_call_tensor_method(expr: Expr, method: str | Iterable[str] | None = None)
     return isinstance(expr, CallMethod) and expr.target is not None and _is_among(expr.method, method, operator.eq)
 
 
-def _same_function(called: Any, wanted: Any) -> bool:
+def _same_function(called: object, wanted: object) -> bool:
     if isinstance(called, UserFunction) and isinstance(wanted, UserFunction):
         return called.name == wanted.name  # a file may have been loaded before the function was registered
     return called is wanted or getattr(called, "function", None) is wanted
 
 
-def is_call_function(expr: Expr, func: Any = None) -> bool:
+def is_call_function(expr: Expr, func: object = None) -> bool:
     """Whether this calls a `tm.functional` op or a wrapped function; with `func`, that one or one of those."""
     return isinstance(expr, CallFunction) and _is_among(expr.func, func, _same_function)
 
 
-def _same_opdef(applied: OpDef, wanted: Any) -> bool:
+def _same_opdef(applied: OpDef, wanted: object) -> bool:
     return applied == wanted or wanted in (applied.op, applied.op.name, OpDef)
 
 
-def is_apply_def(expr: Expr, opdef: Any = None) -> bool:
+def is_apply_def(expr: Expr, opdef: object = None) -> bool:
     """Whether this applies an `OpDef`; with `opdef`, an equal one, or any for that op or op name."""
     return isinstance(expr, Apply) and _is_among(expr.opdef, opdef, _same_opdef)

@@ -95,7 +95,7 @@ S = TypeVar("S")
 
 # For the names and types of each set of fields that has passed, of which a model has very few: the fields that are
 # lists or dicts, with the type of their items or keys.
-_SEEN: dict[tuple[Any, ...], list[tuple[str, type]]] = {}
+_SEEN: dict[tuple[object, ...], list[tuple[str, type]]] = {}
 _MOST_SEEN = 1024
 
 

@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from tracedmodule.errors import OpError
-from tracedmodule.ops.dtypes import DType, as_dtype, name_of
+from tracedmodule.ops.dtypes import Array, DType, as_dtype, name_of
 
 Shape: TypeAlias = tuple[int | None, ...]
 MAX_RANK = 64  # NumPy's own limit
@@ -73,6 +73,8 @@ class Symbolic:
     type: Any
 
 
+# What flows along a graph's edges, under any interpreter.
+Value: TypeAlias = Symbolic | Array | np.generic | bool | int | float
 _VALUES = (Symbolic, np.ndarray, np.number, np.bool_)
 
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from tracedmodule.graph.module_base import Stamp
+from tracedmodule.graph.pytree import Spec
 from tracedmodule.ops.dtypes import Array
 
 
 class Example(NamedTuple):
     """The template of `(args, kwargs, result)` for one call, and its tensors."""
 
-    template: Any
+    template: Spec
     tensors: tuple[Array, ...]
 
 

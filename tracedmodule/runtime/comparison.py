@@ -16,12 +16,12 @@ from tracedmodule.ops.types import is_value
 _TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2, "float32": 1e-4, "float64": 1e-7}
 
 
-def is_tensor(value: Any) -> bool:
+def is_tensor(value: object) -> bool:
     """Whether this is an array, a NumPy scalar or a torch tensor."""
     return is_value(value) or isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
-def array_difference(got: Any, want: Any, tolerance: float | None = None) -> str | None:
+def array_difference(got: object, want: object, tolerance: float | None = None) -> str | None:
     """How two tensors or numbers disagree, as a phrase such as "is off by 0.5 ...", or None if they do not."""
     a, b = (np.asarray(from_torch(value)) for value in (got, want))
     if a.shape != b.shape or a.dtype.name != b.dtype.name:
@@ -43,14 +43,14 @@ def array_difference(got: Any, want: Any, tolerance: float | None = None) -> str
     return None if error <= allowed else f"is off by {error:.3g}, where {allowed:.3g} is allowed"
 
 
-def difference(got: Any, want: Any, tolerance: float | None = None, name: str = "output") -> str | None:
+def difference(got: object, want: object, tolerance: float | None = None, name: str = "output") -> str | None:
     """The first way in which two nested results are not the same answer, as a sentence, or None.
 
     They must agree in nesting, shapes, dtypes, integers and non-finite values, and otherwise have
     `max|got - want| <= tolerance * max(1, max|want|)`. The tolerance defaults to one for the dtype.
     """
 
-    def is_leaf(value: Any) -> bool:
+    def is_leaf(value: object) -> bool:
         return is_tensor(value) or type(value) in (float, complex)
 
     template, wanted = pytree.flatten(want, is_leaf, opaque=True)

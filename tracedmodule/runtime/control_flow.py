@@ -17,7 +17,7 @@ from tracedmodule.ops.kinds import NUMBERS
 T = TypeVar("T")
 
 
-def cond(test: Any, if_true: Callable[..., T], if_false: Callable[..., T], operands: Sequence[Any] = ()) -> T:
+def cond(test: object, if_true: Callable[..., T], if_false: Callable[..., T], operands: Sequence[object] = ()) -> T:
     """`if_true(*operands)` if `test` holds, and otherwise `if_false(*operands)`. A trace records both.
 
     `test` is a bool, or a tensor with one element. Both functions return the same structure, dtypes and ranks.
@@ -35,7 +35,9 @@ def cond(test: Any, if_true: Callable[..., T], if_false: Callable[..., T], opera
     return result
 
 
-def while_loop(test: Callable[..., Any], step: Callable[..., Sequence[Any]], carried: Sequence[Any]) -> tuple[Any, ...]:
+def while_loop(
+    test: Callable[..., Any], step: Callable[..., Sequence[Any]], carried: Sequence[object]
+) -> tuple[Any, ...]:
     """Replace the tuple `carried` by `step(*carried)` for as long as `test(*carried)` holds, and give the last one.
 
     Each carried value is a tensor, a number or a pytree of them. It keeps its dtype and rank; its sizes may change.
@@ -55,7 +57,7 @@ def while_loop(test: Callable[..., Any], step: Callable[..., Sequence[Any]], car
     return tuple(carried)
 
 
-def scan(step: Callable[[Any, Any], Sequence[Any]], carry: Any, xs: Any) -> tuple[Any, Any]:
+def scan(step: Callable[[Any, Any], Sequence[Any]], carry: object, xs: object) -> tuple[Any, Any]:
     """Run `carry, y = step(carry, x)` along the first axis of `xs`, and give the last carry and the stacked `y`.
 
     `carry`, `xs` and `y` may be pytrees, and `y` may be None. If `xs` is empty, `step` runs once on zeros, only to find
@@ -85,7 +87,7 @@ def _as_tuple(values: object, what: str) -> tuple[Any, ...]:
 
 def _returning(step: Callable[..., Any], count: int, rule: str) -> Callable[..., tuple[Any, ...]]:
     @functools.wraps(step, updated=())
-    def checked(*args: Any) -> tuple[Any, ...]:
+    def checked(*args: object) -> tuple[Any, ...]:
         result = step(*args)
         if not isinstance(result, tuple | list):
             raise TypeError(f"{rule}, not a {type(result).__name__}")
@@ -106,13 +108,13 @@ def _library(tensor: object) -> Any:
     return torch if torch and isinstance(tensor, torch.Tensor) else np
 
 
-def _copied(tree: Any) -> tuple[Any, list[Any]]:
+def _copied(tree: object) -> tuple[Any, list[Any]]:
     """A pytree's spec, and copies of its tensors and numbers, which a later write in place leaves alone."""
     spec, leaves = pytree.flatten(tree, lambda value: _is_tensor(value) or type(value) in NUMBERS)
     return spec, [np.array(leaf) if _library(leaf) is np else leaf.clone() for leaf in leaves]
 
 
-def _run_scan(step: Callable[[Any, Any], Sequence[Any]], carry: Any, xs: Any) -> tuple[Any, Any]:
+def _run_scan(step: Callable[[Any, Any], Sequence[Any]], carry: object, xs: object) -> tuple[Any, Any]:
     x_spec, tensors = pytree.flatten(xs, _is_tensor)
     if not tensors or not all(tensor.ndim for tensor in tensors):
         raise TypeError("xs of tm.scan must be a tensor with at least one axis, or a pytree of such tensors")
@@ -136,7 +138,7 @@ def _stacked(column: Sequence[Any]) -> Any:
     return _library(column[0]).stack(column)
 
 
-def _empty_stacks(step: Callable[[Any, Any], Sequence[Any]], carry: Any, x_spec: Any, tensors: list[Any]) -> Any:
+def _empty_stacks(step: Callable[[Any, Any], Sequence[Any]], carry: object, x_spec: object, tensors: list[Any]) -> Any:
     zeros = [np.zeros(x.shape[1:], x.dtype) if _library(x) is np else x.new_zeros(x.shape[1:]) for x in tensors]
     carry_spec, carried = pytree.flatten(carry, _is_tensor)
     with np.errstate(all="ignore"):

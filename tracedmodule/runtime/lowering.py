@@ -20,8 +20,8 @@ from tracedmodule.ops.types import Type, admits, type_of
 from tracedmodule.runtime.observers import read_only
 
 
-def _user_call(callee: Any, call: Any, result: Any, results: Sequence[Type]) -> UserCall:
-    def run(*leaves: Any) -> tuple[Any, ...]:
+def _user_call(callee: Any, call: object, result: Any, results: Sequence[Type]) -> UserCall:
+    def run(*leaves: object) -> tuple[Any, ...]:
         args, kwargs = pytree.fill(call, [read_only(leaf) for leaf in leaves])
         return tuple(checked_result(callee, callee(*args, **kwargs), result, results))
 
@@ -68,25 +68,25 @@ class Lowering(dispatch.Recorder, Evaluator[Any]):
             self.program.constants.append(var)
         return self.constants[id(value)]
 
-    def _step(self, op: Op | UserCall, args: tuple[Any, ...], outputs: list[Var]) -> list[Var]:
+    def _step(self, op: Op | UserCall, args: tuple[object, ...], outputs: list[Var]) -> list[Var]:
         self.program.steps.append(Step(op, args, tuple(outputs), self.expr, self.path))
         return outputs
 
-    def _op_step(self, op: Op, args: tuple[Any, ...], outputs: list[Var]) -> list[Var]:
+    def _op_step(self, op: Op, args: tuple[object, ...], outputs: list[Var]) -> list[Var]:
         if op.has_subgraphs:
             given = operand_types(op, args, [var.type for var in outputs])
             args = tuple(self._subgraph(arg, given) if isinstance(arg, Owner) else arg for arg in args)
         return self._step(op, op.map_values(op.with_tensor_operands(args), self.var_for), outputs)
 
-    def apply(self, op: Op, args: tuple[Any, ...]) -> Any:
+    def apply(self, op: Op, args: tuple[object, ...]) -> Any:
         return op.pack(self._op_step(op, args, [new_var(result) for result in op.infer(args)]))
 
-    def call_opaque(self, callee: Any, args: Any, kwargs: Any, result: Any, results: Any) -> list[Any]:
+    def call_opaque(self, callee: Any, args: object, kwargs: object, result: Any, results: Any) -> list[Any]:
         call, leaves = pytree.flatten((args, kwargs))
         user = _user_call(callee, call, result, results)
         return self._step(user, tuple(map(self.var_for, leaves)), [new_var(type_) for type_ in results])
 
-    def _enter(self, module: Owner, inputs: Sequence[Any]) -> ModuleCall:
+    def _enter(self, module: Owner, inputs: Sequence[object]) -> ModuleCall:
         self.path = self.paths.get(id(module), join(self.path, type_name(module)))
         variables = tuple(map(self.var_for, inputs))
         call = ModuleCall(type_name(module), self.path, self.depth, len(self.program.steps), variables)
@@ -94,7 +94,7 @@ class Lowering(dispatch.Recorder, Evaluator[Any]):
         self.depth += 1
         return call
 
-    def _leave(self, call: ModuleCall, outputs: Sequence[Any], path: str) -> list[Any]:
+    def _leave(self, call: ModuleCall, outputs: Sequence[object], path: str) -> list[Any]:
         call.stop, call.outputs = len(self.program.steps), tuple(map(self.var_for, outputs))
         self.path, self.depth = path, call.depth
         return list(call.outputs)
@@ -119,7 +119,7 @@ class Lowering(dispatch.Recorder, Evaluator[Any]):
         outputs = super().run_graph_call(expr, given) if expr.graph else expr.interpret(*given)
         return self._leave(call, outputs, path)
 
-    def enter_graph(self, graph: InternalGraph, arguments: Sequence[Node], values: Sequence[Any]) -> None:
+    def enter_graph(self, graph: InternalGraph, arguments: Sequence[Node], values: Sequence[object]) -> None:
         for port, argument, value in zip(graph.inputs[1:], arguments, values, strict=True):
             inference.admit(join(self.path, port.name), port.type, value, argument.type)
 

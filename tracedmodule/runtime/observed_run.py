@@ -29,7 +29,7 @@ class _Run(NamedTuple):
 _RUN: ContextVar[_Run] = ContextVar("run")
 
 
-def run_observed(executor: Executor, inputs: Sequence[Any], watching: Sequence[observers.Observer]) -> list[Any]:
+def run_observed(executor: Executor, inputs: Sequence[object], watching: Sequence[observers.Observer]) -> list[Any]:
     run = _Run(watching, [])
     token = _RUN.set(run)
     try:
@@ -63,7 +63,7 @@ class _Events(NamedTuple):
         if not op.name or (isinstance(op, Op) and op.host and not op.has_subgraphs):  # sizes and guards are no work
             return function
 
-        def observed(*values: Any) -> Any:
+        def observed(*values: object) -> Any:
             run, tensors = _RUN.get(), [value for value in values if type(value) not in NUMBERS]
             started = observers.start_event(run.observers, op.name, "op", step.path, tensors)
             depth, outputs = len(run.open_calls), None
@@ -78,10 +78,10 @@ class _Events(NamedTuple):
         return observed
 
 
-def _enter(call: ModuleCall, *inputs: Any) -> None:
+def _enter(call: ModuleCall, *inputs: object) -> None:
     run = _RUN.get()
     run.open_calls.append(observers.start_event(run.observers, call.name, "module", call.path, inputs))
 
 
-def _leave(*outputs: Any) -> None:
+def _leave(*outputs: object) -> None:
     observers.end_event(_RUN.get().open_calls.pop(), outputs)

@@ -114,7 +114,7 @@ class Started(NamedTuple):
 _FAILED = object()
 
 
-def _call(callback: Start | End, event: Event, *context: Any) -> Any:
+def _call(callback: Start | End, event: Event, *context: object) -> Any:
     _here.in_callback = True
     try:
         return None if callback is None else callback(event, *context)
@@ -127,7 +127,7 @@ def _call(callback: Start | End, event: Event, *context: Any) -> Any:
         _here.in_callback = False
 
 
-def read_only(value: Any) -> Any:
+def read_only(value: object) -> Any:
     """A tensor as an array that cannot be written through, and a Python scalar as it is."""
     if isinstance(value, np.ndarray | np.generic):
         value = np.asarray(value).view()
@@ -136,7 +136,7 @@ def read_only(value: Any) -> Any:
 
 
 def start_event(
-    observers: Sequence[Observer], name: str, scope: str, qualname: str, inputs: Sequence[Any]
+    observers: Sequence[Observer], name: str, scope: str, qualname: str, inputs: Sequence[object]
 ) -> list[Started]:
     """Tell the observers that want this event. One whose `start` raises has no context, so it gets no `end`."""
     started, number = [], next(_ids)
@@ -150,7 +150,7 @@ def start_event(
     return started
 
 
-def end_event(started: Sequence[Started], outputs: Sequence[Any] | None) -> None:
+def end_event(started: Sequence[Started], outputs: Sequence[object] | None) -> None:
     for observer, event, context in reversed(started):
         if observer._needs_outputs and outputs is not None:
             event.outputs = tuple(map(read_only, outputs))

@@ -23,7 +23,7 @@ class Runner:
         self._executor = self.backend._compile(self.program)
         self._revision = revision
 
-    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+    def __call__(self, inputs: Sequence[object]) -> list[Any]:
         if self._revision != self.backend._revision():
             self._compile()
         if (watching := observers.installed()) and observers.watches_runs(watching):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
 from tracedmodule.backends.program import Program
 from tracedmodule.errors import GraphError
@@ -11,6 +10,7 @@ from tracedmodule.graph.expr import Kind
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import Owner, graphs_of, type_name
 from tracedmodule.graph.nodes import ModuleNode, Node
+from tracedmodule.ops.types import Value
 
 
 def _expanded(graph: InternalGraph) -> set[InternalGraph]:
@@ -36,7 +36,7 @@ def _checked(module: Owner, nodes: Node | Iterable[Node]) -> tuple[Node, ...]:
 class Watch:
     def __init__(self, points: tuple[Node, ...] = (), ends: tuple[Node, ...] = ()) -> None:
         self.points, self.ends = points, ends
-        self.values: dict[Node, Any] = {}
+        self.values: dict[Node, Value] = {}
         self._reached: dict[InternalGraph, list[Node]] = {}
 
     def with_points(self, module: Owner, nodes: Node | Iterable[Node]) -> Watch:
@@ -66,13 +66,13 @@ class Watch:
                 call.stop, call.outputs = stop, ()
         return program
 
-    def result(self, graph: InternalGraph, outputs: list[Any]) -> Any:
+    def result(self, graph: InternalGraph, outputs: list[Value]) -> object:
         """What the call returns, from the outputs of the trimmed program."""
         if watched := self._reached.get(graph):
             self.values = {n: _own(v) for n, v in zip(watched, outputs[-len(watched) :], strict=True)}
         return outputs[: len(self.ends)] if self.ends else graph.pack_result(outputs)
 
 
-def _own(value: Any) -> Any:
+def _own(value: Value) -> Value:
     """A copy that writing to the call's result cannot change."""
     return value.copy() if hasattr(value, "copy") else value

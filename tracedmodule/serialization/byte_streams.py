@@ -22,7 +22,7 @@ File: TypeAlias = str | os.PathLike[str] | BinaryIO
 _PIECE = 2**20
 
 
-def is_path(f: Any, method: str) -> bool:
+def is_path(f: object, method: str) -> bool:
     """Whether `f` is a path. Otherwise it must be a binary stream with this method."""
     if isinstance(f, str | os.PathLike):
         return True
@@ -116,7 +116,7 @@ def naming(name: str, action: str) -> Iterator[None]:
         raise
 
 
-def name_of(f: Any) -> str:
+def name_of(f: object) -> str:
     name = f if isinstance(f, str | os.PathLike) else getattr(f, "name", None)
     return os.fsdecode(name) if isinstance(name, str | os.PathLike) else "the stream"
 

@@ -51,7 +51,7 @@ class TensorInfo(NamedTuple):
         return cls(key, as_tensor(array).dtype, array.shape, array.nbytes)
 
     @classmethod
-    def checked(cls, row: Any) -> TensorInfo:
+    def checked(cls, row: object) -> TensorInfo:
         """From a row of the record's tensor table."""
         if type(row) is not list or [*map(type, row)] != [str, str, list]:
             raise FormatError("a row of the tensor table is malformed")

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -73,7 +72,7 @@ def _rows(rows: Iterable[Sequence[str]]) -> list[list[str]]:
     return [[_text(cell) for cell in row] for row in rows]
 
 
-def _box(kind: str, label: str, **details: Any) -> Plain:
+def _box(kind: str, label: str, **details: object) -> Plain:
     """Empty details are left out, which keeps a large graph's page small."""
     kept = {key: value for key, value in details.items() if value not in (None, "", [])}
     return {"kind": kind, "label": _text(label), **kept}
@@ -181,7 +180,7 @@ class _Graph:
     def _name(self, node: Node) -> str:
         return self._formulas.get(node, node.name)
 
-    def _add(self, box: Plain, taken: Iterable[tuple[Any, int]], made: dict[Node, int]) -> None:
+    def _add(self, box: Plain, taken: Iterable[tuple[object, int]], made: dict[Node, int]) -> None:
         edges = [[*self._makers[node], port] for node, port in taken if isinstance(node, Node) and node in self._makers]
         self._makers.update({node: (len(self._boxes), port) for node, port in made.items()})
         self._boxes.append(box | {"from": edges} if edges else box)

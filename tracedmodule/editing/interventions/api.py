@@ -26,6 +26,7 @@ from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dispatch, dtypes, sizes, types
 from tracedmodule.ops.numpy_api import values
 from tracedmodule.ops.table import is_scalar
+from tracedmodule.ops.types import Value
 from tracedmodule.runtime.flatten import Chain
 from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 
@@ -50,10 +51,10 @@ class _Side:
         own = [self._recording.held_by(port, proxy) for proxy, port in zip(proxies, self.ports.values(), strict=True)]
         self.value = savable(pytree.fill(self._template, own))
 
-    def assign(self, value: Any) -> None:
+    def assign(self, value: object) -> None:
         self._fill(self._checked(value))
 
-    def _checked(self, value: Any) -> list[Proxy]:
+    def _checked(self, value: object) -> list[Proxy]:
         """A proxy for each port, from a value that must be nested as the old one is."""
         leaves: dict[int, Any] = {}
         try:
@@ -62,7 +63,7 @@ class _Side:
             raise GraphError(str(error).replace(", but the trace assumed", " now, but it must stay")) from None
         return [self._fitted(leaves[port.number], node, port) for node, port in self.ports.items()]
 
-    def _fitted(self, value: Any, old: Node, port: Port) -> Proxy:
+    def _fitted(self, value: object, old: Node, port: Port) -> Proxy:
         recording = self._recording
         if isinstance(value, Proxy) and recording.node(value) is old:
             return value
@@ -81,7 +82,7 @@ class _Side:
             )
         return new
 
-    def _as_tensor(self, value: Any, old: TensorProxy) -> Any:
+    def _as_tensor(self, value: object, old: TensorProxy) -> Any:
         """A number fills the old tensor, and a float or an integer of another width is cast."""
         recording = self._recording
         if is_scalar(value):
@@ -126,7 +127,7 @@ class Call:
         return self._side("output").value
 
     @output.setter
-    def output(self, value: Any) -> None:
+    def output(self, value: object) -> None:
         self._side("output").assign(value)
 
     @property
@@ -135,7 +136,7 @@ class Call:
         return self._side("input").value
 
     @inputs.setter
-    def inputs(self, value: Sequence[Any]) -> None:
+    def inputs(self, value: Sequence[object]) -> None:
         self._side("input").assign(value)
 
     def _first_tensor(self) -> int:
@@ -150,7 +151,7 @@ class Call:
         return self.inputs[self._first_tensor()]
 
     @input.setter
-    def input(self, value: Any) -> None:
+    def input(self, value: object) -> None:
         first = self._first_tensor()
         self.inputs = [value if number == first else old for number, old in enumerate(self.inputs)]
 
@@ -161,7 +162,7 @@ class Call:
 class _Session:
     """What one `with` block has touched, and in the end its outcome."""
 
-    def __init__(self, traced: TracedModule, graphs: Sequence[InternalGraph], inputs: Sequence[Any] | None) -> None:
+    def __init__(self, traced: TracedModule, graphs: Sequence[InternalGraph], inputs: Sequence[Value] | None) -> None:
         """`inputs` are those of the one run that an intervention makes, and None for an edit."""
         self.recording, self.sites = Recording(traced, keeps_values=inputs is not None), [Sites(g) for g in graphs]
         self.outcome: list[object] = []
@@ -210,9 +211,9 @@ class _Session:
         results = [sides["output"] for sides in outer if "output" in sides]
         return any(node.uses for result in results for node in result.ports)
 
-    def _sized(self, size: Node) -> Any:
+    def _sized(self, size: Node) -> Value:
         """The value of a size in this run, or a stand-in if it depends on more than the inputs' shapes."""
-        exprs, found = search.in_order(search.ancestors([size.expr])), dict[Node, Any]()
+        exprs, found = search.in_order(search.ancestors([size.expr])), dict[Node, Value]()
         for side in self._sides():
             if any(node.expr in exprs for node in side.ports):
                 sized = sized_ports(self.sites[0].graph, self._inputs, side.chain, side.side)
@@ -266,11 +267,13 @@ class Edit(_Block):
         return module
 
 
-def _graph_that_runs(traced: TracedModule, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _graph_that_runs(
+    traced: TracedModule, args: Sequence[object], kwargs: dict[str, object]
+) -> tuple[InternalGraph, list[Value]]:
     """The graph that a call runs, and its inputs. Only a run can tell which of several has guards that hold."""
     prepared, several = runtime_of(traced).prepare(), len(entry_graphs(traced)) > 1
 
-    def attempt(graph: InternalGraph) -> tuple[InternalGraph, list[Any]]:
+    def attempt(graph: InternalGraph) -> tuple[InternalGraph, list[Value]]:
         inputs = prepared.entries[graph].values(args, kwargs)
         if several:
             runtime_of(traced).runner(prepared, graph)(inputs)
@@ -280,7 +283,7 @@ def _graph_that_runs(traced: TracedModule, args: Sequence[Any], kwargs: dict[str
 
 
 @contextmanager
-def intervene(traced: TracedModule, /, *args: Any, **kwargs: Any) -> Iterator[Intervention]:
+def intervene(traced: TracedModule, /, *args: object, **kwargs: object) -> Iterator[Intervention]:
     """Run a model once on these arguments, reading and changing its modules' inputs and outputs on the way.
 
     The block is only recorded, with proxies that act as arrays, and the model runs when it ends. So sites can be

@@ -106,7 +106,9 @@ class _Scope:
 class _Graft:
     """Each port that is written first gets a tap: an Expr that passes its value on, until it is given the new one."""
 
-    def __init__(self, graph: InternalGraph, script: Script, copies: Mapping[int, Any], changes: Transaction) -> None:
+    def __init__(
+        self, graph: InternalGraph, script: Script, copies: Mapping[int, object], changes: Transaction
+    ) -> None:
         self._script, self._copies, self._changes, self._rewiring = script, copies, changes, Rewiring(changes)
         self.top = _Scope(graph)
         sites = Sites(graph)

@@ -36,7 +36,7 @@ class _Dict(_Savable, dict[Any, Any]):
 
 
 class _Record(_Savable, Record):
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name.startswith("_"):
             super().__setattr__(name, value)
         else:
@@ -46,7 +46,7 @@ class _Record(_Savable, Record):
         return self[name] if name in ("save", "value") and name in self else super().__getattribute__(name)
 
 
-def savable(value: Any) -> Any:
+def savable(value: object) -> Any:
     """The value, in which each container also has `save` and `value`, unless it has fields of those names."""
     if isinstance(value, Record):
         return _Record(zip(value, map(savable, value.values()), strict=True), name_of(value), absent_fields(value))

@@ -30,7 +30,7 @@ class _Scratch(Builder):
         super().__init__(InternalGraph(TracedModule("intervention")))
         self._weights = {id(held) for module in all_modules(model) for held in holdings(module)}
 
-    def node_for(self, value: Any) -> Node:
+    def node_for(self, value: object) -> Node:
         if isinstance(value, np.ndarray) and id(value) not in self._weights:
             return self.constant(np.array(value, order="C"))
         return super().node_for(value)
@@ -50,7 +50,7 @@ class Recording(dispatch.Interpreter):
     def proxy(self, node: Node) -> Any:
         return (TensorProxy if isinstance(node, TensorNode) else ScalarProxy)(self, node)
 
-    def node(self, value: Any) -> Node:
+    def node(self, value: object) -> Node:
         """The Node for an array, or for what a proxy holds now."""
         self.require_open()
         if not isinstance(value, Symbolic):
@@ -72,7 +72,7 @@ class Recording(dispatch.Interpreter):
         if not self.open:
             raise GraphError("this value's `with` block has ended. Call .save() on it in there, and read .value here")
 
-    def _record(self, method: Callable[..., Any], target: Any, *arguments: Any) -> Any:
+    def _record(self, method: Callable[..., Any], target: object, *arguments: object) -> Any:
         """Call a method of the builder, with Nodes for the proxies among its arguments and proxies for its results."""
         template, leaves = pytree.flatten(arguments, lambda item: is_value(item) or isinstance(item, Owner))
         nodes = [self.node(leaf) if isinstance(leaf, Symbolic) else leaf for leaf in leaves]
@@ -80,22 +80,22 @@ class Recording(dispatch.Interpreter):
             template, results = pytree.flatten(method(target, *pytree.fill(template, nodes)))
         return pytree.fill(template, [self.proxy(self.builder.node_for(result)) for result in results])
 
-    def _record_or_run(self, name: str, target: Any, *arguments: Any) -> Any:
+    def _record_or_run(self, name: str, target: object, *arguments: object) -> Any:
         if self._written is not None or pytree.flatten(arguments, lambda x: isinstance(x, Symbolic), opaque=True)[1]:
             return self._record(getattr(self.builder, name), target, *arguments)
         with dispatch.interpreting(dispatch.EAGER):
             return getattr(dispatch.EAGER, name)(target, *arguments)
 
-    def apply(self, op: Op, args: tuple[Any, ...]) -> Any:
+    def apply(self, op: Op, args: tuple[object, ...]) -> Any:
         result = self._record_or_run("apply", op, args)
         if op.view and self._written is None and isinstance(result, TensorProxy):
             views.relate(result, VIEW_OP, args, {})
         return result
 
-    def apply_def(self, opdef: OpDef, args: tuple[Any, ...]) -> Any:
+    def apply_def(self, opdef: OpDef, args: tuple[object, ...]) -> Any:
         return self._record_or_run("apply_def", opdef, args)
 
-    def call_function(self, function: UserFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call_function(self, function: UserFunction, args: tuple[object, ...], kwargs: dict[str, Any]) -> Any:
         return self._record_or_run("call_function", function, args, kwargs)
 
     def call_module(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -103,7 +103,7 @@ class Recording(dispatch.Interpreter):
             return module.forward(*args, **kwargs)
         return self._record_or_run("call_module", module, args, kwargs)
 
-    def concretize(self, value: Any, use: str) -> Any:
+    def concretize(self, value: object, use: str) -> Any:
         size = self.sized(self.node(value)) if self.sized and isinstance(value, ScalarProxy) else value
         if not isinstance(size, Symbolic):
             return size
@@ -112,14 +112,14 @@ class Recording(dispatch.Interpreter):
             "that take it as it is (np.where, np.zeros_like), a function wrapped with tm.wrap, or .save() and .value"
         )
 
-    def assign(self, target: Any, new: Any) -> None:
+    def assign(self, target: object, new: object) -> None:
         if not isinstance(target, TensorProxy):
             raise GraphError("a real array cannot be written with a value that is not known yet; compute a new one")
         target._write(new)
         if self._written is not None:
             self._written.append(target)
 
-    def call(self, name: str, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def call(self, name: str, function: Callable[..., Any], *args: object, **kwargs: object) -> Any:
         """A NumPy call on proxies. Each result is a new array, a view, or the array that the call wrote to."""
         self.require_open()
         if self._written is not None:  # a step of an adapter, whose values nobody else can reach
@@ -131,12 +131,12 @@ class Recording(dispatch.Interpreter):
         finally:
             self._written = None
 
-        def own(item: Any, place: int | None) -> Any:
+        def own(item: object, place: int | None) -> Any:
             if not isinstance(item, TensorProxy) or any(item is target for target in written):
                 return item
             fresh = self.proxy(item._current())
 
-            def get(x: Any) -> Any:
+            def get(x: object) -> Any:
                 found = function(x, *args[1:], **kwargs)
                 return found if place is None else found[place]
 

@@ -53,7 +53,7 @@ def _parameters(expr: Any, *names: str) -> list[Any] | None:
     return None if any((a is None) != (b is None) for a, b in zip(given, found, strict=True)) else found
 
 
-def _wide(array: Any) -> Array:
+def _wide(array: object) -> Array:
     return np.asarray(array).astype(np.float64)
 
 
@@ -202,7 +202,7 @@ def _fuse_constants(sweep: Sweep, last: Expr, first: Expr) -> list[Node] | None:
     return [builder.apply(F.add if shifts else F.multiply, (x, constant))]
 
 
-def _scaled(sweep: Sweep, node: Any, scale: Array, reach: int = _FARTHEST) -> list[Change] | None:
+def _scaled(sweep: Sweep, node: object, scale: Array, reach: int = _FARTHEST) -> list[Change] | None:
     """The changes to earlier weights that multiply a Node by `scale`, or None if that cannot be done."""
     if not isinstance(node, Node) or not sole_use(node) or not reach:
         return None

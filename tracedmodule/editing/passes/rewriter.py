@@ -16,8 +16,8 @@ from tracedmodule.graph import search
 from tracedmodule.graph.builder import Builder
 from tracedmodule.graph.calls import Call, CallMethod
 from tracedmodule.graph.edit.insertion import free_name
-from tracedmodule.graph.expr import Constant, Expr, GetAttr, Kind
-from tracedmodule.graph.module_base import all_modules, graphs_of, members
+from tracedmodule.graph.expr import Constant, Expr, GetAttr, Kind, Member
+from tracedmodule.graph.module_base import Owner, all_modules, graphs_of, members
 from tracedmodule.graph.nodes import ModuleNode, Node, TensorNode
 from tracedmodule.nn.module import set_member
 from tracedmodule.ops import dtypes, scalars, types
@@ -71,7 +71,7 @@ def _is_coarse(dtype: DType) -> bool:
     return dtypes.kind(dtype) not in dtypes.INEXACT or dtypes.is_half(dtype)
 
 
-def _is_small_constant(value: Any) -> bool:
+def _is_small_constant(value: object) -> bool:
     array = static_value(value)
     return array is not None and bool(np.all(np.abs(array) <= MOST_CANCELLED))
 
@@ -81,7 +81,7 @@ def is_repeatable(call: Call) -> bool:
     return call.op.is_repeatable if call.op else layer_of(call) is not None
 
 
-def static_value(value: Any) -> Array | None:
+def static_value(value: object) -> Array | None:
     """The array for a weight, a Constant or a number; None for anything that a run computes."""
     if not isinstance(value, Node):
         return None if value is None else np.asarray(value)
@@ -151,32 +151,31 @@ class Sweep:
         """The Nodes whose elementwise arithmetic must stay in the original model's order."""
         return rounding_safety.repeatable_nodes(self.graphs, rounding_of)
 
-    def is_shared(self, module: Any) -> bool:
+    def is_shared(self, module: Owner) -> bool:
         return self._uses[id(module)] > 1
 
-    def count_use(self, module: Any) -> None:
+    def count_use(self, module: Owner) -> None:
         self._uses[id(module)] += 1
 
-    def is_weight(self, array: Any) -> bool:
+    def is_weight(self, array: object) -> bool:
         return id(array) in self._weights
 
-    def add_member(self, before: Expr, stem: str, value: Any, role: str | None = None) -> Node:
+    def add_member(self, before: Expr, stem: str, value: Member, role: str | None = None) -> Node:
         """Give the module of an Expr's graph a new weight or child, and read it just before that Expr."""
         graph = before.top_graph
-        owner: Any = graph.owner
-        name = free_name(owner, stem)
-        set_member(owner, name, value, role)
+        name = free_name(graph.owner, stem)
+        set_member(graph.owner, name, value, role)
         self._weights.add(id(value))
         return Builder(graph, before).member(graph.inputs[0], name)
 
-    def hold(self, before: Expr, array: Array, sources: Iterable[Any]) -> Node:
+    def hold(self, before: Expr, array: Array, sources: Iterable[object]) -> Node:
         """A Node for a new array. One made from weights is a weight, so that their old state no longer loads."""
         array = np.array(array, order="C")
         if any(map(self.is_weight, sources)):
             return self.add_member(before, "folded", array, "buffer")
         return Builder(before.top_graph, before).constant(array)
 
-    def rebind(self, call: Call, **arguments: Any) -> None:
+    def rebind(self, call: Call, **arguments: object) -> None:
         """Change arguments of an op."""
         assert call.op is not None
         old = call.inputs

@@ -40,7 +40,7 @@ def free_name(module: Owner, stem: str) -> str:
     return next(name for name in itertools.chain([stem], numbered) if not hasattr(module, name))
 
 
-def _set_member(module: Owner, name: str, value: Any) -> None:
+def _set_member(module: Owner, name: str, value: object) -> None:
     if value is _ABSENT:
         vars(module).pop(name, None)
     else:
@@ -59,7 +59,7 @@ class Inserter(Builder):
         super().__init__(graph)
         self._changes = changes
         self._edited: InternalGraph = outer._edited if outer else graph
-        self._mirrors: dict[int, tuple[Owner, Any]] = outer._mirrors if outer else {}  # by the plain module's id
+        self._mirrors: dict[int, tuple[Owner, Owner]] = outer._mirrors if outer else {}  # by the plain module's id
 
     def place(self, after: Expr | None = None) -> None:
         """Move the new Exprs up, to just behind `after` and their inputs."""
@@ -79,7 +79,9 @@ class Inserter(Builder):
         self._changes.on_undo(self.graph.erase, expr)
         return outputs
 
-    def call_graph(self, module: Any, graph: InternalGraph, *args: Any, **kwargs: Any) -> tuple[Any, list[Node]]:
+    def call_graph(
+        self, module: Owner | Node, graph: InternalGraph, *args: Any, **kwargs: Any
+    ) -> tuple[Any, list[Node]]:
         self._refuse_recursion(graph.owner)
         return super().call_graph(module, graph, *args, **kwargs)
 
@@ -87,11 +89,11 @@ class Inserter(Builder):
         if any(held is self.graph.owner for held in all_modules(module)):
             raise GraphError(f"{self.graph.qualname} cannot use {module._type_name()}, which is or holds that module")
 
-    def _in_model(self, value: Any) -> bool:
+    def _in_model(self, value: object) -> bool:
         owners = itertools.chain([self.graph.owner], _enclosing(self._edited))
         return any(place_of(owner, value) for owner in owners)
 
-    def node_for(self, value: Any) -> Node:
+    def node_for(self, value: object) -> Node:
         if isinstance(value, Node):
             search.require_node(self.graph, value)
         elif isinstance(value, Owner):
@@ -120,7 +122,7 @@ class Inserter(Builder):
         self.write_member(owner, name)
         add_child(owner, name, child, _enclosing(self._edited))
 
-    def write_member(self, module: Any, name: str) -> None:
+    def write_member(self, module: Owner, name: str) -> None:
         """Setting an attribute of the model is undone with the rest of the block."""
         if module is self.graph.owner or (module._revision.indexed and self._in_model(module)):
             self._changes.touch(module)
@@ -143,21 +145,22 @@ class Inserter(Builder):
 
     # Plain modules
 
-    def _mirror(self, plain: Any) -> Any:
+    def _mirror(self, plain: Owner) -> Owner:
         """A traced module, so far without graphs, that has a plain one's members and takes its place in the model."""
         if id(plain) not in self._mirrors:
             mirror = as_traced(self.graph.owner)._new_mirror(plain)
             self._mirrors[id(plain)] = plain, mirror
             for name, member in members(plain):
-                is_plain = isinstance(member, Owner) and member._category() == "plain"
-                vars(mirror)[name] = self._mirror(member) if is_plain else member
+                if isinstance(member, Owner) and member._category() == "plain":
+                    member = self._mirror(member)
+                vars(mirror)[name] = member
             if place := place_of(self.graph.owner, plain):
                 self._changes.touch(place[0])
                 self._changes.on_undo(_set_member, *place, plain)
                 _set_member(*place, mirror)
         return self._mirrors[id(plain)][1]
 
-    def read_member(self, module: Any, name: str, value: Any) -> Any:
+    def read_member(self, module: Owner, name: str, value: Any) -> object:
         """A plain module gets Nodes for its weights, so that what it computes from them follows `load_state_dict`."""
         if id(module) not in self._mirrors:
             return value
@@ -167,9 +170,9 @@ class Inserter(Builder):
             return {key: self.read_member(module, name, item) for key, item in value.items()}
         return self.node_for(value) if isinstance(value, np.ndarray) else value
 
-    def call_module(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call_module(self, module: Owner | ModuleNode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         called = module.owner if isinstance(module, ModuleNode) else module
-        plain: Any = next((source for source, mirror in self._mirrors.values() if mirror is called), called)
+        plain = next((source for source, mirror in self._mirrors.values() if mirror is called), called)
         if plain._category() != "plain":
             return super().call_module(module, args, kwargs)
         node = self.node_for(plain)

@@ -13,10 +13,12 @@ from tracedmodule.graph.calls import Call, CallMethod
 from tracedmodule.graph.edit.transaction import Transaction
 from tracedmodule.graph.expr import Expr, Kind
 from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.module_base import Owner
 from tracedmodule.graph.nodes import ModuleNode, Node, Use
 from tracedmodule.graph.printer import printable
 from tracedmodule.ops import types
 from tracedmodule.ops.types import Type
+from tracedmodule.ops.user_code import UserFunction
 
 
 class CycleError(GraphError):
@@ -136,6 +138,7 @@ def _probed(call: Call) -> Sequence[Type] | None:
     if call.kind is not Kind.USER_CALL:
         return None
     callee, args = (call.called_module, call.args[1:]) if isinstance(call, CallMethod) else (call.target, call.args)
+    assert isinstance(callee, UserFunction | Owner)
     with suppress(MissingDefinitionError):
         template, results = opaque_types.result_of(callee, args, call.kwargs)
         pytree.match(call.result_spec, pytree.fill(template, results, registered=False), "its result", {})

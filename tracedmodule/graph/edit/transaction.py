@@ -20,7 +20,7 @@ class Transaction:
     def __init__(self) -> None:
         self._undo: list[tuple[Any, ...]] = []  # each a function and its arguments
 
-    def on_undo(self, function: Callable[..., object], *args: Any) -> None:
+    def on_undo(self, function: Callable[..., object], *args: object) -> None:
         self._undo.append((function, *args))
 
     def touch(self, module: Owner) -> None:
@@ -28,7 +28,7 @@ class Transaction:
         self.set(module._revision, "tick", module._revision.tick)
         module._revision.advance()
 
-    def set(self, target: Any, name: str, value: Any) -> None:
+    def set(self, target: object, name: str, value: object) -> None:
         self.on_undo(setattr, target, name, getattr(target, name))
         setattr(target, name, value)
 
