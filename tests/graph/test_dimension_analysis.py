@@ -43,7 +43,7 @@ def test_each_rule_gives_the_real_shape_and_no_false_fact(name):
             if not (isinstance(value, np.ndarray) or (is_size and type(value) is int and value >= 0)):
                 return value
             label = f"x{len(inputs)}"
-            inputs[label] = np.empty((value, 0)) if type(value) is int else value
+            inputs[label] = np.empty((value, 0), bool) if type(value) is int else value
             found = analysis.input(label, TensorType(inputs[label].dtype, (None,) * inputs[label].ndim))
             return found.shape[0] if type(value) is int else found
 

@@ -53,6 +53,7 @@ def parsed(condition):
         (["a <= 1024"], "min(a, 1024) == a", True),
         ([], "min(a, 1024) == a", None),
         ([], "max(a - 1, 0) <= a", True),
+        (["max(a - 1, 0) > 5"], "a > 6", True),
         ([], "broadcast(a, b) == a", None),
         ([], "broadcast(a, b) >= a", None),
         (["a > 1"], "broadcast(a, b) == a", True),

@@ -12,7 +12,7 @@ Each dynamic size of an input is a symbol. What cannot be followed, such as the 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,9 +20,10 @@ import numpy as np
 from tracedmodule.errors import GraphError, GuardError, OpError
 from tracedmodule.graph import pytree
 from tracedmodule.graph.calls import Call, CallMethod
+from tracedmodule.graph.evaluator import Evaluator
 from tracedmodule.graph.expr import Expr
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.module_base import Owner, category_of, graphs_of
+from tracedmodule.graph.module_base import Owner, graphs_of
 from tracedmodule.graph.nodes import ModuleNode, Node
 from tracedmodule.ops import control_flow, dimensions, dispatch, rules, scalars
 from tracedmodule.ops.dimension_facts import Facts
@@ -37,7 +38,7 @@ Description: TypeAlias = Any  # a TensorType, a Term or a module
 Place: TypeAlias = tuple[str, int | None]  # an input's name and axis; the axis is None for a scalar input
 
 
-class DimensionAnalysis:
+class DimensionAnalysis(Evaluator[Description]):
     """Descriptions of values, and the `facts` that guards and ops have established so far.
 
     There are three ways to feed it: a whole graph (`analyse`, `run`), one Expr (`step`), or one op (`apply`).
@@ -67,6 +68,7 @@ class DimensionAnalysis:
         self.values: dict[Node, Description] = {}
         self.inputs: dict[Place, Term] = {}  # the symbol of each dynamic size of an input, and of each scalar input
         self.fixed_by_ops: dict[Place, int] = {}  # the inputs' sizes that an op, and no guard before it, has fixed
+        self.failure: Exception | None = None  # why no run gets past one of the Exprs that were fed
         self._results: dict[tuple[Any, ...], list[Description]] = {}
         self._version = 0  # of the facts that `_results` were found with
 
@@ -122,13 +124,16 @@ class DimensionAnalysis:
     def apply(self, op: Op, args: tuple[Any, ...]) -> list[Description]:
         """The results of an op, for bound arguments in which descriptions or arrays stand for the values.
 
-        What the op enforces, and a guard's condition, become facts. Raises `OpError` if no run gets past the op.
+        What the op enforces, and a guard's condition, become facts.
+        Raises `OpError` or `GuardError` if no run gets past the op.
         """
         if op is scalars.size:
             return [self.facts.simplify(args[0].shape[args[1]])]
         if op is scalars.size_math:
             return [self._compute(*args)]
         if op is scalars.guard:
+            if self.facts.decide(args[0]) is False:
+                raise GuardError(args[1])
             self.facts.assume(args[0])
             return []
         if op is control_flow.cond:
@@ -141,50 +146,56 @@ class DimensionAnalysis:
 
     def step(self, expr: Expr) -> None:
         """Describe the outputs of an Expr, whose inputs are in `values`."""
-        given, outputs = [self.values[node] for node in expr.inputs], expr.outputs
-        try:
-            results = self._outputs(expr, given)
-        except (GraphError, GuardError, OpError):  # no run gets further, so any description is true
-            results = None
-        if results is None:
-            results = [self._describe(node) for node in outputs]
-        self.values.update(zip(outputs, results, strict=True))
+        self.run_exprs([expr], self.values)
 
     def run(self, graph: InternalGraph, inputs: Sequence[Description]) -> list[Description]:
         """Describe a graph's outputs, from its inputs after `self`."""
-        self.enter(graph, inputs)
-        for expr in graph.body.snapshot():
-            self.step(expr)
-        return [self.values[node] for node in graph.outputs]
+        self.enter_graph(graph, (), inputs)
+        return self.run_graph(graph, [graph.owner, *inputs])
 
     def enter(self, graph: InternalGraph, inputs: Sequence[Description]) -> None:
-        """Describe a graph's own inputs. A call checks their static sizes, so those become facts."""
+        """Describe a graph's own inputs after `self`, so that `step` can follow."""
+        self.enter_graph(graph, (), inputs)
         self.values.update(zip(graph.inputs, (graph.owner, *inputs), strict=True))
-        for node, given in zip(graph.inputs[1:], inputs, strict=True):
+
+    # The evaluator's hooks
+
+    def enter_graph(self, graph: InternalGraph, arguments: Sequence[Node], values: Sequence[Description]) -> None:
+        """A call checks the static sizes of a graph's inputs, so those become facts."""
+        for node, given in zip(graph.inputs[1:], values, strict=True):
             if type(given) is TensorType:
                 for declared, size in zip(node.type.shape, given.shape, strict=True):
                     if declared is not None and isinstance(size, Dimension):
                         self.facts.equate(size, declared)
 
-    def _describe(self, node: Node) -> Description:
-        return node.owner if isinstance(node, ModuleNode) else self.unknown(node.type, node.name)
+    def leave_graph(self, graph: InternalGraph, values: dict[Node, Description]) -> None:
+        self.values.update(values)
 
-    def _outputs(self, expr: Expr, given: list[Description]) -> list[Description] | None:
-        """None if the outputs' types are all that is known."""
-        if not isinstance(expr, Call):
-            return None
-        if (op := expr.op) is not None:
-            return self.apply(op, expr.bound_args(given)) if self.enters_calls or not op.has_subgraphs else None
-        if not (self.enters_calls and isinstance(expr, CallMethod)):
-            return None
-        if graph := expr.graph:
-            return self._call_graph(expr, graph, given)
-        return self._call_layer(expr, given) if category_of(given[0]) == "layer" else None
+    def run_read(self, expr: Expr, inputs: list[Description]) -> Sequence[Description]:
+        """Describe the outputs by their types alone."""
+        outputs = expr.outputs
+        return [node.owner if type(node) is ModuleNode else self.unknown(node.type, node.name) for node in outputs]
 
-    def _call_graph(self, call: CallMethod, graph: InternalGraph, given: list[Description]) -> list[Description]:
-        inputs = call.graph_inputs(graph, [_Described.of(value) for value in given])
-        outputs = self.run(graph, [port.description for port in inputs])
-        return [result.description for result in call.graph_results(graph, list(map(_Described.of, outputs)))]
+    run_user_call = run_read
+
+    def run_op(self, call: Call, inputs: list[Description]) -> Sequence[Description]:
+        op = call.op
+        if op is None or (op.has_subgraphs and not self.enters_calls):
+            return self.run_read(call, inputs)
+        return self._attempt(call, self.apply, op, call.bound_args(inputs))
+
+    def run_graph_call(self, call: CallMethod, inputs: list[Description]) -> Sequence[Description]:
+        return super().run_graph_call(call, inputs) if self.enters_calls else self.run_read(call, inputs)
+
+    def run_layer_call(self, call: CallMethod, inputs: list[Description]) -> Sequence[Description]:
+        return self._attempt(call, self._call_layer, call, inputs) if self.enters_calls else self.run_read(call, inputs)
+
+    def _attempt(self, call: Call, function: Callable[..., list[Description]], *args: object) -> Sequence[Description]:
+        try:
+            return function(*args)
+        except (GraphError, GuardError, OpError) as error:  # no run gets further, so any description is true
+            self.failure = self.failure or error
+            return self.run_read(call, [])
 
     def _call_layer(self, call: CallMethod, given: list[Description]) -> list[Description]:
         args, kwargs = pytree.fill((call.args_spec[1:], call.kwargs_spec), list(map(_Described.of, given)))

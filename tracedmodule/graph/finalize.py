@@ -93,8 +93,12 @@ def renumber(root: Owner) -> None:
 
 
 @collector_paused()
-def finish_model(root: Owner) -> None:
-    """Merge equal graphs, number the model and verify it."""
+def finish_model(root: Owner, *, simplifies: bool = True) -> None:
+    """Simplify sizes unless every Expr must stay, merge equal graphs, number the model and verify it."""
+    if simplifies:
+        from tracedmodule.graph.size_simplification import simplify_sizes  # loading a file does not import it
+
+        simplify_sizes(root)
     merge_equal_graphs(root)
     renumber(root)
     verifier.verify(root)

@@ -6,7 +6,7 @@ import math
 from contextlib import suppress
 from typing import Any
 
-from tracedmodule.ops.dimension_bounds import Bounds
+from tracedmodule.ops.dimension_bounds import Bounds, Interval
 from tracedmodule.ops.dimension_math import CHOICES, compute, is_integer_comparison, map_atoms
 from tracedmodule.ops.dimensions import (
     Atom,
@@ -92,6 +92,10 @@ class Facts:
         with suppress(*_FAILURES):
             return self.decide(compute(function, *operands)) is True
         return False
+
+    def interval(self, value: Integer) -> Interval:
+        """A least and a greatest value, each an int or an infinity. They may be far from the best."""
+        return self._bounds.interval(self.simplify(value))
 
     def simplify(self, term: Any) -> Any:
         """The simplest form of a scalar, in the oldest symbols that can express it. It may be a number."""
@@ -236,10 +240,23 @@ class Facts:
         if self._bounds.proves(-value):
             return self._learn_zero(value)
         self._bounds.add(value)
+        following = self._only_choice(value)
         if _primitive(value) in self._nonzeros:
-            return [compute("gt", value, 0)]
+            following.append(compute("gt", value, 0))
         offset = value.terms.get((), 0)
-        return self._nonzero_factors(value - offset) if offset < 0 else []
+        return following + (self._nonzero_factors(value - offset) if offset < 0 else [])
+
+    def _only_choice(self, value: Dimension) -> list[Term]:
+        """If `value >= 0` rules out all operands of a choice in it but one, as `max(n, 0) > 5` does, it is of that."""
+        chosen = leading_term(value)[0][0]
+        if not isinstance(chosen, Formula) or chosen.function not in CHOICES or float in map(kind_of, chosen.operands):
+            return []
+        cases = [
+            map_atoms(value, lambda atom, operand=operand: operand if atom == chosen else dimension(atom))  # type: ignore[misc]
+            for operand in chosen.operands
+        ]
+        possible = [case for case in cases if self._bounds.interval(case)[1] >= 0]
+        return [compute("ge", possible[0], 0)] if len(possible) == 1 else []
 
     @staticmethod
     def _nonzero_factors(product: Integer) -> list[Term]:

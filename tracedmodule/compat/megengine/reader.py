@@ -48,7 +48,7 @@ def read(data: bytes, *, strict: bool) -> TracedModule:
             raise FormatError(f"this MegEngine model uses what is not supported:{listed}\n{advice}")
         assert isinstance(model, TracedModule)
         upgrades.upgrade_calls(all_modules(model), strict)
-        finalize.finish_model(model)
+        finalize.finish_model(model, simplifies=False)
     except REFUSALS as error:
         raise malformed(quoted(str(error))) from error
     except RecursionError:  # each kind of nesting is within the limit, but they are nested in one another

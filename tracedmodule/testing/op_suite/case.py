@@ -81,7 +81,7 @@ class Case:
         nodes = list(map(builder.input, signature.positional, types))
         with dispatch.interpreting(builder):
             builder.finish(signature, self.call(nodes, dynamic))
-        finish_model(model)
+        finish_model(model, simplifies=False)
         return model
 
     def check(self, backend: str, dynamic: bool = False) -> None:
