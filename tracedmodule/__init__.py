@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from tracedmodule.runtime.control_flow import cond, scan, while_loop
     from tracedmodule.runtime.observers import add_global_observer, observe, record
     from tracedmodule.runtime.profiler import profile
+    from tracedmodule.runtime.state import fork, reset_state
     from tracedmodule.runtime.traced_module import TracedModule
     from tracedmodule.serialization.inspection import inspect, verify
     from tracedmodule.serialization.loading import load, loads
@@ -71,6 +72,7 @@ _HOMES = {
     "backends.registry": "register_backend",
     "nn.module": "register_as_builtin",
     "runtime.traced_module": "TracedModule",
+    "runtime.state": "reset_state fork",
     "runtime.observers": "observe add_global_observer record",
     "runtime.control_flow": "cond while_loop scan",
     "runtime.profiler": "profile",
@@ -90,11 +92,12 @@ __all__ = [
     "GetAttr", "GraphError", "GuardError", "Input", "InternalGraph", "MissingDefinitionError", "ModuleNode", "Node",
     "OpDef", "TensorNode", "TraceError", "TracedModule", "TracedModuleError", "VersionError", "add_global_observer",
     "add_trace", "apply", "compat", "cond", "diff", "disable_default_checker", "dumps", "edit", "enable_expr_checker",
-    "extract", "functional", "inspect", "intervene", "is_apply_def", "is_call_function", "is_call_module",
+    "extract", "fork", "functional", "inspect", "intervene", "is_apply_def", "is_call_function", "is_call_module",
     "is_call_tensor_method", "is_constant", "is_getattr", "is_input", "load", "loads", "nn", "observe", "optimize",
     "profile", "record", "register_as_builtin", "register_backend", "register_functional_loader",
     "register_module_loader", "register_opdef_loader", "register_supported_type", "register_tensor_method_loader",
-    "save", "scan", "testing", "to_onnx", "to_torch", "trace", "trace_module", "verify", "while_loop", "wrap",
+    "reset_state", "save", "scan", "testing", "to_onnx", "to_torch", "trace", "trace_module", "verify", "while_loop",
+    "wrap",
 ]  # fmt: skip
 
 

@@ -59,3 +59,7 @@ class InputValueError(GuardError, ValueError):
 
 class InputIndexError(GuardError, IndexError):
     """A kernel's `IndexError` during a run: an index is out of range."""
+
+
+class StateNestingError(GraphError, TraceError):
+    """A module that keeps state was called inside another model's trace, or inside an edit."""

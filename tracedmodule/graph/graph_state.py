@@ -11,7 +11,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from tracedmodule.errors import FormatError
 from tracedmodule.graph import pytree, serde
@@ -21,6 +21,7 @@ from tracedmodule.graph.module_base import Owner
 from tracedmodule.graph.nodes import Node, new_node
 from tracedmodule.graph.serde import GraphState
 from tracedmodule.graph.signature import Signature
+from tracedmodule.graph.state_ports import StatePorts, Variant
 
 if TYPE_CHECKING:
     from tracedmodule.graph.internal_graph import InternalGraph
@@ -66,7 +67,7 @@ def _saved_names(graph: InternalGraph) -> dict[Node, str]:
 
 def _repeated_outputs(graph: InternalGraph) -> list[Node]:
     """The outputs that a file lists twice. An op would take those of its subgraph for more results."""
-    if not graph.bypassed or any(call.kind is Kind.OP_CALL for call in graph.callers()):
+    if not graph.bypassed or graph.signature.state or any(call.kind is Kind.OP_CALL for call in graph.callers()):
         return []
     return graph.outputs[: pytree.slot_count(graph.signature.result)]
 
@@ -84,7 +85,8 @@ def state_of(graph: InternalGraph) -> GraphState:
                 nodes.append(new_node(expr, inner.type, _REPEATED + outer._name, -1 - outer.id))  # a free name and id
                 state["outputs"].append(nodes[-1]._state())
     places, names = {node: place for place, node in enumerate(nodes)}, _saved_names(graph)
-    return {
+    features = {"state": signature.state, "variant": signature.variant}
+    plain: GraphState = {
         "version": serde.STATE_VERSION,
         "method": graph.method,
         "qualname": graph.qualname,
@@ -102,6 +104,7 @@ def state_of(graph: InternalGraph) -> GraphState:
         "operands": [places[node] for expr in exprs for node in expr._inputs],
         "outputs": [places[node] for node in graph.outputs + _repeated_outputs(graph)],
     }
+    return cast(GraphState, plain | {name: field.encoded() for name, field in features.items() if field is not None})
 
 
 # Reading
@@ -173,6 +176,8 @@ def restore(graph: InternalGraph, state: GraphState) -> None:
         state["ordered"],
         state["refusal"],
         tuple(state["notes"]),
+        StatePorts.decoded(state.get("state")) if "state" in state else None,
+        Variant.decoded(state.get("variant")) if "variant" in state else None,
     )
     graph._reset(state["method"], state["qualname"], signature)
     graph._fill(*_connect(graph, state))
@@ -190,7 +195,7 @@ def _read_bypass(graph: InternalGraph) -> None:
     outputs, calls = graph.outputs, graph.callers()
     count = pytree.slot_count(graph.signature.result)
     declared = set(outputs[:count])
-    if not declared or any(call.kind is Kind.OP_CALL for call in calls):
+    if not declared or graph.signature.state or any(call.kind is Kind.OP_CALL for call in calls):
         return
 
     def is_idle(place: int) -> bool:

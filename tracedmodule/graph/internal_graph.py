@@ -187,6 +187,16 @@ class InternalGraph(Pickled):
         self._inputs[0].type = ModuleType(owner)
         owner._graphs.append(self)
 
+    def state_inputs(self) -> dict[str, Node]:
+        """The input for each entry of the state that the graph reads, by its path."""
+        paths = self.signature.state.reads if self.signature.state else ()
+        return dict(zip(paths, self._inputs[len(self._inputs) - len(paths) :], strict=True))
+
+    def state_outputs(self) -> dict[str, Node]:
+        """The output for each entry of the state that the graph computes anew, by its path."""
+        paths, outputs = self.signature.state.writes if self.signature.state else (), self.return_expr._inputs
+        return dict(zip(paths, outputs[len(outputs) - len(paths) :], strict=True))
+
     def callers(self) -> list[Expr]:
         """The Exprs that have this among their subgraphs. One is known once it has been built or verified."""
         placed = [expr for expr in self._callers if expr.parent and expr.parent in expr.parent.owner._graphs]

@@ -232,7 +232,9 @@ def _remember_places(root: Owner, places: dict[int, tuple[Owner, str]]) -> None:
 
 def place_of(root: Owner, value: Any) -> tuple[Owner, str] | None:
     """The module nearest to `root` that has `value` itself as an attribute, and that attribute's name."""
-    return _places(root).get(id(value))
+    place = _places(root).get(id(value))
+    # A call replaces the state's arrays without an edit, so the id may be that of one which is gone.
+    return place if place and vars(place[0]).get(place[1]) is value else None
 
 
 def add_child(parent: Owner, name: str, child: Owner, above: Iterable[Owner]) -> None:

@@ -93,6 +93,12 @@ class RecordState(TypedDict):
 STATES: tuple[type, ...] = (ExprState, ConstantState, GetAttrState, CallState, GraphState, ModuleState, RecordState)
 S = TypeVar("S")
 
+# Fields that only a model with some feature has. Each is named after its feature, which the record then requires.
+FEATURE_FIELDS: dict[type, frozenset[str]] = {
+    GraphState: frozenset({"state", "variant"}),
+    ModuleState: frozenset({"state"}),
+}
+
 # For the names and types of each set of fields that has passed, of which a model has very few: the fields that are
 # lists or dicts, with the type of their items or keys.
 _SEEN: dict[tuple[object, ...], list[tuple[str, type]]] = {}
@@ -101,7 +107,7 @@ _MOST_SEEN = 1024
 
 def _check_fields(cls: type, plain: dict[Any, Any]) -> list[tuple[str, type]]:
     fields: dict[str, Any] = cls.__annotations__
-    if odd := plain.keys() ^ fields.keys():
+    if odd := (plain.keys() ^ fields.keys()) - FEATURE_FIELDS.get(cls, frozenset()):
         raise FormatError(f"a {cls.__name__} has missing or unknown fields: {sorted(map(str, odd))[:5]}")
     for name, declared in fields.items():
         allowed = get_args(declared) if isinstance(declared, UnionType) else [get_origin(declared) or declared]

@@ -12,6 +12,7 @@ import attrs
 
 from tracedmodule.errors import GuardError, TraceError
 from tracedmodule.graph import pytree
+from tracedmodule.graph.state_ports import StatePorts, Variant
 from tracedmodule.ops.types import is_value
 
 
@@ -29,6 +30,8 @@ class Signature:
     ordered: bool = False  # the result depends on the order of the keys of a mapping among the arguments
     refusal: str | None = None  # why the graph is only right when its parent calls it
     notes: tuple[str, ...] = ()  # what was assumed on evidence, with no guard
+    state: StatePorts | None = None  # its ports are the last of the hidden ones, and the module connects them
+    variant: Variant | None = None
 
     @classmethod
     def of(

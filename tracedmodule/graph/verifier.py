@@ -76,6 +76,10 @@ def _check_form(graph: InternalGraph) -> None:
     pytree.check_slots(signature.arguments, len(inputs) - 1, "the signature", hidden=True)
     pytree.check_slots(signature.result, len(outputs), "the result", hidden=True)
     pytree.check_slots(signature.defaults, 0, "the defaults", hidden=False)
+    if state := signature.state:
+        has_inputs = pytree.slot_count(signature.arguments) + len(state.reads) < len(inputs)
+        if not has_inputs or pytree.slot_count(signature.result) + len(state.writes) > len(outputs):
+            raise GraphError("the graph lacks an input or an output for its state")
     if len(set(signature.positional)) != len(signature.positional):
         raise GraphError("two parameters have one name")
     depths: dict[Expr, int] = {}

@@ -140,7 +140,13 @@ class Module(Owner):
         keys = weights.compare_keys(current, state, strict)
         if new := weights.replacements(current, state):
             weights.replace(self, new)
+            for module in module_base.all_modules(self):
+                if isinstance(module, Module):
+                    module._weights_loaded(new)  # noqa: SLF001  (a hook of this class)
         return keys
+
+    def _weights_loaded(self, arrays: Mapping[int, Array]) -> None:
+        """Told the new arrays, after `load_state_dict` of this module or of one above it."""
 
     def __sizeof__(self) -> int:
         """With the weights and constants, as for an array. Dask decides by this where a model should go."""

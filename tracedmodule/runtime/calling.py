@@ -6,17 +6,19 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from tracedmodule.backends.registry import get_backend
-from tracedmodule.errors import GraphError, GuardError
+from tracedmodule.errors import GraphError, GuardError, StateNestingError
 from tracedmodule.graph import pytree, verifier
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.module_base import Owner, Stamp, graphs_of, holdings, type_name
+from tracedmodule.graph.module_base import Owner, Stamp, all_modules, category_of, graphs_of, holdings, type_name
 from tracedmodule.nn import weights
 from tracedmodule.ops import dispatch, types
 from tracedmodule.ops.dtypes import Array
+from tracedmodule.runtime import state_store
 from tracedmodule.runtime.attachments import Attachments
 from tracedmodule.runtime.inputs import Entry
 from tracedmodule.runtime.lowering import lower
 from tracedmodule.runtime.runner import Runner
+from tracedmodule.runtime.state_store import StateStore, StateValue, new_state
 from tracedmodule.runtime.watching import Watch
 from tracedmodule.utils.garbage_collection import collector_paused
 from tracedmodule.utils.mapped_file import MappedFile
@@ -33,17 +35,22 @@ class Prepared(NamedTuple):
     files: list[MappedFile]
     entries: dict[InternalGraph, Entry]
     runners: dict[InternalGraph, Runner]
+    inherited: dict[int, Runner] | None  # by the graph's number, shared with forks; None if no plan may be shared
+    uses_state: bool
 
 
 class Runtime:
     """The internals of one traced module, which other layers get from `runtime_of(module)`."""
 
-    __slots__ = ("attachments", "backend", "module", "prepared", "watch")
+    __slots__ = ("attachments", "backend", "module", "prepared", "private_state", "state", "watch")
 
     def __init__(self, module: Owner) -> None:
         self.module, self.backend = module, "numpy"
         self.attachments, self.watch = Attachments({}, {}), Watch()
         self.prepared: Prepared | None = None
+        self.state = StateStore()
+        # If set, calls write here and not to the module, and an entry that is not here has its first value.
+        self.private_state: dict[str, StateValue] | None = None
 
     def set_watch(self, watch: Watch) -> None:
         self.watch, self.prepared = watch, None
@@ -66,7 +73,14 @@ class Runtime:
             Entry(graph).values(args, kwargs, fit)
             return graph
 
+        self.require_stateless(method)
         return self.first_that_fits(method, attempt)
+
+    def require_stateless(self, method: str) -> None:
+        """A call in another graph has no way to commit the state."""
+        for graph in self.graphs_of(method):
+            if graph.signature.state:
+                raise StateNestingError(state_store.not_nestable(graph, "another trace or of an edit"))
 
     def first_that_fits(self, method: str, attempt: Callable[[InternalGraph], T]) -> T:
         """`attempt(graph)` for the first graph of a method on which it raises no `GuardError`."""
@@ -90,10 +104,35 @@ class Runtime:
         prepared = self.prepare()
 
         def run(graph: InternalGraph) -> object:
-            values = prepared.entries[graph].values(args, kwargs)
-            return self.watch.result(graph, self.runner(prepared, graph)(values))
+            values = prepared.entries[graph].values(args, kwargs, state=self.read_state)
+            outputs = self.runner(prepared, graph)(values)
+            result = self.watch.result(graph, outputs)
+            if graph.signature.state and not self.watch.ends:
+                self._write_state(new_state(graph, outputs))
+            return result
 
-        return self.first_that_fits(method, run)
+        if not prepared.uses_state:
+            return self.first_that_fits(method, run)
+        with self.state.turn:
+            return self.first_that_fits(method, run)
+
+    def read_state(self, path: str) -> StateValue:
+        cell = state_store.cell_at(self.module, path)
+        return cell.present if self.private_state is None else self.private_state.get(path, cell.first)
+
+    def _write_state(self, values: dict[str, StateValue]) -> None:
+        if self.private_state is None:
+            state_store.commit((state_store.cell_at(self.module, path), value) for path, value in values.items())
+        else:
+            self.private_state.update(values)
+
+    def inherit(self, original: Runtime) -> None:
+        """Let an exact copy of a model use the original's plans, and keep its embedded examples."""
+        prepared = self.mark_verified(all_modules(self.module))
+        self.prepared = prepared._replace(inherited=original.prepare().inherited)
+        self.attachments = self.attachments._replace(
+            examples=original.attachments.valid_examples(), stamp=prepared.stamp
+        )
 
     def prepare(self) -> Prepared:
         """Make sure that the types fit the weights and children as they now are, and that no mapped file changed."""
@@ -107,15 +146,30 @@ class Runtime:
 
     def mark_verified(self, modules: list[Owner], arrays: Sequence[Array] = ()) -> Prepared:
         """A caller that knows the modules' arrays can spare the search for them."""
-        files = weights.mapped_files(arrays or [held for module in modules for held in holdings(module)])
+        state_store.check(modules)
+        held = arrays or [
+            *(held for module in modules for held in holdings(module)),
+            *state_store.hidden_arrays(modules),
+        ]
+        files = weights.mapped_files(held)
         entries = {graph: Entry(graph) for graph in graphs_of(self.module)}
-        self.prepared = Prepared(Stamp(modules), files, entries, {})
+        # A plan calls the very objects that are a user's leaves, and a copy of the model has others.
+        inherited: dict[int, Runner] | None = None if "user" in map(category_of, modules) else {}
+        self.prepared = Prepared(Stamp(modules), files, entries, {}, inherited, state_store.uses_state(self.module))
         return self.prepared
 
     def runner(self, prepared: Prepared, graph: InternalGraph) -> Runner:
         if graph not in prepared.runners:
             with _planning, collector_paused():
                 if graph not in prepared.runners:
-                    program = self.watch.trim(graph, lower(graph, self.watch.nodes(graph)))
-                    prepared.runners[graph] = Runner(program, get_backend(self.backend))
+                    prepared.runners[graph] = self._shared_runner(prepared, graph)
         return prepared.runners[graph]
+
+    def _shared_runner(self, prepared: Prepared, graph: InternalGraph) -> Runner:
+        is_watched = self.watch.points or self.watch.ends
+        shared = {} if prepared.inherited is None or is_watched else prepared.inherited
+        number = graphs_of(self.module).index(graph)
+        if number not in shared:
+            program = self.watch.trim(graph, lower(graph, self.watch.nodes(graph)))
+            shared[number] = Runner(program, get_backend(self.backend))
+        return shared[number]

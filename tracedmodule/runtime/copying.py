@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from tracedmodule.graph import finalize, verifier
 from tracedmodule.graph.module_base import Owner, graphs_of, holdings
 from tracedmodule.nn import weights
+from tracedmodule.runtime import state_store
 from tracedmodule.runtime.attachments import Attachments
 from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 
@@ -21,18 +22,23 @@ def from_state(cls: type[T], state: Mapping[str, Any]) -> T:
 
 
 def copy_model(root: TracedModule, copies: dict[int, Any] | None = None) -> TracedModule:
-    """New modules and graphs round the same arrays, with the metadata and the backend but no examples.
+    """New modules and graphs round the same arrays, with the metadata, backend and state, but no examples.
 
     `copies` is filled with the copy of each module and graph, under the original's id.
     """
     copies = {} if copies is None else copies
     modules: list[Owner] = []
-    for module in verifier.verify(root, repair=True):
-        weights.check_files(holdings(module))
-        copies |= {id(graph): graph.clone(copies) for graph in graphs_of(module)}
-        state: Any = module.__getstate__()
-        state["refs"] = [copies.get(id(value), value) for value in state["refs"]]
-        modules.append(copies.setdefault(id(module), from_state(type(module), state)))
+    originals = verifier.verify(root, repair=True)
+    weights.check_files(state_store.hidden_arrays(originals))
+    with state_store.held_still(originals):
+        for module in originals:
+            weights.check_files(holdings(module))
+            copies |= {id(graph): graph.clone(copies) for graph in graphs_of(module)}
+            state: Any = module.__getstate__()
+            state["refs"] = [copies.get(id(value), value) for value in state["refs"]]
+            modules.append(copies.setdefault(id(module), from_state(type(module), state)))
+    entries = [cell for module in modules for cell in state_store.own_cells(module)]
+    state_store.commit((cell, state_store.own_copy(cell.present)) for cell in entries if cell.name in cell.table)
     finalize.share_ids(modules)
     copy: TracedModule = copies[id(root)]
     runtime_of(copy).attachments, runtime_of(copy).backend = (

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tracedmodule.errors import GuardError, OpError
+from tracedmodule.errors import GraphError, GuardError, OpError
 from tracedmodule.graph import pytree
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.printer import printable
@@ -74,20 +74,70 @@ def input_value(name: str, value: Any, declared: Type) -> Any:
     return value
 
 
+ReadState = Callable[[str], object]  # from an entry's path to its value
+
+
 class Entry:
-    """The way into a graph from outside the model."""
+    """The way into a graph from outside the model. `names` and `types` are those of the arguments' tensors."""
 
     def __init__(self, graph: InternalGraph) -> None:
-        self.graph, self.names = graph, graph.signature.input_names()
-        self.types = [node.type for node in graph.inputs[1:]]
+        signature = graph.signature
+        self.graph, self.names = graph, signature.input_names()
+        self.state_types = {path: node.type for path, node in graph.state_inputs().items()}
+        self.types = [node.type for node in graph.inputs[1 : len(graph.inputs) - len(self.state_types)]]
         hidden = "its parent passes it values besides its arguments" if len(self.names) < len(self.types) else None
-        self.refusal = graph.signature.refusal or hidden
+        self.refusal = signature.refusal or hidden
+        self.missed_edit = _missed_edit(graph)
 
-    def values(self, args: Sequence[Any], kwargs: Mapping[str, Any], convert: Any = input_value) -> list[Any]:
-        """A value for each input after `self`, made by `convert(name, argument, type)`. Raises `GuardError`."""
+    def values(
+        self,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        convert: Any = input_value,
+        state: ReadState | None = None,
+    ) -> list[Any]:
+        """A value for each input after `self`, made by `convert(name, argument, type)`. Raises `GuardError`.
+
+        A graph that uses the model's state needs `state`.
+        """
         if self.refusal:
             raise GuardError(printable(f"{self.graph.qualname} cannot be called on its own: {self.refusal}"))
+        from_state = self._state_values(state, convert) if self.graph.signature.state else []
         try:
-            return list(map(convert, self.names, self.graph.signature.bind(args, kwargs), self.types))
+            values = list(map(convert, self.names, self.graph.signature.bind(args, kwargs), self.types))
         except GuardError as error:
             raise GuardError(printable(f"{self.graph.qualname}: {error}. {RETRACE}")) from None
+        if self.missed_edit:
+            raise GuardError(self.missed_edit)
+        return values + from_state
+
+    def _state_values(self, read: ReadState | None, convert: Any) -> list[Any]:
+        ports = self.graph.signature.state
+        if ports is None or read is None:
+            raise GraphError(printable(f"{self.graph.qualname} keeps state between calls, which this does not support"))
+        try:
+            for path, expected in ports.expects.items():
+                if not pytree.same_constant(expected, value := read(path)):
+                    raise GuardError(
+                        f"the state {path} is {pytree.describe(value)}, but the trace assumed {expected!r}"
+                    )
+            return [_state_value(path, read(path), type_, convert) for path, type_ in self.state_types.items()]
+        except GuardError as error:
+            raise GuardError(printable(f"{self.graph.qualname}: {error}. tm.reset_state starts afresh")) from None
+
+
+def _state_value(path: str, value: object, declared: Type, convert: Any) -> Any:
+    """Unlike an argument, a number is not cast to a tensor, since the original model may tell the two apart."""
+    if isinstance(declared, TensorType) and not hasattr(value, "__array__"):
+        raise GuardError(f"the state {path} is {pytree.describe(value)}, but the trace assumed {declared}")
+    return convert(f"the state {path}", value, declared)
+
+
+def _missed_edit(graph: InternalGraph) -> str | None:
+    variant = graph.signature.variant
+    if variant is None or not variant.missed:
+        return None
+    return printable(
+        f"{graph.qualname}.{graph.method} has several graphs, and this call needs one that an edit did not reach "
+        f"({variant.missed[0]}). Make the change with tm.edit or by replacing a weight or a child, which reach them all"
+    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from tracedmodule.backends.registry import get_backend
 from tracedmodule.errors import FormatError, GraphError
@@ -16,6 +16,8 @@ from tracedmodule.graph.nodes import Node
 from tracedmodule.graph.pickled import Pickled
 from tracedmodule.nn.module import Module, roles_of, set_member
 from tracedmodule.ops import dispatch
+from tracedmodule.ops.dtypes import Array
+from tracedmodule.runtime import state_store
 from tracedmodule.runtime.calling import Runtime
 
 
@@ -23,7 +25,7 @@ class TracedModule(Pickled, Module, TracedOwner):
     """A traced model. It has the source's weights and children under their own names, and is called as it was.
 
     A member whose name is that of one of our methods is reached by `get_submodule` or `state_dict`.
-    Calls are thread-safe, and never write to their inputs or to the weights.
+    Calls are thread-safe, and never write to their inputs or to the weights. If it has state, they take turns.
     """
 
     __slots__ = ("_name", "_runtime")
@@ -102,16 +104,22 @@ class TracedModule(Pickled, Module, TracedOwner):
             return graph
         raise GraphError(f"{self._name} has no graph, because it was never called while the model was traced")
 
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if dispatch.current() is not dispatch.EAGER:  # a tracer would first run the call for real
+            self._runtime.require_stateless("forward")
+        return super().__call__(*args, **kwargs)
+
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._runtime.call("forward", *args, **kwargs)
 
     def with_backend(self, backend: str) -> TracedModule:
-        """This model, with the same weights and graphs, running on another backend. Results are NumPy arrays."""
+        """This model, with the same weights, graphs and state, on another backend. Results are NumPy arrays."""
         get_backend(backend)
         view = TracedModule(self._name)
         share_graphs(view, self)
         view._roles = self._roles
         view._runtime.attachments, view._runtime.backend = self._runtime.attachments, backend
+        view._runtime.state = self._runtime.state
         return view
 
     def flatten(self) -> TracedModule:
@@ -144,6 +152,13 @@ class TracedModule(Pickled, Module, TracedOwner):
 
         return viewer.notebook_html(self)
 
+    def _weights_loaded(self, arrays: Mapping[int, Array]) -> None:
+        state_store.take_as_first(self, arrays)
+
+    def __getstate__(self) -> serde.ModuleState:
+        plain, store = super().__getstate__(), self._runtime.state
+        return cast(serde.ModuleState, {**plain, "state": store.encoded(plain["refs"])}) if store.first else plain
+
     def _restore(self, state: serde.ModuleState) -> None:
         self._name, refs = state["name"], state["refs"]
         for index in state["graphs"]:
@@ -153,6 +168,8 @@ class TracedModule(Pickled, Module, TracedOwner):
             if hasattr(graph, "owner"):  # the state came straight from another module, which keeps its own
                 graph = graph.clone()
             graph.attach(self)
+        if "state" in state:
+            self._runtime.state.restore(state.get("state"), refs)
         super()._restore(state)
 
 

@@ -27,6 +27,7 @@ from tracedmodule.nn.module import definition_of
 from tracedmodule.ops import dtypes, user_code
 from tracedmodule.ops.types import TensorType
 from tracedmodule.runtime import comparison
+from tracedmodule.runtime.state import from_first_state
 from tracedmodule.runtime.traced_module import runtime_of
 from tracedmodule.serialization import byte_streams, loading, requirements
 
@@ -112,8 +113,9 @@ def verify(f: byte_streams.File, *, tolerance: float | None = None) -> Record:
         requirements.require_supported(all_modules(loaded.model))
         if examples:
             requirements.require_registered(all_modules(loaded.model))
+        model = from_first_state(loaded.model)
         for number, (template, tensors) in enumerate(examples):
             args, kwargs, want = pytree.fill(template, tensors)
-            if fault := comparison.difference(loaded.model(*args, **kwargs), want, tolerance):
+            if fault := comparison.difference(model(*args, **kwargs), want, tolerance):
                 raise FormatError(f"embedded example {number} does not give its recorded result: {fault}")
     return describe(loaded, source.size)

@@ -87,6 +87,8 @@ class _Rebuilder:
         graphs = [index for index, value in enumerate(state["refs"]) if isinstance(value, InternalGraph)]
         if state["graphs"] != graphs:
             raise FormatError("a module does not list its graphs, each once")
+        if "state" in state and not traced:
+            raise FormatError("a module that is not traced has state")
         cls, state = upgrades.resolve_module(state, self.strict)
         if not traced:
             record.check_attributes(cast(Any, cls), *state["members"])

@@ -19,13 +19,14 @@ from tracedmodule.graph.module_base import Owner, category_of, members, named_ar
 from tracedmodule.graph.serde import RecordState
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import Array
+from tracedmodule.runtime import state_store
 from tracedmodule.runtime.attachments import Example
 from tracedmodule.serialization import limits
 from tracedmodule.serialization.container import TensorInfo
 from tracedmodule.utils.garbage_collection import collector_paused
 
 WRITER = f"tracedmodule {__version__}"
-FEATURES: frozenset[str] = frozenset()  # what a record may list in `requires`
+FEATURES = frozenset[str]().union(*serde.FEATURE_FIELDS.values())  # what a record may list in `requires`
 
 
 def packed(plain: Any) -> bytes:
@@ -102,20 +103,26 @@ class _Tables:
         return {**state, "refs": [self._reference(value, name) for value in state["refs"]]}
 
 
+def _features_of(held: Sequence[Any]) -> list[str]:
+    """The features whose fields these states of graphs and modules have."""
+    return sorted(name for name in FEATURES if any(type(state) is dict and name in state for state in held))
+
+
 @collector_paused()
 def pack(
     modules: Sequence[Owner], examples: Sequence[Example], extra: dict[Any, Any]
 ) -> tuple[bytes, list[tuple[TensorInfo, Array]]]:
     """The record of a model's modules, as `all_modules` orders them, and the tensors that it refers to."""
-    tables = _Tables(modules)
-    module_states = [tables.module(module) for module in modules]
+    with state_store.held_still(modules):
+        tables = _Tables(modules)
+        module_states = [tables.module(module) for module in modules]
     example_rows = [
         [serde.encode(template), [tables.tensor(array, label="example") for array in tensors]]
         for template, tensors in examples
     ]
     record = RecordState(
         version=serde.STATE_VERSION,
-        requires=[],
+        requires=_features_of([*tables.graphs, *module_states]),
         extra=extra,
         tensors=[[info.key, dtypes.name_of(info.dtype), list(info.shape)] for info, _ in tables.tensors],
         exprs=tables.exprs,
@@ -144,7 +151,10 @@ def unpack(data: bytes, version: int) -> RecordState:
         unknown := [name for name in required if type(name) is str and name not in FEATURES]
     ):
         raise VersionError(f"it requires the features {unknown}, which this release lacks")
-    return serde.checked(RecordState, migrations.migrate(plain, version))
+    record = serde.checked(RecordState, migrations.migrate(plain, version))
+    if unlisted := set(_features_of([*record["graphs"], *record["modules"]])) - set(record["requires"]):
+        raise FormatError(f"it uses the features {sorted(unlisted)}, but does not require them")
+    return record
 
 
 def example_from(row: Any, tensors: Sequence[Array]) -> Example:

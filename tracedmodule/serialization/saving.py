@@ -16,6 +16,7 @@ from tracedmodule.nn.weights import from_torch
 from tracedmodule.ops.kinds import as_tensor
 from tracedmodule.runtime.attachments import Example
 from tracedmodule.runtime.comparison import is_tensor
+from tracedmodule.runtime.state import from_first_state
 from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 from tracedmodule.serialization import byte_streams, container, record
 from tracedmodule.serialization.container import VERSION_KEY, WRITER_KEY
@@ -53,9 +54,7 @@ def _pieces(traced: TracedModule, metadata: Mapping[str, str] | None, examples: 
     attached = runtime_of(traced).attachments
     ours = {VERSION_KEY: str(migrations.FORMAT_VERSION), WRITER_KEY: record.WRITER}
     metadata = _checked_metadata(attached.metadata if metadata is None else metadata) | ours
-    plain = (
-        traced.with_backend(runtime_of(traced).backend) if runtime_of(traced).watch.ends else traced
-    )  # end points are not saved
+    plain = traced if examples is None else from_first_state(traced)
     embedded = attached.valid_examples() if examples is None else [_example(plain, call) for call in examples]
     tables, tensors = record.pack(all_modules(traced), embedded, attached.extra)
     return container.pieces(tensors, tables, metadata)
@@ -81,7 +80,8 @@ def save(
     """Write a model to a path or a binary stream. A failure leaves the file that was at the path whole.
 
     `examples` is a list of `(args, kwargs)`, embedded with their results for `tm.verify` to replay. Where either is
-    None, what was loaded is kept, except that an edit drops the examples.
+    None, what was loaded is kept, except that an edit drops the examples. A model with state runs them in order from
+    its first state, and its own state does not change.
 
     >>> import io, numpy as np, tracedmodule as tm
     >>> x, stream = np.ones(3), io.BytesIO()

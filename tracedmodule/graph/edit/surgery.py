@@ -12,12 +12,13 @@ import attrs
 from tracedmodule.errors import GraphError, TraceError
 from tracedmodule.graph import pytree, search
 from tracedmodule.graph.calls import Call, CallMethod
+from tracedmodule.graph.edit import variants
 from tracedmodule.graph.edit.insertion import Inserter
 from tracedmodule.graph.edit.rewiring import CycleError, Rewiring
 from tracedmodule.graph.edit.transaction import Transaction, transaction
-from tracedmodule.graph.expr import Expr
+from tracedmodule.graph.expr import Expr, GetAttr
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.module_base import Owner
+from tracedmodule.graph.module_base import Owner, type_name
 from tracedmodule.graph.nodes import ModuleNode, Node, Use
 from tracedmodule.graph.signature import Signature
 from tracedmodule.ops import dispatch, dtypes, types
@@ -77,7 +78,16 @@ def _redirect(changes: Transaction, planned: Sequence[tuple[Node, Node, Sequence
     rewiring = Rewiring(changes)
     for old, new, uses in planned:
         rewiring.redirect(old, new, uses)
+        if uses and old is not new:
+            variants.note_edit(changes, old.top_graph, f"{_action(old.expr)} was replaced by {_action(new.expr)}")
     rewiring.settle()
+
+
+def _action(expr: Expr) -> str:
+    """What an Expr does, in words that are the same for its counterpart in another graph."""
+    if not isinstance(expr, Call):
+        return f"the attribute {expr.name}" if isinstance(expr, GetAttr) else f"a {type(expr).__name__}"
+    return type_name(expr.called_module) if expr.target is None else expr.target.name  # type: ignore[attr-defined]
 
 
 def replace_node(graph: InternalGraph, replacements: Mapping[Node, Node]) -> None:
@@ -135,6 +145,7 @@ def set_args_kwargs(expr: Expr, args: Sequence[Any], kwargs: Mapping[str, Any]) 
         changes.set(call, "args_spec", templates)
         changes.set(call, "kwargs_spec", named)
         rewiring.mark(call, unlike=True)
+        variants.note_edit(changes, call.top_graph, f"the arguments of {_action(call)} were set")
         rewiring.settle()
 
 
@@ -165,6 +176,7 @@ def _require_top(graph: InternalGraph) -> None:
 def _set_signature(changes: Transaction, graph: InternalGraph, **fields: Any) -> None:
     changes.touch(graph.owner)
     changes.set(graph, "signature", attrs.evolve(graph.signature, **fields))
+    variants.note_edit(changes, graph, "the outputs were changed" if "result" in fields else "the inputs were changed")
 
 
 def _new_input(changes: Transaction, graph: InternalGraph, name: str, type_: Type) -> Node:
@@ -199,9 +211,11 @@ def reset_inputs(graph: InternalGraph, args: Sequence[Any], kwargs: Mapping[str,
         _require_top(graph)
         signature, leaves = Signature.of(None, args, kwargs)
         named = [leaf for leaf in leaves if isinstance(leaf, Node)]
-        if len(set(named)) < len(named) or not set(named) <= set(graph._inputs[1:]):
+        state = list(graph.state_inputs().values())
+        own = graph._inputs[1 : len(graph._inputs) - len(state)]
+        if len(set(named)) < len(named) or not set(named) <= set(own):
             raise GraphError(f"a Node among the arguments must be an input of {graph.qualname}, and come only once")
-        spare = [node for node in graph._inputs[1:] if node not in set(named)]
+        spare = [node for node in own if node not in set(named)]
         rewiring, inputs = Rewiring(changes), []
         for name, leaf in zip(signature.input_names(), leaves, strict=True):
             if isinstance(leaf, Node):
@@ -213,7 +227,7 @@ def reset_inputs(graph: InternalGraph, args: Sequence[Any], kwargs: Mapping[str,
                 inputs.append(_new_input(changes, graph, name, types.type_of(leaf)))
         for node in spare:
             _drop_input(changes, node)
-        changes.set(graph, "_inputs", [graph._inputs[0], *inputs])
+        changes.set(graph, "_inputs", [graph._inputs[0], *inputs, *state])
         _set_signature(changes, graph, defaults={}, ordered=False, **_named_after(signature, inputs))
         rewiring.settle()
     return inputs
@@ -262,7 +276,7 @@ def reset_outputs(graph: InternalGraph, outputs: Any) -> None:
             search.require_node(graph, node)
             if isinstance(node, ModuleNode):
                 raise GraphError(f"{node!r} is a module, which a graph cannot return")
-        changes.set_inputs(graph.return_expr, nodes)
+        changes.set_inputs(graph.return_expr, [*nodes, *graph.state_outputs().values()])
         _set_signature(changes, graph, result=template)
 
 
