@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tracedmodule as tm
-from tests.loop_models import CELL, MODELS, F, built, model_of, recorded, recurrent, square_roots, while_loop
+from tests.loop_models import CELL, MODELS, F, built, model_of, nested, recorded, recurrent, square_roots, while_loop
 from tests.models import assert_same, weights
 from tracedmodule.ops.types import INT, TensorType
 
@@ -91,3 +91,53 @@ def test_a_value_inside_a_loop_cannot_be_watched():
     (loop,) = (expr for expr in model.graph.body if expr.subgraphs)
     with pytest.raises(tm.GraphError):
         model.set_watch_points(loop.subgraphs[1].outputs[0])
+
+
+def around_a_loop():
+    """`head(scan(cell, first(xs)))`, where `cell` is also called once outside the loop."""
+    first, head = tm.nn.Tanh(), tm.nn.ReLU()
+
+    def function(xs, gain):
+        return head(CELL(recurrent(first(xs), gain)[1]))
+
+    members = {"first": first, "cell": CELL, "head": head}
+    return function, recorded(function, *MODELS[recurrent][0], members=members), MODELS[recurrent][0]
+
+
+def test_edits_reach_across_a_loop():
+    function, model, (xs, gain) = around_a_loop()
+    with tm.intervene(model, xs, gain) as run:
+        run["first"].output = run["first"].output * 0
+    assert_same(run.result, function(xs * 0, gain))
+    assert_same(tm.extract(model, ["head"])(xs, gain)["head"], function(xs, gain))
+    rest = tm.extract(model, ["head"], inputs=["first", "args"])
+    assert_same(tm.loads(tm.dumps(rest))(np.tanh(xs), (xs, gain))["head"], function(xs, gain))
+
+
+def test_a_module_that_a_loop_calls_is_not_a_site():
+    _, model, inputs = around_a_loop()
+    with pytest.raises(tm.GraphError, match="inside tm.scan"), tm.intervene(model, *inputs) as run:
+        run["cell"].output = run["cell"].output * 0
+    with pytest.raises(tm.GraphError, match="inside tm.scan"):
+        tm.extract(model, ["cell"])
+
+
+def test_a_child_that_a_loop_calls_can_be_replaced_or_is_refused():
+    model, (xs, gain) = tm.loads(tm.dumps(model_of(recurrent))), MODELS[recurrent][0]
+    model.cell = tm.nn.Linear(3, 3)
+    model.cell.load_state_dict({"weight": np.zeros((3, 3), "f4"), "bias": np.zeros(3, "f4")})
+    assert_same(model(xs, gain)[0], np.tanh(xs[-1]))
+
+
+def test_diff_looks_into_a_loop():
+    def halving(factor):
+        return recorded(lambda x: while_loop(lambda x: F.max(x) > 1, lambda x: (x * factor,), (x,)), np.ones(2))
+
+    assert not tm.diff(halving(0.5), halving(0.5), np.full(2, 9.0))
+    changed = tm.diff(halving(0.5), halving(0.25), np.full(2, 3.0) * 2.5)
+    assert changed.structure and changed.first_difference == ""
+
+
+def test_the_viewer_opens_a_loop():
+    page = model_of(nested)._repr_html_()
+    assert all(word in page for word in ("scan", "while_loop", "carried[1]", "captured[0]"))

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from tracedmodule.errors import GraphError
 from tracedmodule.graph import pytree
-from tracedmodule.graph.calls import CallMethod
+from tracedmodule.graph.calls import Call, CallMethod
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import named_modules
 from tracedmodule.graph.nodes import Node
@@ -59,17 +59,38 @@ def module_calls(graph: InternalGraph, outer: Chain = ()) -> Iterator[Chain]:
                 yield from module_calls(expr.graph, (*outer, expr))
 
 
+def _called_in_subgraphs(graph: InternalGraph) -> dict[int, str]:
+    """By its id, each module that a run calls inside a branch or a loop, with the name of that op."""
+    found: dict[int, str] = {}
+    pending, seen = [(graph, "")], set[tuple[InternalGraph, str]]()
+    while pending:
+        inner, op_name = place = pending.pop()
+        if place not in seen:
+            seen.add(place)
+            for call in (expr for expr in inner.body if isinstance(expr, Call)):
+                if op_name and isinstance(call, CallMethod) and call.calls_module:
+                    found[id(call.called_module)] = op_name
+                pending += [(called, call.op.name if call.op else op_name) for called in call.subgraphs]
+    return found
+
+
 class Sites:
     """Finds sites in the run of one graph."""
 
     def __init__(self, graph: InternalGraph) -> None:
         self.graph, self._modules = graph, dict(named_modules(graph.owner, repeats=True))
         self._calls: defaultdict[int, list[Chain]] = defaultdict(list, {id(graph.owner): [()]})
+        self._uncounted = _called_in_subgraphs(graph)
         for chain in module_calls(graph):
             self._calls[id(chain[-1].called_module)].append(chain)
 
     def _calls_of(self, path: str) -> list[Chain]:
         """As for a torch hook, only `__call__` counts; but a module that is used only by other methods has those."""
+        if op_name := self._uncounted.get(id(self._modules.get(path))):
+            raise GraphError(
+                f"the module {path!r} is called inside tm.{op_name}, so the number of its calls depends on the inputs, "
+                "and it is not a site. Name a module outside it, replace the child, or watch it with tm.observe"
+            )
         chains = self._calls[id(self._modules.get(path))]
         return [chain for chain in chains if chain and chain[-1].method == "__call__"] or chains
 
