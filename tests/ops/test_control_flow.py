@@ -98,7 +98,7 @@ def around_a_loop():
     first, head = tm.nn.Tanh(), tm.nn.ReLU()
 
     def function(xs, gain):
-        return head(CELL(recurrent(first(xs), gain)[1]))
+        return head(CELL(recurrent(first(xs), MODELS[recurrent][0][1])[1]))
 
     members = {"first": first, "cell": CELL, "head": head}
     return function, recorded(function, *MODELS[recurrent][0], members=members), MODELS[recurrent][0]
@@ -110,8 +110,8 @@ def test_edits_reach_across_a_loop():
         run["first"].output = run["first"].output * 0
     assert_same(run.result, function(xs * 0, gain))
     assert_same(tm.extract(model, ["head"])(xs, gain)["head"], function(xs, gain))
-    rest = tm.extract(model, ["head"], inputs=["first", "args"])
-    assert_same(tm.loads(tm.dumps(rest))(np.tanh(xs), (xs, gain))["head"], function(xs, gain))
+    rest = tm.extract(model, ["head"], inputs=["first"])
+    assert_same(tm.loads(tm.dumps(rest))(np.tanh(xs))["head"], function(xs, gain))
 
 
 def test_a_module_that_a_loop_calls_is_not_a_site():
@@ -122,11 +122,21 @@ def test_a_module_that_a_loop_calls_is_not_a_site():
         tm.extract(model, ["cell"])
 
 
-def test_a_child_that_a_loop_calls_can_be_replaced_or_is_refused():
-    model, (xs, gain) = tm.loads(tm.dumps(model_of(recurrent))), MODELS[recurrent][0]
-    model.cell = tm.nn.Linear(3, 3)
-    model.cell.load_state_dict({"weight": np.zeros((3, 3), "f4"), "bias": np.zeros(3, "f4")})
-    assert_same(model(xs, gain)[0], np.tanh(xs[-1]))
+def test_a_replaced_child_or_weight_takes_effect_in_a_loop():
+    inner = built("Inner", CELL, [TensorType(FLOATS, (None, 3))], {"cell": CELL})
+    original = recorded(recurrent, *MODELS[recurrent][0], members={"inner": inner})
+    (xs, gain), blank = MODELS[recurrent][0], tm.nn.Linear(3, 3)
+    blank.load_state_dict({name: value * 0 for name, value in CELL.state_dict().items()})
+    models = [tm.loads(tm.dumps(original)) for _ in range(2)] + [tm.loads(tm.dumps(model_of(recurrent)))]
+    for model in models:
+        assert_same(model(xs, gain), recurrent(xs, gain))
+    models[0].inner.cell = models[2]["cell"] = blank
+    models[1].inner.cell.weight, models[1].inner.cell.bias = blank.weight, blank.bias
+    for model in models:
+        assert_same(tm.loads(tm.dumps(model))(xs, gain)[0], np.tanh(xs[-1]))
+        assert_same(model(xs, gain)[0], np.tanh(xs[-1]))
+    with pytest.raises(tm.GraphError, match="loop of Model uses 'cell'"):
+        models[2].cell = None
 
 
 def test_diff_looks_into_a_loop():

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any, TypeVar
 
-from tracedmodule.backends.executor import Executor, WholeExecutor
+from tracedmodule.backends.executor import Executor
 from tracedmodule.backends.program import Program, Step
 from tracedmodule.errors import BackendError
 from tracedmodule.ops import catalog  # noqa: F401  (fills the table)
 from tracedmodule.ops.table import OPS, Op
 
 Kernel = Callable[..., Any]
-Runner = Callable[..., Sequence[Any]]
 K = TypeVar("K", bound=Kernel)
 
 _OURS = {"numpy": "numpy", "torch": "torch", "onnxruntime": "onnx"}
@@ -75,12 +74,7 @@ class Backend:
 
     def _compile(self, program: Program) -> Executor:
         """What runs the program. Raises a `BackendError` that lists the missing kernels."""
-        whole = self._runner(program)
-        return Executor(program, self) if whole is None else WholeExecutor(program, self, whole, get_backend("numpy"))
-
-    def _runner(self, program: Program) -> Runner | None:
-        """A function from all the program's inputs to its outputs, for a backend that runs it whole."""
-        return None
+        return Executor(program, self)
 
     def _lacks(self, step: Step) -> str | None:
         """What the backend would need in order to run an op's step, if anything."""

@@ -9,6 +9,7 @@ import xxhash
 
 from tracedmodule.graph import verifier
 from tracedmodule.graph.calls import CallMethod
+from tracedmodule.graph.captured_members import anchor_captured
 from tracedmodule.graph.internal_graph import Ids, InternalGraph
 from tracedmodule.graph.module_base import Owner, all_modules, members
 from tracedmodule.ops import types
@@ -100,5 +101,7 @@ def finish_model(root: Owner, *, simplifies: bool = True) -> None:
 
         simplify_sizes(root)
     merge_equal_graphs(root)
+    for module in all_modules(root):
+        anchor_captured(module)
     renumber(root)
     verifier.verify(root)

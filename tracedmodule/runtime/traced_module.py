@@ -10,6 +10,7 @@ from typing import Any, Self, cast
 from tracedmodule.backends.registry import get_backend
 from tracedmodule.errors import FormatError, GraphError
 from tracedmodule.graph import serde
+from tracedmodule.graph.captured_members import replace_captured
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import Category, Owner, TracedOwner, share_graphs, type_name
 from tracedmodule.graph.nodes import Node
@@ -67,6 +68,7 @@ class TracedModule(Pickled, Module, TracedOwner):
         if name in _BOOKKEEPING:
             object.__setattr__(self, name, value)
         else:
+            replace_captured(self, name, value)
             super().__setattr__(name, value)
 
     def __dir__(self) -> list[str]:
@@ -86,6 +88,7 @@ class TracedModule(Pickled, Module, TracedOwner):
         """Replace a member, whatever its name."""
         name = self._name_at(key)
         dispatch.current().write_member(self, name)
+        replace_captured(self, name, member)
         set_member(self, name, member)
 
     def __iter__(self) -> Iterator[Any]:

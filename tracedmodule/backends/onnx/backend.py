@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
+from tracedmodule.backends.executor import Executor, WholeExecutor
 from tracedmodule.backends.onnx.graph import element_type
 from tracedmodule.backends.onnx.model import Model, embed, to_port
 from tracedmodule.backends.program import Program, Step, UserCall, Var
-from tracedmodule.backends.registry import Backend, Kernel, Runner, add_backend, get_backend
+from tracedmodule.backends.registry import Backend, Kernel, add_backend, get_backend
 from tracedmodule.errors import BackendError
+from tracedmodule.ops.control_flow import LOOPS
 from tracedmodule.ops.table import Op
 from tracedmodule.ops.types import TensorType, Type
 from tracedmodule.utils.extras import import_extra
@@ -23,6 +26,7 @@ class Session:
 
     def __init__(self, program: Program, *, one_of_many: bool = False) -> None:
         self.model = Model(program, ["input"] * len(program.inputs), ["output"] * len(program.outputs), running=True)
+        self._has_loop = any(step.op in LOOPS for step in program.all_steps())
         self._types, self._one_of_many = [var.type for var in program.outputs], one_of_many
 
     @functools.cached_property
@@ -43,12 +47,23 @@ class Session:
         model, session = self.model, self._session
         given = dict(zip(model.inputs, inputs, strict=True)) | model.fed
         try:
-            *results, passed = session.run(None, {name: _feed(value) for name, value in given.items()})
+            feeds = {name: _feed(value) for name, value in given.items()}
+            *results, passed = _run_interruptibly(session, feeds) if self._has_loop else session.run(None, feeds)
         except Exception as error:
             raise BackendError(f"ONNX Runtime failed: {error}") from error
         if not passed:
             raise BackendError("these inputs are outside what the model's translation to ONNX can compute")
         return list(map(_from_port, results, self._types))
+
+
+def _run_interruptibly(session: Any, feeds: dict[str, Any]) -> Any:
+    """Python sees Ctrl-C only between its own statements, so a run that may be endless goes to another thread."""
+    options = import_extra("onnxruntime").RunOptions()
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            return pool.submit(session.run, None, feeds, options).result()
+        finally:
+            options.terminate = True
 
 
 def _feed(value: Any) -> Any:
@@ -88,18 +103,14 @@ class OnnxBackend(Backend):
     def _lacks(self, step: Step) -> str | None:
         return next(iter(Session(_alone(step)).model.lacking), None)
 
-    def _check(self, program: Program) -> None:
+    def _compile(self, program: Program) -> Executor:
         import_extra("onnxruntime")
-        if not _runs_whole(program):
-            super()._check(program)
-
-    def _runner(self, program: Program) -> Runner | None:
-        if not _runs_whole(program):
-            return None
+        if any(isinstance(step.op, UserCall) for step in program.all_steps()):
+            return super()._compile(program)
         session = Session(program)
         if session.model.lacking:
             raise self._missing(session.model.lacking)
-        return session
+        return WholeExecutor(program, self, session, get_backend("numpy"))
 
     def _bind(self, step: Step) -> Kernel:
         op = step.op
@@ -115,10 +126,6 @@ class OnnxBackend(Backend):
                 raise
 
         return kernel
-
-
-def _runs_whole(program: Program) -> bool:
-    return not any(isinstance(step.op, UserCall) for step in program.all_steps())
 
 
 add_backend(OnnxBackend("onnxruntime"))

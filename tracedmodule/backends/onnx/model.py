@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,12 +10,12 @@ import onnx
 from onnx import helper
 
 import tracedmodule
+from tracedmodule.backends.onnx.control_flow import TRANSLATIONS, Subgraph
 from tracedmodule.backends.onnx.dtype_emulation import Inexpressible
 from tracedmodule.backends.onnx.graph import (
     Graph,
     Value,
     all_checks,
-    branch,
     describe,
     element_type,
     names_read,
@@ -28,7 +27,7 @@ from tracedmodule.backends.onnx.transposed_weights import fold_transposes
 from tracedmodule.backends.program import Program, Step, Var, new_var
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dispatch, dtypes
-from tracedmodule.ops.dtypes import BOOL, FLOAT32, Array
+from tracedmodule.ops.dtypes import FLOAT32, Array
 from tracedmodule.ops.table import Op
 from tracedmodule.ops.types import TensorType, Type
 
@@ -54,6 +53,9 @@ class Model:
         self.inputs, self.outputs = names[: len(inputs)], names[len(inputs) :]
         self._ports = {name: port_type(var.type) for name, var in zip(self.inputs, program.inputs, strict=True)}
         with dispatch.interpreting(graph):
+            # The main graph holds each array once, for every subgraph.
+            constants = {id(var.constant): var for each in program.all_programs() for var in each.constants}
+            self._constants = {key: self._constant(var) for key, var in constants.items()}
             given = [self._entering(name, var.type) for name, var in zip(self.inputs, program.inputs, strict=True)]
             results = [self._leaving(value) for value in self._run(program, given)]
             if running:
@@ -106,7 +108,7 @@ class Model:
 
     def _run(self, program: Program, inputs: Sequence[Value]) -> list[Value]:
         values = {id(var): typed(value, var.type) for var, value in zip(program.inputs, inputs, strict=True)}
-        values |= {id(var): self._constant(var) for var in program.constants}
+        values |= {id(var): self._constants[id(var.constant)] for var in program.constants}
 
         def substituted(arg: Any) -> Any:
             if type(arg) is tuple:
@@ -127,15 +129,24 @@ class Model:
     def _step(self, step: Step, args: tuple[Any, ...]) -> Sequence[Value]:
         if not isinstance(step.op, Op):
             raise Inexpressible
-        if step.op is not F.cond:
+        if not step.op.has_subgraphs:
             return step.op.unpack(translate(step.op, args))
-        condition, *sides, operands = args
-
-        def side(program: Program) -> list[Value]:
-            return [self._leaving(value) for value in self._run(program, operands)]
-
-        results = branch(tensor(condition, BOOL), *(functools.partial(side, program) for program in sides))
+        given = [self._argument(arg) for arg in args]
+        results = TRANSLATIONS[step.op](*given, checked=self.running)
         return [self._entering(value.name, var.type) for value, var in zip(results, step.outputs, strict=True)]
+
+    def _argument(self, arg: Any) -> Any:
+        """An argument of a branch or a loop, in terms of real tensors."""
+        if type(arg) is tuple:
+            return [self._leaving(value) if isinstance(value, Var) else tensor(value) for value in arg]
+        if not isinstance(arg, Program):
+            return arg
+
+        def add(operands: Sequence[Value]) -> list[Value]:
+            inputs = [self._entering(value.name, var.type) for value, var in zip(operands, arg.inputs, strict=True)]
+            return [self._leaving(value) for value in self._run(arg, inputs)]
+
+        return Subgraph(add, [port_type(var.type) for var in arg.outputs])
 
 
 def port_type(found: Type) -> TensorType:
