@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from tracedmodule.aten.axes import axes_of, takes_rank_0
 from tracedmodule.aten.dtypes import cast, dtype_of, float_type, given_or, rounds_once
 from tracedmodule.aten.elementwise import is_number, scaled
 from tracedmodule.aten.errors import FOR_GRADIENTS, Random
 from tracedmodule.aten.registry import ordered
-from tracedmodule.aten.shapes import along, axes_of, flatten, rank, reshape, static, takes_rank_0
 from tracedmodule.ops import catalog as F
+from tracedmodule.ops.composites import hard_sigmoid, hard_swish, log_sigmoid
 from tracedmodule.ops.dtypes import BOOL, FLOAT32, DType
+from tracedmodule.ops.shaping import along, flatten, rank, reshape, static
 from tracedmodule.ops.sizes import assume, compute, dim, shape_of
 
 ordered("relu")(F.relu)
@@ -35,16 +37,9 @@ def relu6(x: Any) -> Any:
     return F.clip(x, 0, 6)
 
 
-@ordered("hardsigmoid")
-@rounds_once
-def hardsigmoid(x: Any) -> Any:
-    return F.divide(relu6(F.add(x, 3)), 6)
-
-
-@ordered("hardswish")
-@rounds_once
-def hardswish(x: Any) -> Any:
-    return F.multiply(x, hardsigmoid(x))
+ordered("hardsigmoid")(rounds_once(hard_sigmoid))
+ordered("hardswish")(rounds_once(hard_swish))
+ordered("log_sigmoid")(log_sigmoid)
 
 
 @ordered("elu")
@@ -98,11 +93,6 @@ def softplus(x: Any, beta: float, threshold: float) -> Any:
 @rounds_once
 def mish(x: Any) -> Any:
     return F.multiply(x, F.tanh(F.softplus(x)))
-
-
-@ordered("log_sigmoid")
-def log_sigmoid(x: Any) -> Any:
-    return F.negative(F.softplus(F.negative(x)))
 
 
 @ordered("softmax.int special_softmax")

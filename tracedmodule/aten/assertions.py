@@ -7,9 +7,9 @@ from typing import Any
 
 from tracedmodule.aten.dtypes import cast, dtype_of
 from tracedmodule.aten.registry import adapter
-from tracedmodule.aten.shapes import rank
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import BOOL, DType
+from tracedmodule.ops.shaping import rank
 from tracedmodule.ops.sizes import assume, compute, dim
 
 adapter("_is_all_true")(lambda x: F.all(x))

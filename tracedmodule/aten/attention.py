@@ -8,9 +8,9 @@ from typing import Any
 from tracedmodule.aten.dtypes import cast, dtype_of, kind_of, promote_types
 from tracedmodule.aten.errors import FOR_GRADIENTS, Random
 from tracedmodule.aten.registry import adapter
-from tracedmodule.aten.shapes import rank, static, swap_axes, with_rank
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import BOOL
+from tracedmodule.ops.shaping import rank, static, swap_axes, with_rank
 from tracedmodule.ops.sizes import assume, compute, dim, shape_of
 from tracedmodule.ops.types import Symbolic
 

@@ -9,10 +9,10 @@ from typing import Any
 from tracedmodule.aten import binding, signatures
 from tracedmodule.aten.dtypes import can_cast, cast, dtype_of, is_tensor
 from tracedmodule.aten.errors import NoAdapter, Random, Unsupported
-from tracedmodule.aten.shapes import static
 from tracedmodule.aten.signatures import Signature
 from tracedmodule.aten.tensor import Tensor
 from tracedmodule.errors import OpError
+from tracedmodule.ops.shaping import static
 from tracedmodule.ops.sizes import assume, compute, dim
 from tracedmodule.ops.types import compatible, type_of
 

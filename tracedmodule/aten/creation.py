@@ -9,10 +9,10 @@ import numpy as np
 
 from tracedmodule.aten.dtypes import cast, default_float, dtype_of, given_or, kind_of, promote_types, result_type
 from tracedmodule.aten.registry import adapter, ordered
-from tracedmodule.aten.shapes import along, broadcast_to, iota, rank, with_rank
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import FLOAT64, DType
+from tracedmodule.ops.shaping import along, broadcast_to, iota, rank, with_rank
 from tracedmodule.ops.sizes import assume, compute, dim, product, shape_of
 from tracedmodule.ops.table import is_scalar
 from tracedmodule.ops.types import Symbolic

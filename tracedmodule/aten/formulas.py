@@ -24,10 +24,10 @@ from tracedmodule.aten.dtypes import (
 from tracedmodule.aten.elementwise import gcd, isfinite, mul, power, scaled
 from tracedmodule.aten.errors import Unsupported
 from tracedmodule.aten.registry import adapter, ordered
-from tracedmodule.aten.shapes import along, rank
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import BOOL, FLOAT32, FLOAT64, DType
+from tracedmodule.ops.shaping import along, rank
 from tracedmodule.ops.sizes import compute, shape_of
 
 ordered("square")(lambda x: power(x, 2))

@@ -8,12 +8,12 @@ from typing import Any
 
 from tracedmodule.aten.dtypes import cast, default_float, dtype_of, float_type, given_or
 from tracedmodule.aten.registry import adapter
-from tracedmodule.aten.shapes import count, rank
 from tracedmodule.aten.views import as_pairs, from_pairs
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import FLOAT64, DType
 from tracedmodule.ops.rules import axis_indices, known, one_of, require
+from tracedmodule.ops.shaping import count, rank
 from tracedmodule.ops.sizes import compute, dim, product, shape_of
 
 

@@ -5,10 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from tracedmodule.aten.axes import takes_rank_0
 from tracedmodule.aten.dtypes import cast, dtype_of, kind_of
 from tracedmodule.aten.registry import adapter
-from tracedmodule.aten.shapes import (
+from tracedmodule.ops import catalog as F
+from tracedmodule.ops.dtypes import BOOL, INT64
+from tracedmodule.ops.rules import axis_index, known, require
+from tracedmodule.ops.shaping import (
     along,
+    broadcast_shapes,
     broadcast_to,
     flatten,
     head,
@@ -17,13 +22,8 @@ from tracedmodule.aten.shapes import (
     rank,
     reshape,
     static,
-    takes_rank_0,
 )
-from tracedmodule.ops import catalog as F
-from tracedmodule.ops.dtypes import BOOL, INT64
-from tracedmodule.ops.numpy_api.values import assume_all, broadcast_shapes
-from tracedmodule.ops.rules import axis_index, known, require
-from tracedmodule.ops.sizes import assume, compute, dim, shape_of
+from tracedmodule.ops.sizes import assume, assume_all, compute, dim, shape_of
 from tracedmodule.ops.types import Symbolic
 
 _TO_THE_END = 2**63 - 1

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
-from tracedmodule.aten import shapes
 from tracedmodule.aten.dtypes import cast, dtype_of, promote_types
 from tracedmodule.aten.registry import adapter
-from tracedmodule.aten.shapes import along, rank, static, with_rank
 from tracedmodule.ops import catalog as F
+from tracedmodule.ops import shaping
 from tracedmodule.ops.dtypes import DType
 from tracedmodule.ops.rules import known, require
+from tracedmodule.ops.shaping import along, rank, static, with_rank
 from tracedmodule.ops.sizes import assume, compute, dim, shape_of
 from tracedmodule.ops.types import Symbolic
 
@@ -37,7 +37,7 @@ adapter("flipud")(lambda x: F.flip(x, 0))
 def rot90(x: Any, turns: int, dims: Sequence[int]) -> Any:
     first, second = dims
     flipped = flip(x, ([], [second], dims, [first])[turns % 4])
-    return shapes.swap_axes(flipped, first, second) if turns % 2 else flipped
+    return shaping.swap_axes(flipped, first, second) if turns % 2 else flipped
 
 
 @adapter("flip prims::rev")
@@ -48,7 +48,7 @@ def flip(x: Any, dims: Sequence[int]) -> Any:
 @adapter("roll")
 def roll(x: Any, shifts: Sequence[Any], dims: Sequence[int]) -> Any:
     if not dims:
-        return F.reshape(F.roll(shapes.flatten(x), shifts[0], 0), shape_of(x))
+        return F.reshape(F.roll(shaping.flatten(x), shifts[0], 0), shape_of(x))
     for shift, axis in zip(shifts, dims, strict=True):
         x = F.roll(x, shift, axis)
     return x
@@ -97,8 +97,8 @@ def block_diag(tensors: Sequence[Any]) -> Any:
 
 @adapter("cartesian_prod")
 def cartesian_product(vectors: Sequence[Any]) -> Any:
-    grids = shapes.broadcast_together(*(along(x, axis, len(vectors)) for axis, x in enumerate(vectors)))
-    return F.stack(list(map(shapes.flatten, grids)), 1) if len(vectors) > 1 else vectors[0]
+    grids = shaping.broadcast_together(*(along(x, axis, len(vectors)) for axis, x in enumerate(vectors)))
+    return F.stack(list(map(shaping.flatten, grids)), 1) if len(vectors) > 1 else vectors[0]
 
 
 @adapter("pad")

@@ -10,12 +10,11 @@ from tracedmodule.aten.creation import eye
 from tracedmodule.aten.dtypes import as_tensor, cast, dtype_of, kind_of
 from tracedmodule.aten.errors import Unsupported
 from tracedmodule.aten.registry import adapter
-from tracedmodule.aten.shapes import count, positions, rank, static, swap_axes
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import FLOAT64, as_dtype
-from tracedmodule.ops.numpy_api.values import assume_all
-from tracedmodule.ops.sizes import compute, dim, shape_of
+from tracedmodule.ops.shaping import count, positions, rank, static, swap_axes
+from tracedmodule.ops.sizes import assume_all, compute, dim, shape_of
 
 _NOT_UNIQUE = Unsupported("the signs of singular vectors and eigenvectors are not unique, so torch's cannot be matched")
 _NO_PIVOTS = Unsupported("there is no op for a factorisation with pivots")

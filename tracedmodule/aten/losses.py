@@ -7,19 +7,18 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from tracedmodule.aten.activation import log_sigmoid
 from tracedmodule.aten.dtypes import as_tensor, cast, dtype_of, kind_of, rounds_once, wide
 from tracedmodule.aten.formulas import xlogy
 from tracedmodule.aten.indexing import from_front
 from tracedmodule.aten.norms import pairwise_distance
 from tracedmodule.aten.registry import adapter
-from tracedmodule.aten.shapes import along, positions, rank, with_rank
 from tracedmodule.ops import accumulation
 from tracedmodule.ops import catalog as F
+from tracedmodule.ops.composites import log_sigmoid
 from tracedmodule.ops.dtypes import INT64
-from tracedmodule.ops.numpy_api.values import assume_all
 from tracedmodule.ops.rules import require
-from tracedmodule.ops.sizes import assume, compute, dim, shape_of
+from tracedmodule.ops.shaping import along, positions, rank, with_rank
+from tracedmodule.ops.sizes import assume, assume_all, compute, dim, shape_of
 
 Function = Callable[..., Any]
 _NONE, _MEAN, _SUM = 0, 1, 2

@@ -11,14 +11,13 @@ from tracedmodule.aten.dtypes import cast, dtype_of, promote_types, wide
 from tracedmodule.aten.errors import FOR_GRADIENTS, Random
 from tracedmodule.aten.registry import adapter, aliasing, ordered
 from tracedmodule.aten.scatter import index_reduce
-from tracedmodule.aten.shapes import count, iota, rank
 from tracedmodule.aten.tensor import Tensor
 from tracedmodule.ops import accumulation
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import INT64
-from tracedmodule.ops.numpy_api.values import assume_all
 from tracedmodule.ops.rules import require
-from tracedmodule.ops.sizes import assume, compute, dim
+from tracedmodule.ops.shaping import count, iota, rank
+from tracedmodule.ops.sizes import assume, assume_all, compute, dim
 
 
 def _with_weights(function: Callable[..., Any], x: Any, *weights: Any, **attributes: Any) -> Any:

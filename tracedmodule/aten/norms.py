@@ -6,14 +6,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from tracedmodule.aten.axes import axes_of
 from tracedmodule.aten.dtypes import cast, dtype_of, given_or, promoted, rounds_once
 from tracedmodule.aten.reduction import Dims, norm, vector_norm
 from tracedmodule.aten.registry import adapter
-from tracedmodule.aten.shapes import axes_of, broadcast_together, move_axes, rank, static, with_rank
 from tracedmodule.ops import accumulation
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import DType
 from tracedmodule.ops.rules import axis_index, axis_indices, require
+from tracedmodule.ops.shaping import broadcast_together, move_axes, rank, static, with_rank
 
 
 @adapter("norm")

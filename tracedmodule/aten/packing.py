@@ -8,12 +8,11 @@ from typing import Any
 from tracedmodule.aten.dtypes import cast, dtype_of
 from tracedmodule.aten.indexing import coordinates
 from tracedmodule.aten.registry import adapter
-from tracedmodule.aten.shapes import along, expanded, flatten, iota, rank, swap_axes
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import INT64
-from tracedmodule.ops.numpy_api.values import assume_all
 from tracedmodule.ops.rules import one_of
-from tracedmodule.ops.sizes import assume, compute, dim, shape_of
+from tracedmodule.ops.shaping import along, expanded, flatten, iota, rank, swap_axes
+from tracedmodule.ops.sizes import assume, assume_all, compute, dim, shape_of
 
 
 def occupancy(batch_sizes: Any, batch: Any) -> Any:

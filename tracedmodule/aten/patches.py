@@ -10,9 +10,9 @@ from tracedmodule.aten.dtypes import dtype_of
 from tracedmodule.aten.indexing import from_front
 from tracedmodule.aten.layout import pad
 from tracedmodule.aten.registry import adapter
-from tracedmodule.aten.shapes import along, iota, move_axes, permute, rank, reshape, swap_axes
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.rules import per_axis
+from tracedmodule.ops.shaping import along, iota, move_axes, permute, rank, reshape, swap_axes
 from tracedmodule.ops.sizes import assume, compute, dim, product, shape_of
 
 Ints = Sequence[int]

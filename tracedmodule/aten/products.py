@@ -14,12 +14,12 @@ from tracedmodule.aten.errors import Unsupported
 from tracedmodule.aten.indexing import diagonal
 from tracedmodule.aten.reduction import norm
 from tracedmodule.aten.registry import adapter, ordered
-from tracedmodule.aten.shapes import expanded, rank, static, with_rank
 from tracedmodule.graph.calls import Call
 from tracedmodule.graph.nodes import Node
 from tracedmodule.ops import accumulation, dtypes, sizes
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import DType
+from tracedmodule.ops.shaping import expanded, rank, static, with_rank
 from tracedmodule.ops.sizes import assume, compute, dim, shape_of
 
 ordered("matmul linalg_matmul mm.default bmm.default mv dot")(F.matmul)

@@ -12,8 +12,8 @@ from tracedmodule.aten import packing
 from tracedmodule.aten.dtypes import cast, dtype_of
 from tracedmodule.aten.errors import Random
 from tracedmodule.aten.registry import adapter
-from tracedmodule.aten.shapes import iota, positions, swap_axes
 from tracedmodule.ops import catalog as F
+from tracedmodule.ops.shaping import iota, positions, swap_axes
 from tracedmodule.ops.sizes import dim
 
 _SATURATING = 3e4  # a gate with this input is exactly 0 or 1, and it fits every float dtype

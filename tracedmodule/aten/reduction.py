@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tracedmodule.aten.axes import axes_of, takes_rank_0
 from tracedmodule.aten.dtypes import (
     cast,
     dtype_of,
@@ -18,10 +19,10 @@ from tracedmodule.aten.dtypes import (
     wide,
 )
 from tracedmodule.aten.registry import adapter
-from tracedmodule.aten.shapes import axes_of, positions, rank, static, takes_rank_0
 from tracedmodule.ops import accumulation, dtypes
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import BOOL, DType
+from tracedmodule.ops.shaping import positions, rank, static
 from tracedmodule.ops.sizes import assume, compute, dim
 
 Dims = int | Sequence[int] | None

@@ -9,24 +9,14 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.aten import indexing
+from tracedmodule.aten.axes import takes_rank_0
 from tracedmodule.aten.dtypes import cast, dtype_of, kind_of
 from tracedmodule.aten.elementwise import scaled
 from tracedmodule.aten.registry import adapter
-from tracedmodule.aten.shapes import (
-    flatten,
-    head,
-    iota,
-    move_axes,
-    positions,
-    rank,
-    reshape,
-    static,
-    takes_rank_0,
-    with_rank,
-)
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import BOOL, INT64, DType
 from tracedmodule.ops.rules import axis_index, known
+from tracedmodule.ops.shaping import flatten, head, iota, move_axes, positions, rank, reshape, static, with_rank
 from tracedmodule.ops.sizes import assume, compute, dim, shape_of
 from tracedmodule.ops.table import is_scalar
 

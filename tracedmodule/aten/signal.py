@@ -11,14 +11,13 @@ from tracedmodule.aten.fourier import transform
 from tracedmodule.aten.indexing import windows
 from tracedmodule.aten.layout import pad
 from tracedmodule.aten.registry import adapter
-from tracedmodule.aten.shapes import along, iota, move_axes, swap_axes
 from tracedmodule.aten.special import bessel_i
 from tracedmodule.aten.views import as_pairs, from_pairs
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import FLOAT64, DType
-from tracedmodule.ops.numpy_api.values import assume_all
-from tracedmodule.ops.sizes import assume, compute, dim, shape_of
+from tracedmodule.ops.shaping import along, iota, move_axes, swap_axes
+from tracedmodule.ops.sizes import assume, assume_all, compute, dim, shape_of
 
 Function = Callable[..., Any]
 

@@ -8,26 +8,16 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from tracedmodule.aten.axes import takes_rank_0
 from tracedmodule.aten.dtypes import as_tensor, cast, dtype_of, kind_of, result_type
 from tracedmodule.aten.errors import Unsupported
 from tracedmodule.aten.indexing import coordinates
 from tracedmodule.aten.registry import adapter
-from tracedmodule.aten.shapes import (
-    count,
-    flatten,
-    head,
-    iota,
-    move_axes,
-    positions,
-    rank,
-    reshape,
-    static,
-    takes_rank_0,
-)
 from tracedmodule.ops import catalog as F
+from tracedmodule.ops.composites import box_overlaps, unsuppressed
 from tracedmodule.ops.dtypes import FLOAT32, FLOAT64, INT64, as_dtype
-from tracedmodule.ops.numpy_api.values import assume_all
-from tracedmodule.ops.sizes import assume, compute, dim, shape_of
+from tracedmodule.ops.shaping import count, flatten, head, iota, move_axes, positions, rank, reshape, static
+from tracedmodule.ops.sizes import assume, assume_all, compute, dim, shape_of
 
 
 @adapter("sort.default sort.stable")
@@ -216,3 +206,10 @@ def histc(x: Any, bins: int, low: float, high: float) -> Any:
     inside = F.bitwise_and(F.greater_equal(x, first), F.less_equal(x, last))
     place = F.divide(F.multiply(F.subtract(F.where(inside, x, first), first), bins), F.subtract(last, first))
     return F.index_put(F.full([bins], 0, dtype), [F.minimum(cast(place, INT64), bins - 1)], cast(inside, dtype), "add")
+
+
+@adapter("torchvision::nms")
+def nms(boxes: Any, scores: Any, threshold: float) -> Any:
+    assume(compute("eq", dim(boxes, 0), dim(scores, 0)), "nms() needs one score for each box")
+    order = F.argsort(scores, 0, True)
+    return unsuppressed(order, F.greater(cast(F.divide(*box_overlaps(F.take(boxes, order))), FLOAT64), threshold))

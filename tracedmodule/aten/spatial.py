@@ -9,10 +9,10 @@ from typing import Any
 from tracedmodule.aten.dtypes import cast, dtype_of, kind_of
 from tracedmodule.aten.errors import Unsupported
 from tracedmodule.aten.registry import adapter
-from tracedmodule.aten.shapes import rank
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import FLOAT32, FLOAT64, is_half
 from tracedmodule.ops.rules import per_axis
+from tracedmodule.ops.shaping import rank
 from tracedmodule.ops.sizes import compute, dim
 from tracedmodule.ops.types import Symbolic
 

@@ -7,12 +7,11 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from tracedmodule.aten.registry import aliasing
-from tracedmodule.aten.shapes import ceil_divide
 from tracedmodule.aten.tensor import Tensor
 from tracedmodule.aten.views import select, slice_
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.rules import known, require
-from tracedmodule.ops.sizes import assume, compute, dim
+from tracedmodule.ops.sizes import assume, ceil_divide, compute, dim
 
 
 def _pieces(x: Tensor, axis: int, bounds: Sequence[Any]) -> list[Tensor]:

@@ -6,17 +6,17 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from tracedmodule.aten.axes import axes_of
 from tracedmodule.aten.dtypes import as_tensor, cast, dtype_of, float_type, kind_of, sum_type
 from tracedmodule.aten.formulas import lerp
 from tracedmodule.aten.reduction import Dims, mean, std, var
 from tracedmodule.aten.registry import adapter
-from tracedmodule.aten.shapes import along, axes_of, flatten, move_axes, rank, with_rank
 from tracedmodule.ops import accumulation, dtypes
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import BOOL, INT64, DType
-from tracedmodule.ops.numpy_api.values import assume_all
 from tracedmodule.ops.rules import axis_index, one_of
-from tracedmodule.ops.sizes import assume, compute, dim
+from tracedmodule.ops.shaping import along, flatten, move_axes, rank, with_rank
+from tracedmodule.ops.sizes import assume, assume_all, compute, dim
 
 
 def _register_spread(name: str, spread: Callable[..., Any]) -> None:

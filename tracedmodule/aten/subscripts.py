@@ -10,12 +10,12 @@ from tracedmodule.aten.binding import as_data, as_handle, as_number, kind_of
 from tracedmodule.aten.calling import call
 from tracedmodule.aten.creation import from_data
 from tracedmodule.aten.errors import Unsupported
-from tracedmodule.aten.shapes import flatten
 from tracedmodule.aten.tensor import Tensor
 from tracedmodule.errors import OpError
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import BOOL, INT64
 from tracedmodule.ops.rules import require
+from tracedmodule.ops.shaping import flatten
 
 _LONGEST_TUPLE = 31  # torch reads a longer list as one index, whatever it holds
 

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tracedmodule.aten import indexing, scatter, shapes
+from tracedmodule.aten import indexing, scatter
+from tracedmodule.aten.axes import axes_of
 from tracedmodule.aten.dtypes import cast, dtype_of
 from tracedmodule.aten.errors import Unsupported
 from tracedmodule.aten.registry import aliasing
-from tracedmodule.aten.shapes import along, axes_of, iota
 from tracedmodule.aten.tensor import Tensor
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops import dtypes
+from tracedmodule.ops import dtypes, shaping
 from tracedmodule.ops.dtypes import INT64, DType
-from tracedmodule.ops.numpy_api.values import broadcast_shapes
 from tracedmodule.ops.rules import axis_index, axis_indices, known, require
+from tracedmodule.ops.shaping import along, broadcast_shapes, iota
 from tracedmodule.ops.sizes import assume, compute, dim, product, shape_of
 
 # torch's memory formats, by their numbers in saved programs.
@@ -96,22 +96,22 @@ for _name, _dtype in (_CASTS | {"Half": "float16", "Float": "float32", "Double":
 
 def _reshaped(x: Tensor, get: Callable[[Any], Any]) -> Tensor:
     """A view that keeps the elements in their order."""
-    return x.viewed(get, lambda base, new: shapes.reshape(new, shape_of(base)), contiguous=x.contiguous)
+    return x.viewed(get, lambda base, new: shaping.reshape(new, shape_of(base)), contiguous=x.contiguous)
 
 
 @aliasing("view.default _unsafe_view")
 def view(x: Tensor, shape: Sequence[Any]) -> Tensor:
-    return _reshaped(x, lambda base: shapes.reshape(base, shape))
+    return _reshaped(x, lambda base: shaping.reshape(base, shape))
 
 
 @aliasing("reshape prims::reshape _reshape_alias")
 def reshape(x: Tensor, shape: Sequence[Any], strides: Any = None) -> Tensor:
-    if x.contiguous or x.rank <= 1 or shapes.has_shape(x.value, shape):
+    if x.contiguous or x.rank <= 1 or shaping.has_shape(x.value, shape):
         return view(x, shape)
     return x.view_or_copy(F.reshape(x.value, shape), rearranged=x.view is not None)
 
 
-aliasing("_reshape_copy")(lambda x, shape: Tensor(shapes.reshape(x.value, shape), contiguous=True))
+aliasing("_reshape_copy")(lambda x, shape: Tensor(shaping.reshape(x.value, shape), contiguous=True))
 aliasing("view_as")(lambda x, other: view(x, shape_of(other.value)))
 aliasing("reshape_as")(lambda x, other: reshape(x, shape_of(other.value)))
 aliasing("ravel")(lambda x: view(contiguous(x), [-1]))
@@ -128,7 +128,7 @@ def flatten(x: Tensor, first: int, last: int) -> Tensor:
     before, after = ([dim(x.value, axis) for axis in axes] for axes in (range(first), range(last + 1, x.rank)))
     # A -1 needs no arithmetic, but has no meaning beside a size of 0.
     is_safe = all(map(known, (*before, *after)))
-    return reshape(x, [*before, -1 if is_safe else shapes.count(x.value, range(first, last + 1)), *after])
+    return reshape(x, [*before, -1 if is_safe else shaping.count(x.value, range(first, last + 1)), *after])
 
 
 aliasing("prims::collapse")(lambda x, first, last: clone(flatten(x, first, last)))
@@ -188,7 +188,7 @@ def permute(x: Tensor, order: Sequence[int]) -> Tensor:
     axes = axis_indices(order, x.rank)
     require(len(axes) == x.rank, f"{x.type} needs {x.rank} axes")
     inverse = [axes.index(axis) for axis in range(x.rank)]
-    return x.viewed(lambda base: shapes.permute(base, axes), lambda _, new: shapes.permute(new, inverse))
+    return x.viewed(lambda base: shaping.permute(base, axes), lambda _, new: shaping.permute(new, inverse))
 
 
 @aliasing("transpose.int swapaxes swapdims")
@@ -205,7 +205,7 @@ def movedim(x: Tensor, source: Any, destination: Any) -> Tensor:
     if x.rank == 0:
         return x.alias()
     source, destination = ([axes] if isinstance(axes, int) else axes for axes in (source, destination))
-    return permute(x, shapes.order_after_moving(x.rank, source, destination))
+    return permute(x, shaping.order_after_moving(x.rank, source, destination))
 
 
 aliasing("t")(lambda x: transpose(x, 0, -1))
@@ -223,7 +223,7 @@ def expand(x: Tensor, shape: Sequence[Any], *, implicit: bool = False) -> Tensor
     if len(shape) == x.rank and all(known(size) == -1 for size in shape):
         return x.alias()
     sizes = [dim(x.value, axis) if known(size) == -1 else size for axis, size in enumerate(shape, -len(shape))]
-    return x.viewed(lambda base: shapes.broadcast_to(base, sizes))
+    return x.viewed(lambda base: shaping.broadcast_to(base, sizes))
 
 
 aliasing("expand_as")(lambda x, other: expand(x, shape_of(other.value)))
@@ -311,7 +311,7 @@ def as_strided(x: Tensor, shape: Sequence[Any], strides: Sequence[Any], offset: 
     addresses = F.full((), 0 if offset is None else offset, INT64)
     for axis, (size, stride) in enumerate(zip(shape, strides, strict=True)):
         addresses = F.add(addresses, along(F.multiply(iota(size), stride), axis, len(shape)))
-    return x.viewed(lambda base: F.take(shapes.flatten(base), addresses))
+    return x.viewed(lambda base: F.take(shaping.flatten(base), addresses))
 
 
 @aliasing("as_strided_scatter")

@@ -9,6 +9,7 @@ import numpy as np
 from tracedmodule import functional as F
 from tracedmodule.nn.module import Layer
 from tracedmodule.ops import sizes
+from tracedmodule.ops.composites import hard_sigmoid, hard_swish
 from tracedmodule.ops.dtypes import Array, as_dtype
 from tracedmodule.ops.table import Op
 from tracedmodule.ops.types import type_of
@@ -113,22 +114,18 @@ class Tanh(Layer):
         return F.tanh(input)
 
 
-def _hard_sigmoid(x: Any) -> Any:
-    return F.divide(F.clip(F.add(x, 3), 0, 6), 6)
-
-
 class Hardsigmoid(_TakesInplace):
     """`clip(input + 3, 0, 6) / 6`."""
 
     def forward(self, input: Any) -> Any:
-        return _hard_sigmoid(input)
+        return hard_sigmoid(input)
 
 
 class Hardswish(_TakesInplace):
     """The input times its `Hardsigmoid`."""
 
     def forward(self, input: Any) -> Any:
-        return F.multiply(input, _hard_sigmoid(input))
+        return hard_swish(input)
 
 
 class Softplus(Layer):

@@ -1,4 +1,4 @@
-"""Sizes for adapters: each is an int where it is static, and a stand-in where it is not."""
+"""Sizes for adapters: each is an int where it is static, and symbolic where it is not."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tracedmodule.errors import OpError
+from tracedmodule.ops import catalog as F
 from tracedmodule.ops import scalars
 from tracedmodule.ops.rules import axis_index
 from tracedmodule.ops.types import INT, Symbolic, type_of
@@ -32,6 +33,10 @@ def product(sizes: Iterable[Any]) -> Any:
     return total
 
 
+def ceil_divide(size: Any, divisor: Any) -> Any:
+    return compute("floordiv", compute("add", size, compute("sub", divisor, 1)), divisor)
+
+
 def compute(function: str, *operands: Any) -> Any:
     """`size_math`, worked out at once where the operands are known or one of them changes nothing."""
     if not any(isinstance(operand, Symbolic) for operand in operands):
@@ -51,3 +56,8 @@ def assume(condition: Any, message: str) -> None:
         scalars.guard(condition, message)
     elif not condition:
         raise OpError(message)
+
+
+def assume_all(mask: Any, message: str) -> None:
+    """Add a guard that every element of a tensor of bools is true."""
+    assume(F.item(F.all(mask)), message)

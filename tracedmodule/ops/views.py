@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import sizes
-from tracedmodule.ops.dtypes import INT64
+from tracedmodule.ops.shaping import iota
 
 
 class Family:
@@ -43,7 +43,7 @@ class View(NamedTuple):
         if self.update is not None:
             return self.update(base, new)
         shape = sizes.shape_of(base)
-        places = self.get(F.reshape(F.arange(0, sizes.product(shape), 1, INT64), shape))
+        places = self.get(F.reshape(iota(sizes.product(shape)), shape))
         return F.reshape(F.index_put(F.reshape(base, -1), [places], new), shape)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops import dispatch, dtypes
+from tracedmodule.ops import dispatch, dtypes, shaping
 from tracedmodule.ops.methods import METHODS
 from tracedmodule.ops.numpy_api import indexing, shapes, ufuncs, values
 from tracedmodule.ops.numpy_api.registry import FUNCTIONS, call, only, unsupported
@@ -46,7 +46,7 @@ def _view(x: Any, dtype: Any = None) -> Any:
 
 
 def _item(x: Any, *index: Any) -> Any:
-    return F.item(indexing.getitem(values.flat(x) if len(index) == 1 else x, _one_or_many(index)))
+    return F.item(indexing.getitem(shaping.flatten(x) if len(index) == 1 else x, _one_or_many(index)))
 
 
 def _tolist(x: Any) -> Any:

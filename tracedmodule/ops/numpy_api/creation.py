@@ -11,19 +11,19 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops import dtypes, sizes
+from tracedmodule.ops import dtypes, shaping, sizes
 from tracedmodule.ops.numpy_api import values
 from tracedmodule.ops.numpy_api.indexing import positions
 from tracedmodule.ops.numpy_api.registry import only, spells
 from tracedmodule.ops.numpy_api.shapes import at_least
-from tracedmodule.ops.numpy_api.values import steps, tensor
+from tracedmodule.ops.numpy_api.values import tensor
 from tracedmodule.ops.table import is_scalar
 
 
 @spells(np.array)
 def _array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: int = 0) -> Any:
     x = tensor(object, dtype)
-    return values.with_rank(x, max(x.ndim, ndmin))
+    return shaping.with_rank(x, max(x.ndim, ndmin))
 
 
 spells(np.asarray, np.asanyarray)(lambda a, dtype=None, order=None, *, copy=None: tensor(a, dtype))
@@ -84,7 +84,7 @@ def _linspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, *, dt
     working = np.linspace(values.sample(start), values.sample(stop), 2).dtype
     start, stop = tensor(start, working), tensor(stop, working)
     span = F.subtract(stop, start)
-    index = values.expanded(steps(num), range(1, 1 + span.ndim))
+    index = shaping.expanded(shaping.iota(values.size(num)), range(1, 1 + span.ndim))
     step = F.divide(span, sizes.compute("max", num - 1 if endpoint else num, 1))
     points = F.add(F.multiply(tensor(index, working), step), start)
     if endpoint:
@@ -101,7 +101,7 @@ def _logspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base:
 
 
 def _grid(compare: Any, /, N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
-    rows, columns = F.expand_dims(steps(N), 1), steps(N if M is None else M)
+    rows, columns = F.expand_dims(shaping.iota(values.size(N)), 1), shaping.iota(values.size(N if M is None else M))
     return tensor(compare(F.subtract(columns, rows), values.size(k)), dtypes.as_dtype(dtype))
 
 
@@ -114,7 +114,7 @@ spells(np.tri)(partial(_grid, F.less_equal))
 spells(np.identity)(lambda n, dtype=None: eye(n, dtype=dtype))
 _lower = spells(np.tril_indices)(partial(_triangle_indices, F.less_equal))
 _upper = spells(np.triu_indices)(partial(_triangle_indices, F.greater_equal))
-spells(np.diag_indices)(lambda n, ndim=2: (steps(n),) * ndim)
+spells(np.diag_indices)(lambda n, ndim=2: (shaping.iota(values.size(n)),) * ndim)
 spells(np.tril_indices_from)(lambda arr, k=0: _lower(sizes.dim(arr, 0), k, sizes.dim(arr, 1)))
 spells(np.triu_indices_from)(lambda arr, k=0: _upper(sizes.dim(arr, 0), k, sizes.dim(arr, 1)))
 
@@ -124,7 +124,7 @@ def _diag_indices_from(arr: Any) -> Any:
     side, *others = sizes.shape_of(arr)
     for other in others:
         sizes.assume(other == side, "np.diag_indices_from needs sides of one length")
-    return (steps(side),) * arr.ndim
+    return (shaping.iota(side),) * arr.ndim
 
 
 @spells(np.meshgrid)
@@ -133,14 +133,16 @@ def _meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str =
     places = list(range(len(xi)))
     if indexing == "xy":
         places[:2] = places[1::-1]
-    vectors = [values.flat(tensor(x)) for x in xi]
-    grids = [values.expanded(x, set(places) - {place}) for x, place in zip(vectors, places, strict=True)]
-    return tuple(grids if sparse else values.broadcast_together(*grids))
+    vectors = [shaping.flatten(tensor(x)) for x in xi]
+    grids = [shaping.expanded(x, set(places) - {place}) for x, place in zip(vectors, places, strict=True)]
+    return tuple(grids if sparse else shaping.broadcast_together(*grids))
 
 
 @spells(np.indices)
 def _indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
-    grids = _meshgrid(*(steps(length, dtype) for length in values.shape(dimensions)), sparse=sparse, indexing="ij")
+    grids = _meshgrid(
+        *(shaping.iota(length, dtype) for length in values.shape(dimensions)), sparse=sparse, indexing="ij"
+    )
     return grids if sparse else F.stack(grids)
 
 
@@ -176,5 +178,5 @@ spells(np.blackman)(partial(_cosine_window, (0.42, 0.5, 0.08)))
 def _vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
     x = tensor(x)
     x = tensor(x, np.promote_types(x.dtype, int))
-    powers = steps(sizes.dim(x, 0) if N is None else N, x.dtype)
+    powers = shaping.iota(values.size(sizes.dim(x, 0) if N is None else N), x.dtype)
     return F.power(F.expand_dims(x, 1), powers if increasing else F.flip(powers))

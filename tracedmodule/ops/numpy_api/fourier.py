@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops import dtypes, sizes
+from tracedmodule.ops import dtypes, shaping, sizes
 from tracedmodule.ops.numpy_api import values
 from tracedmodule.ops.numpy_api.registry import only, spells
-from tracedmodule.ops.numpy_api.values import inexact, steps, tensor
+from tracedmodule.ops.numpy_api.values import inexact, tensor
 
 
 def _transform(name: str, /, a: Any, n: Any = None, axis: int = -1, norm: Any = None) -> Any:
@@ -57,10 +57,10 @@ def _shift(direction: int, /, x: Any, axes: Any = None) -> Any:
 @spells(np.fft.fftfreq)
 def _fftfreq(n: Any, d: Any = 1.0) -> Any:
     n = values.size(n)
-    return tensor(F.remainder(steps(n) + n // 2, n) - n // 2, dtypes.FLOAT64) * (1.0 / (n * d))
+    return tensor(F.remainder(shaping.iota(values.size(n)) + n // 2, n) - n // 2, dtypes.FLOAT64) * (1.0 / (n * d))
 
 
-spells(np.fft.rfftfreq)(lambda n, d=1.0: steps(n // 2 + 1, dtypes.FLOAT64) * (1.0 / (n * d)))
+spells(np.fft.rfftfreq)(lambda n, d=1.0: shaping.iota(values.size(n // 2 + 1), dtypes.FLOAT64) * (1.0 / (n * d)))
 spells(np.fft.fftshift)(partial(_shift, 1))
 spells(np.fft.ifftshift)(partial(_shift, -1))
 for _name in ("fft", "ifft", "rfft", "irfft"):

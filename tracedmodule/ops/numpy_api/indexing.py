@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops import dispatch, dtypes, sizes
+from tracedmodule.ops import dispatch, dtypes, shaping, sizes
 from tracedmodule.ops.numpy_api import values
 from tracedmodule.ops.numpy_api.registry import only, spells
 from tracedmodule.ops.numpy_api.values import tensor
@@ -67,11 +67,11 @@ class _Selection:
         self.arrays: dict[int, Any] = {}
         placed = list(self._place(parts, x.ndim))
         self.new_axes = [axis for axis, part in placed if part is None or (_is_mask(part) and not part.ndim)]
-        self.x = values.expanded(x, self.new_axes)
+        self.x = shaping.expanded(x, self.new_axes)
         for axis, part in placed:
             if _is_mask(part):
                 _require_mask_fits(self.x, axis, part)
-                self.arrays.update(enumerate(positions(values.with_rank(part, max(part.ndim, 1))), axis))
+                self.arrays.update(enumerate(positions(shaping.with_rank(part, max(part.ndim, 1))), axis))
             elif _is_tensor(part):
                 self.arrays[axis] = part
             elif is_scalar(part):
@@ -132,7 +132,7 @@ def updated(x: Any, key: Any, value: Any, reduce: str = "replace") -> Any:
         (mask,) = parts
         require(mask.ndim <= x.ndim, f"too many indices for a tensor of rank {x.ndim}")
         _require_mask_fits(x, 0, mask)
-        return F.where(values.expanded(mask, range(mask.ndim, x.ndim)), value, x)
+        return F.where(shaping.expanded(mask, range(mask.ndim, x.ndim)), value, x)
     selection = _Selection(x, parts)
     if selection.arrays or (reduce != "replace" and selection.integers):
         new = _scattered(selection, value, reduce)
@@ -154,7 +154,9 @@ def _overwritten(selection: _Selection, value: Any) -> Any:
             sizes.assume(length > max(index, ~index), f"axis {axis} must be long enough to write at index {index}")
             slices[axis] = slice(index, index + 1 or None)
     if values.rank(value):
-        value = values.expanded(values.with_rank(value, selection.x.ndim - len(selection.integers)), selection.integers)
+        value = shaping.expanded(
+            shaping.with_rank(value, selection.x.ndim - len(selection.integers)), selection.integers
+        )
     return selection.with_slices_set(slices, value)
 
 
@@ -163,7 +165,7 @@ def _scattered(selection: _Selection, value: Any, reduce: str) -> Any:
     front, count = range(len(indices)), max(index.ndim for index in indices.values())
     part = values.moved(selection.sliced(), list(indices), front)
     if values.rank(value):
-        value = values.with_rank(value, part.ndim - len(indices) + count)
+        value = shaping.with_rank(value, part.ndim - len(indices) + count)
         value = values.moved(value, range(selection.place, selection.place + count), range(count))
     part = values.moved(F.index_put(part, list(indices.values()), value, reduce), front, list(indices))
     return selection.with_slices_set(selection.slices, part) if selection.slices else part
@@ -184,7 +186,7 @@ def _bounded(indices: Any, length: Any, mode: str) -> Any:
 
 @spells(np.take)
 def take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any:
-    x, axis = values.along(a, axis)
+    x, axis = values.with_axis(a, axis)
     return F.take(x, _bounded(indices, sizes.dim(x, axis), mode), axis)
 
 
@@ -194,12 +196,12 @@ def _stretched(x: Any, other: Any, axis: int) -> Any:
     if all(ours not in (1, None) or theirs == 1 for index, (ours, theirs) in enumerate(pairs) if index != axis):
         return x
     others = [1 if index == axis else sizes.dim(other, index) for index in range(other.ndim)]
-    return F.broadcast_to(x, values.broadcast_shapes(sizes.shape_of(x), tuple(others)))
+    return F.broadcast_to(x, shaping.broadcast_shapes(sizes.shape_of(x), tuple(others)))
 
 
 @spells(np.take_along_axis)
 def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
-    (x, axis), indices = values.along(arr, axis), tensor(indices)
+    (x, axis), indices = values.with_axis(arr, axis), tensor(indices)
     require(x.ndim == indices.ndim, "the tensor and its indices must have one rank")
     return F.take_along_axis(_stretched(x, indices, axis), _stretched(indices, x, axis), axis)
 
@@ -212,9 +214,9 @@ def _put_along_axis(arr: Any, indices: Any, values: Any, axis: int) -> None:
 
 @spells(np.put)
 def _put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
-    places, new = values.flat(_bounded(ind, values.count(a), mode)), values.flat(tensor(v, a.dtype))
-    cycled = F.take(new, F.remainder(values.steps(sizes.dim(places, 0)), sizes.dim(new, 0)))
-    dispatch.current().assign(a, F.reshape(F.index_put(values.flat(a), [places], cycled), sizes.shape_of(a)))
+    places, new = shaping.flatten(_bounded(ind, values.count(a), mode)), shaping.flatten(tensor(v, a.dtype))
+    cycled = F.take(new, F.remainder(shaping.iota(sizes.dim(places, 0)), sizes.dim(new, 0)))
+    dispatch.current().assign(a, F.reshape(F.index_put(shaping.flatten(a), [places], cycled), sizes.shape_of(a)))
 
 
 @spells(np.putmask)
@@ -232,7 +234,7 @@ def _copyto(dst: Any, src: Any, *, where: Any = True) -> None:
 @spells(np.fill_diagonal)
 def _fill_diagonal(a: Any, val: Any) -> None:
     only("a tensor of rank", a.ndim, 2)
-    places = values.steps(sizes.compute("min", *sizes.shape_of(a)))
+    places = shaping.iota(sizes.compute("min", *sizes.shape_of(a)))
     setitem(a, (places, places), take(val, places, mode="wrap") if values.rank(values.operand(val)) else val)
 
 
@@ -243,7 +245,7 @@ def _nonzero(a: Any) -> Any:
 
 @spells(np.flatnonzero)
 def flatnonzero(a: Any) -> Any:
-    return positions(values.flat(tensor(a)))[0]
+    return positions(shaping.flatten(tensor(a)))[0]
 
 
 @spells(np.argwhere)
@@ -263,14 +265,14 @@ def _extract(condition: Any, arr: Any) -> Any:
 
 @spells(np.delete)
 def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
-    x, axis = values.along(arr, axis)
+    x, axis = values.with_axis(arr, axis)
     return compress(updated(F.full(sizes.dim(x, axis), True, dtypes.BOOL), (obj,), False), x, axis)
 
 
 @spells(np.ix_)
 def _ix(*args: Any) -> Any:
     vectors = [flatnonzero(x) if _is_mask(x) else x for x in map(tensor, args)]
-    return tuple(values.expanded(x, (i for i in range(len(args)) if i != axis)) for axis, x in enumerate(vectors))
+    return tuple(shaping.expanded(x, (i for i in range(len(args)) if i != axis)) for axis, x in enumerate(vectors))
 
 
 @spells(np.ravel_multi_index)
@@ -284,7 +286,7 @@ def _ravel_multi_index(multi_index: Any, dims: Any) -> Any:
 
 def _require_below(indices: Any, limit: Any) -> None:
     inside = F.bitwise_and(F.greater_equal(indices, 0), F.less(indices, limit))
-    values.assume_all(inside, "the indices must lie inside the shape")
+    sizes.assume_all(inside, "the indices must lie inside the shape")
 
 
 @spells(np.unravel_index)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops import sizes
+from tracedmodule.ops import shaping, sizes
 from tracedmodule.ops.numpy_api import values
 from tracedmodule.ops.numpy_api.creation import ranged
 from tracedmodule.ops.numpy_api.registry import only, spells
@@ -20,7 +20,7 @@ from tracedmodule.ops.numpy_api.values import tensor
 
 @spells(np.concatenate)
 def concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Any:
-    parts = [values.along(tensor(array, dtype), axis)[0] for array in arrays]
+    parts = [values.with_axis(tensor(array, dtype), axis)[0] for array in arrays]
     return F.concatenate(parts, 0 if axis is None else axis)
 
 
@@ -51,7 +51,7 @@ def _block(arrays: Any) -> Any:
         return tensor(arrays)
     parts, depth = [_block(item) for item in arrays], _depth(arrays)
     rank = max(depth, *(x.ndim for x in parts))
-    return F.concatenate([values.with_rank(x, rank) for x in parts], -depth)
+    return F.concatenate([shaping.with_rank(x, rank) for x in parts], -depth)
 
 
 @spells(np.insert)
@@ -61,9 +61,9 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
 
 def _inserted(arr: Any, place: Any, new: Any, axis: Any) -> Any:
     only("places of rank", values.rank(values.operand(place)), 0)
-    (x, axis), place = values.along(arr, axis), values.size(place)
+    (x, axis), place = values.with_axis(arr, axis), values.size(place)
     sizes.assume(abs(place) <= sizes.dim(x, axis), "the place of np.insert must be in range")
-    new = values.moved(values.with_rank(tensor(new, x.dtype), x.ndim), 0, axis)
+    new = values.moved(shaping.with_rank(tensor(new, x.dtype), x.ndim), 0, axis)
     shape = [sizes.dim(new if index == axis else x, index) for index in range(x.ndim)]
     return F.concatenate([F.slice(x, axis, None, place), F.broadcast_to(new, shape), F.slice(x, axis, place)], axis)
 

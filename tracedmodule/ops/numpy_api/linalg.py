@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops import dtypes, sizes
+from tracedmodule.ops import dtypes, shaping, sizes
 from tracedmodule.ops.numpy_api import values
 from tracedmodule.ops.numpy_api.creation import eye
 from tracedmodule.ops.numpy_api.products import dot
@@ -98,12 +98,12 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     wide = dtypes.promote([dtype, dtypes.FLOAT64])  # NumPy solves in double precision
     a, b, real = tensor(a, wide), tensor(b, wide), dtypes.real_part(dtype)
     for operand in (a, b):
-        values.assume_all(F.abs(operand) < math.inf, "the input of np.linalg.lstsq must be finite")
+        sizes.assume_all(F.abs(operand) < math.inf, "the input of np.linalg.lstsq must be finite")
     if rcond is not None and rcond < 0:
         rcond = float(np.finfo(wide).eps) / 2
     inverse, singular, kept = _pseudo_inverse(a, _rounding_error(a) if rcond is None else values.number(rcond))
     solution, rank = F.matmul(inverse, b), sum_(kept)
-    residuals = values.flat(F.sum(F.abs(b - F.matmul(a, solution)) ** 2, 0))
+    residuals = shaping.flatten(F.sum(F.abs(b - F.matmul(a, solution)) ** 2, 0))
     has_residuals = (F.item(rank) == sizes.dim(a, 1)) & (sizes.dim(a, 0) > sizes.dim(a, 1))
     residuals = F.slice(residuals, 0, None, has_residuals * sizes.dim(residuals, 0))
     return tensor(solution, dtype), tensor(residuals, real), tensor(rank, "int32"), tensor(singular, real)
@@ -159,7 +159,7 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     require(len(axes) in (1, 2), "a norm is over one or two axes")
     if len(axes) == 1:
         return _vector_norm(_magnitudes(x, ord), ord, axes, keepdims)
-    return values.expanded(_matrix_norm(x, ord, axes), axes if keepdims else ())
+    return shaping.expanded(_matrix_norm(x, ord, axes), axes if keepdims else ())
 
 
 @spells(np.linalg.vector_norm)

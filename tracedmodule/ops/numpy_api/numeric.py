@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops import dtypes, sizes
+from tracedmodule.ops import dtypes, shaping, sizes
 from tracedmodule.ops.dtypes import FLOAT64
 from tracedmodule.ops.numpy_api import values
 from tracedmodule.ops.numpy_api.indexing import positions, take_along_axis
@@ -62,8 +62,8 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 def _choose(a: Any, choices: Any) -> Any:
     choices = [operand(choice) for choice in choices]
     dtype = np.result_type(*map(values.sample, choices))
-    index, *options = values.broadcast_together(tensor(a, dtypes.INT64), *(tensor(x, dtype) for x in choices))
-    values.assume_all(F.greater_equal(index, 0), "the indices of np.choose must not be negative")
+    index, *options = shaping.broadcast_together(tensor(a, dtypes.INT64), *(tensor(x, dtype) for x in choices))
+    sizes.assume_all(F.greater_equal(index, 0), "the indices of np.choose must not be negative")
     return F.squeeze(take_along_axis(F.stack(options), F.expand_dims(index, 0), 0), 0)
 
 
@@ -149,7 +149,7 @@ spells(np.isneginf)(lambda x: isinf(tensor(x)) & (tensor(x) < 0))
 
 @spells(np.diff)
 def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
-    x, axis = values.along(a, axis)
+    x, axis = values.with_axis(a, axis)
     require(n >= 0, "the order of np.diff must not be negative")
     if n and (prepend is not None or append is not None):
         edge = [1 if index == axis else length for index, length in enumerate(sizes.shape_of(x))]
@@ -160,7 +160,7 @@ def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any =
     return x
 
 
-spells(np.ediff1d)(lambda ary: _diff(values.flat(tensor(ary))))
+spells(np.ediff1d)(lambda ary: _diff(shaping.flatten(tensor(ary))))
 
 
 @spells(np.gradient)
@@ -181,10 +181,10 @@ def _gradient(f: Any, *varargs: Any, axis: Any = None) -> Any:
 
 @spells(np.trapezoid)
 def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
-    y, axis = values.along(y, axis)
+    y, axis = values.with_axis(y, axis)
     if x is not None:
         x = tensor(x)
-        dx = values.expanded(_diff(x), range(1, y.ndim - axis)) if x.ndim == 1 else _diff(x, axis=axis - y.ndim)
+        dx = shaping.expanded(_diff(x), range(1, y.ndim - axis)) if x.ndim == 1 else _diff(x, axis=axis - y.ndim)
     return sum_(dx * F.add(*neighbours(y, axis)) / 2.0, axis - y.ndim)
 
 
@@ -192,7 +192,7 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
     x, xp, fp = tensor(x, FLOAT64), tensor(xp, FLOAT64), tensor(fp)
     fp, last = tensor(fp, dtypes.promote([fp.dtype, FLOAT64])), sizes.dim(xp, 0) - 1
-    values.assume_all(F.greater_equal(*neighbours(xp, 0)), "the points of np.interp must be in order")
+    sizes.assume_all(F.greater_equal(*neighbours(xp, 0)), "the points of np.interp must be in order")
     low = F.maximum(F.searchsorted(xp, x, "right") - 1, 0)
     high = F.minimum(low + 1, last)
     x0, x1, y0, y1 = F.take(xp, low), F.take(xp, high), F.take(fp, low), F.take(fp, high)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops import dtypes, sizes
+from tracedmodule.ops import dtypes, shaping, sizes
 from tracedmodule.ops.numpy_api import values
 from tracedmodule.ops.numpy_api.reductions import mean, sum_
 from tracedmodule.ops.numpy_api.registry import only, spells
@@ -76,14 +76,14 @@ def _inner(a: Any, b: Any) -> Any:
 
 @spells(np.outer, np.linalg.outer)
 def _outer(a: Any, b: Any) -> Any:
-    return F.multiply(F.reshape(tensor(a), (-1, 1)), values.flat(tensor(b)))
+    return F.multiply(F.reshape(tensor(a), (-1, 1)), shaping.flatten(tensor(b)))
 
 
 @spells(np.kron)
 def _kron(a: Any, b: Any) -> Any:
     rank = max(tensor(a).ndim, tensor(b).ndim)
-    x, y = values.with_rank(tensor(a), rank), values.with_rank(tensor(b), rank)
-    pairs = F.multiply(values.expanded(x, range(1, 2 * rank, 2)), values.expanded(y, range(0, 2 * rank, 2)))
+    x, y = shaping.with_rank(tensor(a), rank), shaping.with_rank(tensor(b), rank)
+    pairs = F.multiply(shaping.expanded(x, range(1, 2 * rank, 2)), shaping.expanded(y, range(0, 2 * rank, 2)))
     return F.reshape(pairs, [m * n for m, n in zip(sizes.shape_of(x), sizes.shape_of(y), strict=True)])
 
 
@@ -99,7 +99,7 @@ def _trace(a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1, dtype: Any =
     return sum_(diagonal(a, offset, axis1, axis2), -1, dtype)
 
 
-spells(np.vdot)(lambda a, b: matmul(conj(values.flat(tensor(a))), values.flat(tensor(b))))
+spells(np.vdot)(lambda a, b: matmul(conj(shaping.flatten(tensor(a))), shaping.flatten(tensor(b))))
 spells(np.linalg.matmul)(lambda x1, x2: matmul(tensor(x1), tensor(x2)))
 spells(np.linalg.trace)(lambda x, *, offset=0, dtype=None: _trace(x, offset, -2, -1, dtype))
 
@@ -110,7 +110,7 @@ def _sliding_product(flipped: bool, /, a: Any, v: Any, mode: str) -> Any:
     n, m = sizes.dim(x, 0), sizes.dim(y, 0)
     sizes.assume(sizes.compute("min", n, m) > 0, "a convolution or correlation needs vectors that are not empty")
     if isinstance(y, Symbolic) or not np.isfinite(y).all():  # it meets the padding, where NumPy leaves the terms out
-        values.assume_all(isfinite(y), "the second vector of a convolution or correlation must be finite")
+        sizes.assume_all(isfinite(y), "the second vector of a convolution or correlation must be finite")
     whole = matmul(windows(F.pad(x, m - 1, m - 1), m), F.flip(y) if flipped else conj(y))
     if mode == "full":
         return whole

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops import dtypes, sizes
+from tracedmodule.ops import dtypes, shaping, sizes
 from tracedmodule.ops.dtypes import DType
 from tracedmodule.ops.numpy_api import values
 from tracedmodule.ops.numpy_api.registry import only, spells
@@ -77,7 +77,7 @@ def reduce(
 def accumulate(ufunc: Any, /, a: Any, axis: Any = None, dtype: Any = None) -> Any:
     """`ufunc.accumulate`, but over the flattened tensor by default, as `np.cumsum` is."""
     only("a scan with the ufunc", ufunc.__name__, *_SCANS)
-    x, axis = values.along(a, axis)
+    x, axis = values.with_axis(a, axis)
     return _SCANS[ufunc.__name__](tensor(x, _working_dtype(ufunc, x, dtype)), axis)
 
 
@@ -180,9 +180,9 @@ def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = 
     x, w = tensor(x, dtype), tensor(w, dtype)
     if w.ndim != x.ndim:
         require(axis is not None, "weights of another rank need an axis")
-        w = values.moved(values.with_rank(w, x.ndim), range(x.ndim - w.ndim, x.ndim), axis)
+        w = values.moved(shaping.with_rank(w, x.ndim), range(x.ndim - w.ndim, x.ndim), axis)
     total = sum_(F.broadcast_to(w, sizes.shape_of(x)), axis, keepdims=keepdims)
-    values.assume_all(F.not_equal(total, 0), "the weights of np.average must not sum to zero")
+    sizes.assume_all(F.not_equal(total, 0), "the weights of np.average must not sum to zero")
     return F.divide(sum_(F.multiply(x, w), axis, keepdims=keepdims), total)
 
 
@@ -207,7 +207,7 @@ def _nan_extreme(op: Any, filler: float, /, a: Any, axis: Any = None, *, keepdim
     empty = F.all(F.isnan(x), _axis(axis, x), keepdims)
     if op in (F.max, F.min):
         return F.where(empty, math.nan, found)
-    values.assume_all(F.invert(empty), f"np.nan{op.name} needs an element that is not NaN in every slice")
+    sizes.assume_all(F.invert(empty), f"np.nan{op.name} needs an element that is not NaN in every slice")
     return found
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops import dtypes, sizes
+from tracedmodule.ops import dtypes, shaping, sizes
 from tracedmodule.ops.numpy_api import values
 from tracedmodule.ops.numpy_api.indexing import flatnonzero, getitem, take, updated
 from tracedmodule.ops.numpy_api.registry import only, spells
@@ -26,7 +26,7 @@ spells(np.flip)(lambda m, axis=None: F.flip(tensor(m), axis))
 spells(np.flipud)(lambda m: F.flip(tensor(m), 0))
 spells(np.fliplr)(lambda m: F.flip(tensor(m), 1))
 spells(np.broadcast_to)(lambda array, shape: F.broadcast_to(tensor(array), values.shape(shape)))
-spells(np.broadcast_arrays)(lambda *args: tuple(values.broadcast_together(*map(tensor, args))))
+spells(np.broadcast_arrays)(lambda *args: tuple(shaping.broadcast_together(*map(tensor, args))))
 
 
 @spells(np.reshape)
@@ -82,7 +82,7 @@ def at_least(rank: int, value: Any) -> Any:
     x = tensor(value)
     if rank == 3 and x.ndim in (1, 2):
         x = F.expand_dims(x, -1)
-    return values.with_rank(x, max(rank, x.ndim))
+    return shaping.with_rank(x, max(rank, x.ndim))
 
 
 def _each_at_least(rank: int, /, *arrays: Any) -> Any:
@@ -107,7 +107,7 @@ def _rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
 def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
     x, shifts = tensor(a), values.shape(shift)
     if axis is None:
-        return F.reshape(_roll(values.flat(x), shift, 0), sizes.shape_of(x))
+        return F.reshape(_roll(shaping.flatten(x), shift, 0), sizes.shape_of(x))
     axes = values.items(axis)
     for index, each in np.broadcast(np.arange(len(shifts)), axes):
         x = F.roll(x, shifts[index], each)
@@ -117,24 +117,24 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
 @spells(np.tile)
 def _tile(A: Any, reps: Any) -> Any:
     x, counts = tensor(A), values.shape(reps)
-    return F.tile(values.with_rank(x, max(x.ndim, len(counts))), (1,) * (x.ndim - len(counts)) + counts)
+    return F.tile(shaping.with_rank(x, max(x.ndim, len(counts))), (1,) * (x.ndim - len(counts)) + counts)
 
 
 @spells(np.repeat)
 def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
-    (x, axis), counts = values.along(a, axis), values.operand(repeats)
+    (x, axis), counts = values.with_axis(a, axis), values.operand(repeats)
     if not values.rank(counts):
         return F.repeat(x, values.size(counts), axis)
     counts = F.broadcast_to(tensor(counts, dtypes.INT64), (sizes.dim(x, axis),))
-    values.assume_all(F.greater_equal(counts, 0), "the counts of np.repeat must not be negative")
-    places = values.steps(F.item(F.sum(counts)))
+    sizes.assume_all(F.greater_equal(counts, 0), "the counts of np.repeat must not be negative")
+    places = shaping.iota(F.item(F.sum(counts)))
     return F.take(x, F.searchsorted(F.cumsum(counts), places, "right"), axis)
 
 
 @spells(np.resize)
 def _resize(a: Any, new_shape: Any) -> Any:
     shape = values.shape(new_shape)
-    return F.reshape(take(a, values.steps(sizes.product(shape)), mode="wrap"), shape)
+    return F.reshape(take(a, shaping.iota(sizes.product(shape)), mode="wrap"), shape)
 
 
 def _pairs(value: Any, rank: int) -> list[list[Any]]:
@@ -174,7 +174,7 @@ def windows(x: Any, window_shape: Any, axis: Any = None) -> Any:
     for each, width in zip(axes, widths, strict=True):
         count = sizes.dim(x, each) - width + 1
         sizes.assume(count > 0, f"axis {each} must be at least as long as the sliding window")
-        starts, offsets = values.steps(count), values.steps(width)
+        starts, offsets = shaping.iota(count), shaping.iota(width)
         x = values.moved(F.take(x, F.add(F.expand_dims(starts, 1), offsets), each), each + 1, -1)
     return x
 
@@ -190,13 +190,13 @@ def _as_strided(x: Any, shape: Any, strides: Any, *, writeable: bool = True) -> 
     for length, stride in zip(lengths, values.shape(strides), strict=True):
         whole = (stride >= 0) & (stride % x.dtype.itemsize == 0)
         sizes.assume(whole, "a stride must be a whole number of elements, and not negative")
-        offsets = F.multiply(values.steps(length), stride // x.dtype.itemsize)
+        offsets = F.multiply(shaping.iota(length), stride // x.dtype.itemsize)
         places = F.add(F.expand_dims(places, -1), offsets)
-    return F.take(values.flat(x), places)
+    return F.take(shaping.flatten(x), places)
 
 
 def _diagonal_places(length: Any, offset: Any) -> tuple[Any, Any]:
-    steps = values.steps(length)
+    steps = shaping.iota(length)
     if not isinstance(offset, Symbolic) and offset == 0:
         return steps, steps
     return F.add(steps, sizes.compute("max", -offset, 0)), F.add(steps, sizes.compute("max", offset, 0))

@@ -12,29 +12,29 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops import dtypes, sizes
+from tracedmodule.ops import dtypes, shaping, sizes
 from tracedmodule.ops.dtypes import FLOAT64, INT64
 from tracedmodule.ops.numpy_api import values
 from tracedmodule.ops.numpy_api.indexing import flatnonzero, take_along_axis
 from tracedmodule.ops.numpy_api.reductions import sum_
 from tracedmodule.ops.numpy_api.registry import only, spells
 from tracedmodule.ops.numpy_api.ufuncs import isfinite, isnan
-from tracedmodule.ops.numpy_api.values import neighbours, steps, tensor
+from tracedmodule.ops.numpy_api.values import neighbours, tensor
 
 
 @spells(np.argsort)
 def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    return F.argsort(*values.along(a, axis))
+    return F.argsort(*values.with_axis(a, axis))
 
 
 @spells(np.sort)
 def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    x, axis = values.along(a, axis)
+    x, axis = values.with_axis(a, axis)
     return F.take_along_axis(x, F.argsort(x, axis), axis)
 
 
 def _partition(order: Any, /, a: Any, kth: Any, axis: Any = -1) -> Any:
-    x, axis = values.along(a, axis)
+    x, axis = values.with_axis(a, axis)
     for place in values.shape(kth):
         length = sizes.dim(x, axis)
         sizes.assume((place >= -length) & (place < length), f"axis {axis} must be longer than the partition's kth")
@@ -64,7 +64,7 @@ def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
     bins, side = tensor(bins), "left" if right else "right"
     rising = F.less_equal(F.select(bins, 0, 0), F.select(bins, 0, -1))
     in_order = F.where(rising, F.greater_equal(*neighbours(bins)), F.less_equal(*neighbours(bins)))
-    values.assume_all(in_order, "the bins of np.digitize must be in order")
+    sizes.assume_all(in_order, "the bins of np.digitize must be in order")
     from_the_end = F.subtract(sizes.dim(bins, 0), _searchsorted(F.flip(bins), x, side))
     return F.where(rising, _searchsorted(bins, x, side), from_the_end)
 
@@ -86,7 +86,7 @@ def _counted(places: Any, length: Any, weights: Any = None) -> Any:
 @spells(np.bincount)
 def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
     places = tensor(x, INT64)
-    values.assume_all(F.greater_equal(places, 0), "the input of np.bincount must not be negative")
+    sizes.assume_all(F.greater_equal(places, 0), "the input of np.bincount must not be negative")
     needed = F.item(F.max(F.pad(places, 0, 1, value=-1))) + 1
     length = sizes.compute("max", needed, values.size(minlength))
     if weights is None:
@@ -99,22 +99,24 @@ def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
 
 @spells(np.histogram)
 def _histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
-    x = values.flat(tensor(a))
+    x = shaping.flatten(tensor(a))
     only("bins of type", type(bins).__name__ if isinstance(bins, str) else None, None)
     if values.rank(values.operand(bins)):
         edges = tensor(bins)
         if weights is not None:  # NumPy subtracts running totals here, so one infinity spoils the later bins
-            values.assume_all(isfinite(tensor(weights)), "the weights of np.histogram must be finite")
+            sizes.assume_all(isfinite(tensor(weights)), "the weights of np.histogram must be finite")
     else:
         first, last = (F.min(x), F.max(x)) if range is None else map(values.operand, range)
         if range is None:
             first, last = (F.where(first == last, end + shift, end) for end, shift in ((first, -0.5), (last, 0.5)))
         edges = np.linspace(first, last, bins + 1)
         edges = tensor(edges, values.inexact(F.add(F.add(x, first), last)).dtype)
-    values.assume_all(F.greater_equal(*neighbours(edges)), "the edges of np.histogram must be in order, and not NaN")
+    sizes.assume_all(F.greater_equal(*neighbours(edges)), "the edges of np.histogram must be in order, and not NaN")
     count = sizes.dim(edges, 0) - 1
     places = F.where(x == F.select(edges, 0, -1), count, _searchsorted(edges, x, "right"))
-    totals = F.slice(_counted(places, count + 2, None if weights is None else values.flat(tensor(weights))), 0, 1, -1)
+    totals = F.slice(
+        _counted(places, count + 2, None if weights is None else shaping.flatten(tensor(weights))), 0, 1, -1
+    )
     if density:
         totals = totals / tensor(F.subtract(*neighbours(edges)), FLOAT64) / F.sum(totals)
     return totals, edges
@@ -132,11 +134,11 @@ def _unique(
 ) -> Any:
     only("axis", axis, None)
     x = tensor(ar)
-    order = F.argsort(values.flat(x))
-    ordered, length = F.take(values.flat(x), order), values.count(x)
+    order = F.argsort(shaping.flatten(x))
+    ordered, length = F.take(shaping.flatten(x), order), values.count(x)
     previous = F.roll(ordered, 1, 0)
     changes = F.not_equal(ordered, previous) & ~isnan(previous) if equal_nan else F.not_equal(ordered, previous)
-    is_first = changes | F.equal(steps(length), 0)
+    is_first = changes | F.equal(shaping.iota(length), 0)
     starts = flatnonzero(is_first)
     results = [F.take(ordered, starts)]
     if return_index:
@@ -160,7 +162,7 @@ def _intersect1d(ar1: Any, ar2: Any) -> Any:
 
 
 spells(np.setdiff1d)(lambda ar1, ar2: _unique_among(ar1, ar2, invert=True))
-spells(np.union1d)(lambda ar1, ar2: _unique(F.concatenate([values.flat(tensor(x)) for x in (ar1, ar2)])))
+spells(np.union1d)(lambda ar1, ar2: _unique(F.concatenate([shaping.flatten(tensor(x)) for x in (ar1, ar2)])))
 
 
 class _Ranked:
@@ -184,7 +186,7 @@ class _Ranked:
     def finish(self, found: Any, rank: int, keepdims: bool) -> Any:
         """Move the last axis, which has one result for each quantile, to the front, or drop it."""
         found = values.moved(found, -1, 0) if rank else F.squeeze(found, -1)
-        return values.expanded(found, (axis + rank for axis in self.axes)) if keepdims else found
+        return shaping.expanded(found, (axis + rank for axis in self.axes)) if keepdims else found
 
 
 def _median(skip_nan: bool, /, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
@@ -201,8 +203,8 @@ def _quantile(
     ranked, q = _Ranked(a, axis, function.__name__.startswith("nan")), values.operand(q)
     only("quantiles of rank", values.rank(q), 0, 1)
     dtype = function(np.ones(2, ranked.dtype), values.sample(q), method=method).dtype
-    fractions = values.flat(tensor(q, FLOAT64)) / (100 if "percent" in function.__name__ else 1)
-    values.assume_all((fractions >= 0) & (fractions <= 1), "quantiles must be in range")
+    fractions = shaping.flatten(tensor(q, FLOAT64)) / (100 if "percent" in function.__name__ else 1)
+    sizes.assume_all((fractions >= 0) & (fractions <= 1), "quantiles must be in range")
     places = ranked.last * fractions
     if method in rounding:
         found = ranked.at(rounding[method](places))

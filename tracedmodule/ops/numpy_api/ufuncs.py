@@ -11,7 +11,7 @@ import numpy as np
 
 from tracedmodule.errors import OpError
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops import dispatch, dtypes, sizes
+from tracedmodule.ops import dispatch, dtypes, shaping, sizes
 from tracedmodule.ops.dtypes import DType
 from tracedmodule.ops.methods import METHODS
 from tracedmodule.ops.numpy_api import reductions, values
@@ -175,7 +175,7 @@ def _store(result: Any, out: Any, where: Any, operands: list[Any]) -> Any:
 
 def _outer(target: np.ufunc, x: Any, y: Any, /, *, dtype: Any = None) -> Any:
     x, y = tensor(x), tensor(y)
-    return _elementwise(target, values.expanded(x, range(x.ndim, x.ndim + y.ndim)), y, dtype=dtype)
+    return _elementwise(target, shaping.expanded(x, range(x.ndim, x.ndim + y.ndim)), y, dtype=dtype)
 
 
 def _at(target: np.ufunc, x: Any, key: Any, value: Any, /) -> None:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops import dtypes, sizes
+from tracedmodule.ops import dtypes, shaping
 from tracedmodule.ops.dtypes import DType
 from tracedmodule.ops.kinds import as_tensor
-from tracedmodule.ops.rules import axis_indices, require
+from tracedmodule.ops.rules import axis_indices
 from tracedmodule.ops.table import is_scalar
 from tracedmodule.ops.types import BOOL, Symbolic, TensorType, type_of
 
@@ -103,67 +103,18 @@ def axes(value: Any, count: int) -> tuple[int, ...]:
 
 def count(x: Any, axis: Any = None) -> Any:
     """The number of elements along some axes."""
-    return sizes.product(sizes.dim(x, index) for index in axes(axis, x.ndim))
+    return shaping.count(x, axes(axis, x.ndim))
 
 
-def flat(x: Any) -> Any:
-    return x if x.ndim == 1 else F.reshape(x, (-1,))
-
-
-def along(value: Any, axis: Any) -> tuple[Any, int]:
+def with_axis(value: Any, axis: Any) -> tuple[Any, int]:
     """A tensor and one of its axes, where an axis of None flattens it and a rank of 0 counts as 1."""
     x = tensor(value)
-    return (flat(x), 0) if axis is None or not x.ndim else (x, axes(axis, x.ndim)[0])
-
-
-def expanded(x: Any, axis: Any) -> Any:
-    """`expand_dims`, adding no step when there are no axes."""
-    axis = tuple(axis)
-    return F.expand_dims(x, axis) if axis else x
-
-
-def with_rank(x: Any, wanted: int) -> Any:
-    """`x` with axes of size 1 added or removed at the front."""
-    extra = x.ndim - wanted
-    return F.squeeze(x, range(extra)) if extra > 0 else expanded(x, range(-extra))
-
-
-def permuted(x: Any, order: Any) -> Any:
-    """`transpose`, adding no step when nothing moves."""
-    order = list(order)
-    return x if order == sorted(order) else F.transpose(x, order)
+    return (shaping.flatten(x), 0) if axis is None or not x.ndim else (x, axes(axis, x.ndim)[0])
 
 
 def moved(x: Any, source: Any, destination: Any) -> Any:
     """`np.moveaxis`."""
-    source, destination = axes(source, x.ndim), axes(destination, x.ndim)
-    require(len(source) == len(destination), "source and destination must have the same number of axes")
-    order = [axis for axis in range(x.ndim) if axis not in source]
-    for place, axis in sorted(zip(destination, source, strict=True)):
-        order.insert(place, axis)
-    return permuted(x, order)
-
-
-def broadcast_shapes(*shapes: tuple[Any, ...]) -> tuple[Any, ...]:
-    """The shape that these broadcast to. The op that uses it checks that they agree."""
-    result: list[Any] = [1] * max(map(len, shapes), default=0)
-    for given in shapes:
-        for axis, length in enumerate(given, len(result) - len(given)):
-            so_far = result[axis]
-            if isinstance(so_far, Symbolic) and isinstance(length, Symbolic):
-                result[axis] = sizes.compute("where", sizes.compute("eq", so_far, 1), length, so_far)
-            elif _is_one(so_far) or (isinstance(so_far, Symbolic) and not _is_one(length)):
-                result[axis] = length
-    return tuple(result)
-
-
-def _is_one(length: Any) -> bool:
-    return type(length) is int and length == 1
-
-
-def broadcast_together(*tensors: Any) -> list[Any]:
-    target = broadcast_shapes(*map(sizes.shape_of, tensors))
-    return [F.broadcast_to(x, target) for x in tensors] if target else list(tensors)
+    return shaping.move_axes(x, axes(source, x.ndim), axes(destination, x.ndim))
 
 
 def fitted(value: Any, target: Any) -> Any:
@@ -171,17 +122,7 @@ def fitted(value: Any, target: Any) -> Any:
     x, wanted = tensor(value, target.dtype), type_of(target).shape
     if type_of(x).shape == wanted and None not in wanted:
         return x
-    return F.set_slice(target, with_rank(x, min(x.ndim, target.ndim)), (), (), (), ())
-
-
-def assume_all(mask: Any, message: str) -> None:
-    """Add a guard that every element of a tensor of bools is true."""
-    sizes.assume(F.item(F.all(mask)), message)
-
-
-def steps(count: Any, dtype: Any = dtypes.INT64) -> Any:
-    """0, 1, ... up to `count`."""
-    return F.arange(0, size(count), 1, dtype)
+    return F.set_slice(target, shaping.with_rank(x, min(x.ndim, target.ndim)), (), (), (), ())
 
 
 def neighbours(x: Any, axis: int = 0) -> tuple[Any, Any]:

@@ -12,6 +12,7 @@ from tracedmodule.compat.megengine.errors import quoted, supported
 from tracedmodule.compat.megengine.tensor import INT32, Tensor, cast, promoted, together, wrapped
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import sizes
+from tracedmodule.ops.composites import hard_sigmoid, hard_swish, log_sigmoid
 from tracedmodule.ops.dtypes import BOOL, FLOAT32, DType
 from tracedmodule.ops.types import type_of
 
@@ -33,14 +34,6 @@ def _whole(rounding: Adapter) -> Adapter:
 
 def _after_add(activation: Adapter) -> Adapter:
     return lambda x, y: activation(F.add(x, y))
-
-
-def _hard_sigmoid(x: Any) -> Any:
-    return F.divide(F.clip(F.add(x, 3), 0, 6), 6)
-
-
-def _hard_swish(x: Any) -> Any:
-    return F.multiply(x, _hard_sigmoid(x))
 
 
 def _fast_tanh(x: Any) -> Any:
@@ -73,13 +66,13 @@ _FLOAT_MODES: dict[str, Adapter] = {
     "atan2": F.arctan2,
     "log_sum_exp": F.logaddexp,
     "erfcinv": lambda x: F.erfinv(F.subtract(1, x)),
-    "logsigmoid": lambda x: F.negative(F.softplus(F.negative(x))),
-    "hsigmoid": _hard_sigmoid,
-    "h_swish": _hard_swish,
+    "logsigmoid": log_sigmoid,
+    "hsigmoid": hard_sigmoid,
+    "h_swish": hard_swish,
     "fast_tanh": _fast_tanh,
     "fuse_add_sigmoid": _after_add(F.sigmoid),
     "fuse_add_tanh": _after_add(F.tanh),
-    "fuse_add_h_swish": _after_add(_hard_swish),
+    "fuse_add_h_swish": _after_add(hard_swish),
 }
 _MODES: dict[str, Adapter] = {
     **_FLOAT_MODES,

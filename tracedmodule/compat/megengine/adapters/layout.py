@@ -25,6 +25,7 @@ from tracedmodule.ops import catalog as F
 from tracedmodule.ops import sizes
 from tracedmodule.ops.dtypes import FLOAT32, FLOAT64, DType
 from tracedmodule.ops.rules import axis_index
+from tracedmodule.ops.shaping import expanded, iota
 from tracedmodule.ops.sizes import compute
 from tracedmodule.ops.types import Symbolic
 
@@ -74,7 +75,7 @@ def ones_like(inp: Tensor) -> Any:
 def counting(count: Size, rank: int = 1, axis: int = 0, dtype: DType = INT32) -> Any:
     """0, 1, ... along one axis of a tensor whose other axes have size 1."""
     others = [other for other in range(rank) if other != axis_index(axis, rank)]
-    return F.expand_dims(F.arange(0, count, 1, dtype), others) if others else F.arange(0, count, 1, dtype)
+    return expanded(iota(count, dtype), others)
 
 
 @function

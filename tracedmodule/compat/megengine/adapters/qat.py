@@ -19,7 +19,7 @@ from tracedmodule.compat.megengine.stand_ins import StandIn
 from tracedmodule.compat.megengine.tensor import QParams, Tensor
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dispatch
-from tracedmodule.ops.numpy_api.values import assume_all
+from tracedmodule.ops.sizes import assume_all
 
 _RANGE_OBSERVERS = [f"{sync}{kind}Observer" for sync in ("", "Sync") for kind in ("MinMax", "ExponentialMovingAverage")]
 _SYMMETRIC, _ASYMMETRIC = 1, 2

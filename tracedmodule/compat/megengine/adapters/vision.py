@@ -16,13 +16,12 @@ from tracedmodule.compat.megengine.errors import quoted, supported
 from tracedmodule.compat.megengine.tensor import INT32, Tensor, cast
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import sizes
+from tracedmodule.ops.composites import box_overlaps, unsuppressed
 from tracedmodule.ops.dtypes import BOOL, FLOAT32, FLOAT64
-from tracedmodule.ops.numpy_api.values import assume_all
 from tracedmodule.ops.rules import per_axis
 from tracedmodule.ops.sizes import compute
 
 _RESIZE_MODES = {"linear": "linear", "bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
-_NMS_ROUNDS = 32
 _LUMA = (0.299, 0.587, 0.114)
 
 
@@ -197,25 +196,11 @@ def roi_pooling(inp: Tensor, rois: Tensor, output_shape: Sizes, mode: Mode = "ma
     return channels_first(F.divide(F.sum(F.where(real, found, 0), (2, 4)), count))
 
 
-def _overlapping(boxes: Any, threshold: float) -> Any:
-    """For each pair of boxes, whether their intersection over union is above the threshold."""
-    low, high = F.slice(boxes, 1, 0, 2), F.slice(boxes, 1, 2, 4)
-    sides = F.subtract(F.minimum(F.expand_dims(high, 1), high), F.maximum(F.expand_dims(low, 1), low))
-    shared, areas = F.prod(F.relu(sides), 2), F.prod(F.subtract(high, low), 1)
-    return F.greater(shared, F.multiply(F.subtract(F.add(F.expand_dims(areas, 1), areas), shared), threshold))
-
-
 @function
 def nms(boxes: Tensor, scores: Tensor, iou_thresh: float, max_output: Size | None = None) -> Any:
-    """A graph has no loops. Each round here settles one more link of any chain of boxes that suppress each other."""
     order = argsort(scores, descending=True).value
-    suppresses = F.triu(cast(_overlapping(F.take(boxes.to(FLOAT32), order), iou_thresh), FLOAT32), 1)
-    before = kept = F.full((sizes.dim(order, 0),), True, "bool")
-    for _ in range(_NMS_ROUNDS):
-        before, kept = kept, F.equal(F.matmul(cast(kept, FLOAT32), suppresses), 0)
-    settled = F.equal(before, kept)
-    assume_all(settled, f"nms handles chains of up to {_NMS_ROUNDS} boxes of which each overlaps the next")
-    return F.slice(F.take(order, F.select(F.nonzero(kept), 0, 0)), 0, None, max_output)
+    shared, union = box_overlaps(F.take(boxes.to(FLOAT32), order))
+    return F.slice(unsuppressed(order, F.greater(shared, F.multiply(union, iou_thresh))), 0, None, max_output)
 
 
 @function

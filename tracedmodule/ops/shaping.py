@@ -1,18 +1,15 @@
-"""Axes and shapes as ATen has them, for the adapters of every family. Each helper emits nothing where it can."""
+"""Rearranging tensors, for the adapters of NumPy, ATen and MegEngine. Each helper adds no op where it can."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tracedmodule.aten.dtypes import is_tensor
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops.dtypes import INT64
-from tracedmodule.ops.numpy_api.values import broadcast_shapes
+from tracedmodule.ops.dtypes import INT64, DType
 from tracedmodule.ops.rules import axis_index, axis_indices, known, require
 from tracedmodule.ops.sizes import compute, dim, product, shape_of
-from tracedmodule.ops.types import Shape, type_of
+from tracedmodule.ops.types import Shape, Symbolic, type_of
 
 
 def rank(x: Any) -> int:
@@ -28,12 +25,6 @@ def static(x: Any) -> Shape:
 def has_shape(x: Any, shape: Sequence[Any]) -> bool:
     """Whether `x` has this shape on every run."""
     return None not in static(x) and static(x) == tuple(map(known, shape))
-
-
-def axes_of(x: Any, dims: int | Sequence[int] | None) -> tuple[int, ...]:
-    """A reduction's axes, where None and an empty list stand for all. A tensor of rank 0 has none."""
-    dims = [dims] if isinstance(dims, int) else dims
-    return tuple(axis_index(axis, rank(x)) for axis in dims) if dims and rank(x) else tuple(range(rank(x)))
 
 
 def count(x: Any, axes: Sequence[int]) -> Any:
@@ -65,8 +56,27 @@ def along(vector: Any, axis: int, total: int) -> Any:
     return F.expand_dims(vector, range(1, 1 + after)) if after else vector
 
 
-def expanded(x: Any, axes: Sequence[int]) -> Any:
+def expanded(x: Any, axes: Iterable[int]) -> Any:
+    """`x` with axes of size 1 at these places, which may be none."""
+    axes = tuple(axes)
     return F.expand_dims(x, axes) if axes else x
+
+
+def broadcast_shapes(*shapes: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The shape that these broadcast to. The op that uses it checks that they agree."""
+    result: list[Any] = [1] * max(map(len, shapes), default=0)
+    for given in shapes:
+        for axis, length in enumerate(given, len(result) - len(given)):
+            so_far = result[axis]
+            if isinstance(so_far, Symbolic) and isinstance(length, Symbolic):
+                result[axis] = compute("where", compute("eq", so_far, 1), length, so_far)
+            elif _is_one(so_far) or (isinstance(so_far, Symbolic) and not _is_one(length)):
+                result[axis] = length
+    return tuple(result)
+
+
+def _is_one(length: Any) -> bool:
+    return type(length) is int and length == 1
 
 
 def broadcast_together(*tensors: Any) -> list[Any]:
@@ -74,8 +84,9 @@ def broadcast_together(*tensors: Any) -> list[Any]:
     return [broadcast_to(x, shape) for x in tensors]
 
 
-def iota(length: Any) -> Any:
-    return F.arange(0, length, 1, INT64)
+def iota(length: Any, dtype: DType = INT64) -> Any:
+    """0, 1, ... up to `length`."""
+    return F.arange(0, length, 1, dtype)
 
 
 def positions(x: Any, axis: int) -> Any:
@@ -83,9 +94,9 @@ def positions(x: Any, axis: int) -> Any:
     return along(iota(dim(x, axis)), axis, rank(x))
 
 
-def permute(x: Any, order: Sequence[int]) -> Any:
+def permute(x: Any, order: Iterable[int]) -> Any:
     axes = [axis_index(axis, rank(x)) for axis in order]
-    return x if axes == sorted(axes) else F.transpose(x, axes)
+    return x if axes == list(range(rank(x))) else F.transpose(x, axes)
 
 
 def order_after_moving(total: int, source: Sequence[int], destination: Sequence[int]) -> list[int]:
@@ -110,23 +121,3 @@ def swap_axes(x: Any, first: int = -2, second: int = -1) -> Any:
 def head(x: Any, axis: int, length: Any) -> Any:
     """The first `length` parts of `x` along an axis."""
     return x if known(length) is not None and static(x)[axis] == length else F.slice(x, axis, None, length)
-
-
-def ceil_divide(size: Any, divisor: Any) -> Any:
-    return compute("floordiv", compute("add", size, compute("sub", divisor, 1)), divisor)
-
-
-def takes_rank_0(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Let an adapter along one axis take a first tensor of rank 0, which torch treats as a vector of one element."""
-
-    def lift(value: Any) -> Any:
-        return F.reshape(value, (1,)) if is_tensor(value) and rank(value) == 0 else value
-
-    @functools.wraps(function)
-    def adapted(x: Any, *args: Any, **kwargs: Any) -> Any:
-        if rank(x):
-            return function(x, *args, **kwargs)
-        results = function(lift(x), *map(lift, args), **kwargs)
-        return tuple(reshape(one, ()) for one in results) if isinstance(results, tuple) else reshape(results, ())
-
-    return adapted
