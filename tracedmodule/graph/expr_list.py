@@ -28,10 +28,11 @@ class ExprList(Generic[E]):
     A loop sees the Exprs that were there when it began, less those removed since.
     """
 
-    __slots__ = ("_length", "end")
+    __slots__ = ("_length", "_listed", "end")
 
     def __init__(self, end: E) -> None:
         self.end, self._length = end, 0
+        self._listed: list[E] | None = []  # the Exprs in order, kept until the next change
         end.next = end.previous = end
         end.order = 2**256
 
@@ -39,11 +40,13 @@ class ExprList(Generic[E]):
         return self._length
 
     def snapshot(self) -> list[E]:
-        exprs, expr = [], self.end.next
-        while expr is not self.end:
-            exprs.append(expr)
-            expr = expr.next
-        return exprs
+        if self._listed is None:
+            exprs, expr = [], self.end.next
+            while expr is not self.end:
+                exprs.append(expr)
+                expr = expr.next
+            self._listed = exprs
+        return self._listed.copy()
 
     def __iter__(self) -> Iterator[E]:
         return (expr for expr in self.snapshot() if expr.parent is not None)
@@ -60,13 +63,14 @@ class ExprList(Generic[E]):
             last.next, expr.previous, expr.order = expr, last, order
             last = expr
         last.next, self.end.previous = self.end, last
+        self._listed = None if self._length else exprs.copy()
         self._length += len(exprs)
 
     def insert(self, expr: E, before: E) -> None:
         previous = before.previous
         expr.previous, expr.next = previous, before
         previous.next = before.previous = expr
-        self._length += 1
+        self._length, self._listed = self._length + 1, None
         low = 0 if previous is self.end else previous.order  # an Input has order 0
         # Take in later Exprs until their keys leave room, then spread them evenly over it.
         crowded, limit = [expr], before
@@ -80,4 +84,4 @@ class ExprList(Generic[E]):
     def remove(self, expr: E) -> None:
         expr.previous.next, expr.next.previous = expr.next, expr.previous
         del expr.previous, expr.next
-        self._length -= 1
+        self._length, self._listed = self._length - 1, None
