@@ -132,16 +132,16 @@ def vector_norm(x: Any, order: float, dims: Dims, keepdim: bool, *, dtype: DType
 
 
 def norm(x: Any, order: float, axes: Sequence[int], keepdim: bool = False) -> Any:
-    """A vector norm of real numbers."""
+    """A vector norm of real numbers. Unlike its sums, torch's norms add one term at a time, as our `sum` does."""
     if order == 0:
-        return accumulation.sum(cast(F.not_equal(x, 0), dtype_of(x)), axes, keepdim)
+        return F.sum(cast(F.not_equal(x, 0), dtype_of(x)), axes, keepdim)
     if order == 1:
-        return accumulation.sum(F.abs(x), axes, keepdim)
+        return F.sum(F.abs(x), axes, keepdim)
     if order == 2:
-        return F.sqrt(accumulation.sum(F.multiply(x, x), axes, keepdim))
+        return F.sqrt(F.sum(F.multiply(x, x), axes, keepdim))
     if math.isinf(order):
         return (F.max if order > 0 else F.min)(F.abs(x), axes, keepdim)
-    return F.power(accumulation.sum(F.power(F.abs(x), order), axes, keepdim), 1 / order)
+    return F.power(F.sum(F.power(F.abs(x), order), axes, keepdim), 1 / order)
 
 
 @adapter("cumsum.default")

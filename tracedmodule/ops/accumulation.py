@@ -59,6 +59,12 @@ def cumprod(x: Any, axis: int = -1) -> Any:
     return _accumulate(F.cumprod, _SHORT_SCAN, x, axis)
 
 
+def softmax(op: Op, x: Any, axis: int) -> Any:
+    """`op` is `softmax` or `log_softmax`, which drift along any axis but the last."""
+    is_last = axis in (-1, type_of(x).rank - 1)
+    return op(x, axis) if is_last else _accumulate(op, SHORT_SUM, x, axis)
+
+
 def einsum(tensors: Sequence[Any], equation: str) -> Any:
     """An axis that only one tensor has is summed first. What remains are matrix products."""
     left, output = equation.split("->")

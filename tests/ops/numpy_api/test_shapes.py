@@ -4,6 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tests.against_numpy import check, each
+from tracedmodule.ops.numpy_api import registry
 
 TABLE = np.arange(60.0).reshape(20, 3)
 
@@ -36,3 +37,8 @@ TABLE = np.arange(60.0).reshape(20, 3)
 )
 def test_gives_numpys_answer_at_other_sizes(function):
     check(function)
+
+
+def test_reshape_takes_the_keyword_of_numpy_2_0():
+    """Later releases refuse it before they dispatch, so the call is made as `__array_function__` gets it."""
+    np.testing.assert_array_equal(registry.function(np.reshape, (TABLE,), {"newshape": (6, -1)}), TABLE.reshape(6, 10))

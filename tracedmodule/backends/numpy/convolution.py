@@ -40,12 +40,11 @@ def _by_products(x: Array, weight: Array, stride: Ints, padding: Ints, dilation:
     result = np.empty((batch, groups, channels // groups, *sizes), x.dtype)
     affordable = max(2 * SCRATCH, weight.size) // max(depth, 1)
     columns = max(2 * CACHED // max(depth, 1), min(_COLUMNS, affordable))
-    for samples, some, *windows in blocks(
-        (batch, groups, *sizes), result.size if patches.flags.c_contiguous else columns
-    ):
+    needs_copy = not patches.flags.c_contiguous
+    for samples, some, *windows in blocks((batch, groups, *sizes), columns if needs_copy else result.size):
         target = result[samples, some, :, *windows]
         target = target.reshape(*target.shape[:3], math.prod(target.shape[3:]))  # a view, as a block is one run
-        block = np.ascontiguousarray(patches[samples, some, ..., *windows])
+        block = np.ascontiguousarray(patches[samples, some, :, *[slice(None)] * rank, *windows])
         np.matmul(filters[some], block.reshape(*block.shape[:2], depth, target.shape[-1]), out=target)
     return result.reshape(batch, channels, *sizes)
 

@@ -30,7 +30,7 @@ def steady_sum(x: Array, axis: Axes, keepdims: bool) -> Any:
 
 
 def _sum(x: Array, axis: Axes, keepdims: bool) -> Any:
-    return np.add.reduce(x, axis, FLOAT64, keepdims=keepdims)
+    return x.sum(axis, FLOAT64, keepdims=keepdims)
 
 
 def _mean(x: Array, axis: Axes, keepdims: bool) -> Any:

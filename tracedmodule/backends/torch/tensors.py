@@ -10,10 +10,10 @@ import torch
 
 from tracedmodule.errors import OpError
 from tracedmodule.ops import dtypes
+from tracedmodule.ops.accumulation import SHORT_SUM
 from tracedmodule.ops.dtypes import Array, DType
 
 _NAME_OF = {getattr(torch, name): name for name in dtypes.NAMES}
-_SHORT_SUM = 4096
 
 
 def to_torch_dtype(dtype: DType) -> torch.dtype:
@@ -62,4 +62,4 @@ def has_values(tensor: torch.Tensor) -> bool:
 
 def for_adding(x: torch.Tensor, terms: int) -> torch.Tensor:
     """`x`, in float64 if a kernel that adds this many terms in turn would drift. A GPU's kernels add in a tree."""
-    return x.double() if terms > _SHORT_SUM and x.is_cpu else x
+    return x.double() if terms > SHORT_SUM and x.is_cpu else x

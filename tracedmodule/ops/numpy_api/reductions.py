@@ -30,6 +30,7 @@ _REDUCTIONS: dict[str, tuple[Any, Any, Any]] = {
 _SCANS = {"add": F.cumsum, "multiply": F.cumprod, "maximum": F.cummax, "minimum": F.cummin}
 _SCANS |= {"logical_or": F.cummax, "logical_and": F.cummin}
 _ON_BOOLS = {np.bitwise_or: np.logical_or, np.bitwise_and: np.logical_and}
+_HALF_TERMS = 2048  # float16 cannot count further
 UFUNCS = [*(getattr(np, name) for name in _REDUCTIONS), *_ON_BOOLS]  # all that can reduce
 
 
@@ -43,6 +44,20 @@ def _axis(axis: Any, x: Any) -> Any:
     if not x.ndim and axis in (0, -1):
         return None
     return axis if axis is None or isinstance(axis, int | tuple) else values.axes(axis, x.ndim)
+
+
+def _assume_countable(x: Any, axis: Any, *, is_scan: bool = False) -> None:
+    """NumPy rounds a running total to half precision after each term, and stalls. The ops round only once."""
+    if not dtypes.is_half(x.dtype):
+        return
+    axes = list(values.axes(axis, x.ndim))
+    if x.dtype == np.float16 and not is_scan:  # it adds along the last axes in float32
+        kept = [index for index in range(x.ndim) if index not in axes]
+        axes = [index for index in axes if index < max(kept, default=0)]
+    sizes.assume(
+        sizes.compute("le", sizes.product(sizes.dim(x, index) for index in axes), _HALF_TERMS),
+        f"NumPy's sum of more than {_HALF_TERMS} terms in {x.dtype} cannot be matched; pass dtype=np.float32",
+    )
 
 
 def reduce(
@@ -62,6 +77,8 @@ def reduce(
     ufunc = _ON_BOOLS.get(ufunc, ufunc) if x.dtype == dtypes.BOOL else ufunc
     only("a reduction with the ufunc", ufunc.__name__, *_REDUCTIONS)
     op, step, identity = _REDUCTIONS[ufunc.__name__]
+    if ufunc is np.add:
+        _assume_countable(x, _axis(axis, x))
     start = None if initial is None else values.operand_of(initial, x.dtype)
     if where is not True:
         require(identity is not None or start is not None, "a maximum or minimum with where= needs initial=")
@@ -78,7 +95,10 @@ def accumulate(ufunc: Any, /, a: Any, axis: Any = None, dtype: Any = None) -> An
     """`ufunc.accumulate`, but over the flattened tensor by default, as `np.cumsum` is."""
     only("a scan with the ufunc", ufunc.__name__, *_SCANS)
     x, axis = values.with_axis(a, axis)
-    return _SCANS[ufunc.__name__](tensor(x, _working_dtype(ufunc, x, dtype)), axis)
+    x = tensor(x, _working_dtype(ufunc, x, dtype))
+    if ufunc is np.add:
+        _assume_countable(x, axis, is_scan=True)
+    return _SCANS[ufunc.__name__](x, axis)
 
 
 def _extreme(
@@ -157,6 +177,7 @@ def var(
         options = {"ddof": ddof, "keepdims": keepdims, "where": where}
         return F.add(var(F.real(x), axis, **options), var(F.imag(x), axis, **options))
     if where is True:
+        _assume_countable(x, _axis(axis, x))
         return F.var(x, _axis(axis, x), keepdims, ddof)
     wide = _widened(x)
     deviation = wide - mean(wide, axis, keepdims=True, where=where)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ def strided(x: Array) -> Array:
 
 
 def reversed_and_read_only(x: Array) -> Array:
-    backwards = (*[slice(None, None, -1)] * x.ndim, ...)
+    backwards: tuple[Any, ...] = (*[slice(None, None, -1)] * x.ndim, ...)
     result: Array = x[backwards].copy()[backwards]
     result.flags.writeable = False
     return result

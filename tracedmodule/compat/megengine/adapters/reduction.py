@@ -92,7 +92,7 @@ def logsumexp(inp: Tensor, axis: Ints | None, keepdims: bool = False) -> Any:
 @function
 def logsoftmax(inp: Tensor, axis: Ints | None) -> Any:
     if len(axes := axis_indices(axis, inp.rank)) == 1:
-        return F.log_softmax(inp.value, axes[0])
+        return accumulation.softmax(F.log_softmax, inp.value, axes[0])
     return F.subtract(inp.value, F.logsumexp(inp.value, axes, True))
 
 
@@ -100,7 +100,9 @@ def logsoftmax(inp: Tensor, axis: Ints | None) -> Any:
 def softmax(inp: Tensor, axis: Ints | None = None) -> Any:
     if axis is None:
         axis = (0 if inp.rank in (1, 3) else 1,)
-    return F.softmax(inp.value, axis[0]) if len(axis) == 1 else F.exp(logsoftmax(inp, axis).value)
+    if len(axis) == 1:
+        return accumulation.softmax(F.softmax, inp.value, axis[0])
+    return F.exp(logsoftmax(inp, axis).value)
 
 
 def _order(x: Any, descending: bool, axis: int) -> Any:
