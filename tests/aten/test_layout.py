@@ -3,6 +3,7 @@ import torch
 
 import tracedmodule as tm
 from tests.aten.checks import check_op, check_shapes, randn
+from tests.aten.programs import check_rejected
 
 ops, nn = torch.ops.aten, torch.nn.functional
 
@@ -44,3 +45,8 @@ def test_the_number_of_pieces_is_guarded(function):
     model = check_shapes(function, (4, 2), (4, 5))
     with pytest.raises(tm.GuardError):
         model(randn(5, 2).numpy())
+
+
+@pytest.mark.parametrize("mode", ["reflect", "circular"])
+def test_padding_that_is_too_wide_raises(mode):
+    check_rejected(lambda a, x: a.pad(x, [3, 0], mode), (1, 2, 4), (1, 2, 2))

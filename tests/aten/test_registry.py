@@ -7,6 +7,19 @@ from tracedmodule import aten
 from tracedmodule.aten import binding, registry, signatures
 
 
+def test_the_table_of_signatures_is_the_installed_torchs():
+    assert write_signatures.TABLE.read_text().splitlines() == write_signatures.lines()
+
+
+def test_each_signature_is_read_as_torch_reads_it():
+    for schema in filter(write_signatures.has_adapter, write_signatures.schemas()):
+        [signature] = [one for one in signatures.of(schema.name) if one.overload == (schema.overload_name or "default")]
+        for ours, its in zip(signature.parameters, schema.arguments, strict=True):
+            assert (ours.name, ours.keyword_only, ours.length) == (its.name, its.kwarg_only, its.N), schema
+            assert ours.required != its.has_default_value(), schema
+            assert ours.required or ours.kind == "dtype" or ours.default == its.default_value, schema
+
+
 def test_every_adapter_has_a_signature():
     assert [key for key in registry.ADAPTERS if not aten.supports(".".join(key).rstrip("."))] == []
 

@@ -63,7 +63,6 @@ ops as a first and a last sample that are turned down alike.
 | `topk(sorted=False)` | Any order | Sorted |
 | `empty` and its relatives | Whatever memory held | Zeros |
 | An integer divided by zero | Raises | 0 |
-| A negative index in `gather`, `scatter` or `index_select` | Raises | Counts from the end |
 | A singular matrix in `inv_ex` or `solve_triangular`, and the like | A status or infinities | Raises |
 | float16 and bfloat16 | Some kernels round at every step | Computed in float32, rounded once |
 

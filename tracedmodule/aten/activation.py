@@ -124,7 +124,6 @@ def core_log_softmax(x: Any, axis: int, half_to_float: bool) -> Any:
 
 
 ordered("log_sigmoid_forward")(lambda x: (log_sigmoid(x), FOR_GRADIENTS))
-ordered("rrelu")(lambda x, *options: rrelu(x, None, *options)[0])
 
 
 @ordered("rrelu_with_noise_functional")
@@ -132,6 +131,9 @@ def rrelu(x: Any, noise: Any, lower: float, upper: float, training: bool) -> Any
     if training:
         raise Random
     return F.leaky_relu(x, (lower + upper) / 2), noise
+
+
+ordered("rrelu")(lambda x, *options: rrelu(x, None, *options)[0])
 
 
 @ordered("native_dropout")

@@ -109,7 +109,8 @@ def encoder_layer(x: Any, width: int, heads: int, *arguments: Any) -> Any:
     mask, mask_type = arguments[15:]
 
     def attend(x: Any) -> Any:
-        return multi_head_attention(x, x, x, width, heads, *projections, mask, False, False, mask_type)[0]  # type: ignore[call-arg]
+        given = [x, x, x, width, heads, *projections, mask, False, False, mask_type]
+        return multi_head_attention(*given)[0]
 
     def feed_forward(x: Any) -> Any:
         return F.linear((F.gelu if use_gelu else F.relu)(F.linear(x, *widening)), *narrowing)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -109,7 +110,7 @@ def _plan(op: str, overload: str, args: tuple[Kind, ...], kwargs: tuple[tuple[st
 
 def _items_read(sources: Any, args: Sequence[Kind], kwargs: Mapping[str, Kind]) -> int:
     """How many tensors an overload takes as numbers. One that leaves them tensors is the better one."""
-    kinds = {**dict(enumerate(args)), **kwargs}
+    kinds: dict[int | str, Kind] = dict(chain(enumerate(args), kwargs.items()))
     return sum(kinds.get(source.place) == "Tensor" != source.parameter.kind for source in sources)
 
 

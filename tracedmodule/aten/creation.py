@@ -20,6 +20,8 @@ from tracedmodule.ops.types import Symbolic
 adapter("sym_size.int size.int")(dim)
 adapter("sym_numel numel")(lambda x: product(shape_of(x)))
 adapter("dim")(rank)
+adapter("is_floating_point")(lambda x: kind_of(x) == "f")
+adapter("is_complex")(lambda x: kind_of(x) == "c")
 adapter("item _local_scalar_dense prims::item")(F.item)
 adapter("is_nonzero")(lambda x: F.item(cast(x, dtypes.BOOL)))
 adapter("prims::device_put")(lambda x: x)

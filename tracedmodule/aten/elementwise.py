@@ -94,7 +94,6 @@ _DIRECT: dict[str, Function] = {
     "abs": F.abs,
     "neg": F.negative,
     "bitwise_not": F.invert,
-    "conj_physical": _only_for("c", F.conj),
 }
 _OTHER_NAMES = {
     **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
@@ -130,7 +129,7 @@ ordered("logical_xor")(_on_bools(F.bitwise_xor))
 ordered("logical_not")(_on_bools(F.invert))
 ordered("isnan")(_false_unless(INEXACT, F.isnan))
 ordered("isinf")(_false_unless(INEXACT, F.isinf))
-ordered("_conj_physical")(_only_for("c", F.conj))
+ordered("_conj_physical prims::conj_physical")(_only_for("c", F.conj))
 ordered("complex")(F.complex)
 
 

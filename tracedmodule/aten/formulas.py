@@ -22,7 +22,7 @@ from tracedmodule.aten.dtypes import (
     wide,
 )
 from tracedmodule.aten.elementwise import gcd, isfinite, mul, power, scaled
-from tracedmodule.aten.errors import Unsupported
+from tracedmodule.aten.errors import FOR_GRADIENTS, Unsupported
 from tracedmodule.aten.registry import adapter, ordered
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dtypes
@@ -70,7 +70,7 @@ def logit(x: Any, eps: float | None) -> Any:
     return F.log(F.divide(x, F.subtract(1, x)))
 
 
-def largest_finite(dtype: DType) -> float:
+def _largest_finite(dtype: DType) -> float:
     return (2 - 2**-7) * 2.0**127 if dtypes.name_of(dtype) == "bfloat16" else float(np.finfo(dtype).max)
 
 
@@ -80,7 +80,7 @@ def nan_to_num(x: Any, nan: Any, high: Any, low: Any) -> Any:
         return F.complex(nan_to_num(F.real(x), nan, high, low), nan_to_num(F.imag(x), nan, high, low))
     if kind_of(x) != "f":
         return x
-    largest = largest_finite(dtype_of(x))
+    largest = _largest_finite(dtype_of(x))
     finite = F.where(F.equal(x, math.inf), largest if high is None else high, x)
     finite = F.where(F.equal(x, -math.inf), -largest if low is None else low, finite)
     return F.where(F.isnan(x), 0 if nan is None else nan, finite)
@@ -179,3 +179,8 @@ def fake_quantize_channels(x: Any, scale: Any, zero_point: Any, axis: int, low: 
     if kind_of(zero_point) == "f":
         raise Unsupported("its zero points must be integers")
     return fake_quantize(x, along(scale, axis, rank(x)), along(zero_point, axis, rank(x)), low, high)
+
+
+# These also give the mask of their gradient.
+adapter("fake_quantize_per_tensor_affine_cachemask")(lambda *arguments: (fake_quantize(*arguments), FOR_GRADIENTS))
+adapter("fake_quantize_per_channel_affine_cachemask")(lambda *given: (fake_quantize_channels(*given), FOR_GRADIENTS))

@@ -6,9 +6,9 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from tracedmodule.aten.conversions import as_pairs, from_pairs
 from tracedmodule.aten.dtypes import cast, default_float, dtype_of, float_type, given_or
 from tracedmodule.aten.registry import adapter
-from tracedmodule.aten.views import as_pairs, from_pairs
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import FLOAT64, DType
@@ -132,8 +132,8 @@ def old_rfft(x: Any, axes: int, normalized: bool, onesided: bool) -> Any:
 @adapter("irfft")
 def old_irfft(pairs: Any, axes: int, normalized: bool, onesided: bool, sizes: Sequence[Any]) -> Any:
     x = from_pairs(pairs)
-    sizes = sizes or (None if onesided else shape_of(x)[-axes:])  # type: ignore[assignment]
-    return transform("irfft", x, sizes, range(-axes, 0), "ortho" if normalized else None)
+    points = sizes or (None if onesided else shape_of(x)[-axes:])
+    return transform("irfft", x, points, range(-axes, 0), "ortho" if normalized else None)
 
 
 adapter("prims::fft_c2c")(lambda x, *, dim, forward: complex_to_complex(x, dim, 0, forward))

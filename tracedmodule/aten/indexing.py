@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tracedmodule.aten.axes import takes_rank_0
 from tracedmodule.aten.dtypes import cast, dtype_of, kind_of
-from tracedmodule.aten.registry import adapter
+from tracedmodule.aten.registry import adapter, ordered
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import BOOL, INT64
 from tracedmodule.ops.rules import axis_index, known, require
@@ -74,7 +74,7 @@ def windows(x: Any, axis: int, size: Any, step: Any) -> Any:
     return move_axes(F.take(x, F.add(along(starts, 0, 2), iota(size)), axis), [axis + 1], [-1])
 
 
-@adapter("embedding")
+@ordered("embedding")
 def embedding(weight: Any, indices: Any, padding_index: int, scale_grad_by_freq: bool, sparse: bool) -> Any:
     rows = F.embedding(indices, weight)
     if padding_index < 0:

@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from tracedmodule.aten.dtypes import cast, dtype_of, promote_types
-from tracedmodule.aten.registry import adapter
+from tracedmodule.aten.registry import adapter, ordered
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import shaping
 from tracedmodule.ops.dtypes import DType
@@ -22,7 +22,7 @@ adapter("tril")(F.tril)
 adapter("triu")(F.triu)
 
 
-@adapter("repeat")
+@ordered("repeat")
 def repeat(x: Any, counts: Sequence[Any]) -> Any:
     x = with_rank(x, len(counts))
     return x if all(known(times) == 1 for times in counts) else F.tile(x, counts)

@@ -52,7 +52,7 @@ def tensorinv(a: Any, leading: int) -> Any:
 
 @adapter("linalg_lu_factor linalg_ldl_factor _lu_with_info")
 def factor_with_pivots(a: Any, *options: Any, **named: Any) -> Any:
-    """Kept whole, or the refusal would name torch's check of the result."""
+    """Refused here, or the refusal would name a step of torch's decomposition."""
     raise Unsupported(str(_NO_PIVOTS))
 
 
@@ -199,7 +199,9 @@ def householder_product(vectors: Any, factors: Any) -> Any:
 
 
 def _from_lower_triangle(a: Any) -> Any:
-    return F.add(F.tril(a), _adjoint(F.tril(a, -1)))
+    diagonal = F.tril(F.triu(a))
+    diagonal = cast(F.real(diagonal), dtype_of(a)) if kind_of(a) == "c" else diagonal
+    return F.add(F.add(F.tril(a, -1), diagonal), _adjoint(F.tril(a, -1)))
 
 
 def _are_significant(values: Any, a: Any, atol: Any, rtol: Any) -> Any:

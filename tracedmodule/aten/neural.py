@@ -85,7 +85,7 @@ def batch_norm(x: Any, weight: Any, bias: Any, mean: Any, var: Any, momentum: fl
 
 @aliasing("batch_norm")
 def batch_norm_in_any_mode(
-    x: Tensor, weight: Any, bias: Any, mean: Any, var: Any, training: bool, momentum: float, eps: float, use_cudnn: bool
+    x: Tensor, weight: Any, bias: Any, mean: Any, var: Any, training: bool, momentum: float, eps: float, *tuning: bool
 ) -> Tensor:
     weights = _values(weight, bias)
     if not training:
@@ -98,8 +98,8 @@ def batch_norm_in_any_mode(
 
 
 @aliasing("native_batch_norm _native_batch_norm_legit.default")
-def native_batch_norm(x: Tensor, *arguments: Any) -> Any:
-    return batch_norm_in_any_mode(x, *arguments, use_cudnn=False), Tensor(FOR_GRADIENTS), Tensor(FOR_GRADIENTS)  # type: ignore[misc]
+def native_batch_norm(*arguments: Any) -> Any:
+    return batch_norm_in_any_mode(*arguments), Tensor(FOR_GRADIENTS), Tensor(FOR_GRADIENTS)
 
 
 adapter("_batch_norm_no_update")(lambda *arguments: (*batch_norm(*arguments), FOR_GRADIENTS))
@@ -112,11 +112,15 @@ def instance_norm(
     if not by_input:
         return batch_norm_in_any_mode(x, weight, bias, mean, var, False, momentum, eps, use_cudnn)
     _track(mean, var, x.value, range(2, x.rank), momentum)
-    return Tensor(group_norm(x.value, int(dim(x.value, 1)), *_values(weight, bias), eps))
+    weights = _values(weight, bias)
+    if weight is None and bias is None and x.type.shape[1] is None:
+        return Tensor(F.layer_norm(x.value, axis=2, eps=eps))
+    channels = dim(x.value, 1) if weight is None else dim(weight.value, 0)
+    return Tensor(group_norm(x.value, int(channels), *weights, eps))
 
 
-def _values(*tensors: Tensor | None) -> tuple[Any, ...]:
-    return tuple(None if tensor is None else tensor.value for tensor in tensors)
+def _values(weight: Tensor | None, bias: Tensor | None) -> tuple[Any, Any]:
+    return weight and weight.value, bias and bias.value
 
 
 def _track(mean: Tensor | None, var: Tensor | None, x: Any, axes: Sequence[int], momentum: float) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from tracedmodule.aten.axes import axes_of
 from tracedmodule.aten.dtypes import cast, dtype_of, given_or, promoted, rounds_once
+from tracedmodule.aten.layout import pad
 from tracedmodule.aten.reduction import Dims, norm, vector_norm
 from tracedmodule.aten.registry import adapter
 from tracedmodule.ops import accumulation
@@ -23,8 +24,6 @@ def legacy_norm(x: Any, order: Any, dims: Dims = None, keepdim: bool = False, *,
 
 
 adapter("frobenius_norm")(lambda x, dims, keepdim: legacy_norm(x, 2, dims, keepdim))
-adapter("nuclear_norm.default")(lambda x, keepdim: matrix_norm(x, "nuc", (0, 1), keepdim))
-adapter("nuclear_norm.dim")(lambda x, dims, keepdim: matrix_norm(x, "nuc", dims, keepdim))
 adapter("dist")(lambda x, y, order: legacy_norm(F.subtract(*promoted(x, y)), order))
 
 
@@ -40,8 +39,14 @@ def matrix_norm(x: Any, order: Any, dims: Sequence[int], keepdim: bool, *, dtype
     else:
         require(order in (1, -1, math.inf, -math.inf), f"there is no matrix norm of order {order}")
         parts = accumulation.sum(F.abs(matrices), -2 if order in (1, -1) else -1)
+    if order != "nuc" and order > 0:  # an empty matrix has the norm 0
+        parts = pad(parts, [0, 1], "constant")
     found = (accumulation.sum if order == "nuc" else F.max if order > 0 else F.min)(parts, -1)
     return F.expand_dims(found, axes) if keepdim else found
+
+
+adapter("nuclear_norm.default")(lambda x, keepdim: matrix_norm(x, "nuc", (0, 1), keepdim))
+adapter("nuclear_norm.dim")(lambda x, dims, keepdim: matrix_norm(x, "nuc", dims, keepdim))
 
 
 @adapter("linalg_norm")

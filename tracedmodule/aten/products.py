@@ -22,7 +22,7 @@ from tracedmodule.ops.dtypes import DType
 from tracedmodule.ops.shaping import expanded, rank, static, with_rank
 from tracedmodule.ops.sizes import assume, compute, dim, shape_of
 
-ordered("matmul linalg_matmul mm.default bmm.default mv dot")(F.matmul)
+ordered("matmul linalg_matmul mm.default mv dot")(F.matmul)
 
 
 @ordered("linear")
@@ -39,7 +39,7 @@ def _blend(base: Any, product: Any, beta: Any, alpha: Any) -> Any:
     return product if is_number(beta, 0) else F.add(product, scaled(base, beta))
 
 
-@adapter("addmm.default baddbmm.default addmv")
+@adapter("addmm.default addmv")
 def add_product(base: Any, x: Any, y: Any, *, beta: Any, alpha: Any) -> Any:
     weight = _before_transposing(y)
     if weight is not None and is_number(beta, 1) and is_number(alpha, 1):
@@ -52,6 +52,17 @@ def _before_transposing(y: Any) -> Any:
     if isinstance(y, Node) and rank(y) == 2 and isinstance(y.expr, Call) and y.expr.op is F.transpose:
         return y.expr.inputs[0] if y.expr.kwargs["axes"] == (1, 0) else None
     return None
+
+
+@ordered("bmm.default")
+def batched_product(x: Any, y: Any) -> Any:
+    assume(compute("eq", dim(x, 0), dim(y, 0)), "the two batches of matrices must have the same size")
+    return F.matmul(x, y)
+
+
+@adapter("baddbmm.default")
+def add_batched_product(base: Any, x: Any, y: Any, *, beta: Any, alpha: Any) -> Any:
+    return _blend(base, batched_product(x, y), beta, alpha)
 
 
 @adapter("addbmm")
@@ -114,7 +125,6 @@ def outer(x: Any, y: Any) -> Any:
 
 
 adapter("vdot")(lambda x, y: F.matmul(_conjugate(x), y))
-adapter("inner")(lambda x, y: tensordot(x, y, [-1], [-1]) if rank(x) and rank(y) else mul(x, y))
 adapter("linalg_vecdot")(lambda x, y, *, dim: accumulation.sum(mul(_conjugate(x), y), dim))
 adapter("linalg_multi_dot chain_matmul")(lambda tensors: functools.reduce(F.matmul, tensors))
 adapter("trace")(lambda x: accumulation.sum(cast(diagonal(x), sum_type(x))))
@@ -133,6 +143,9 @@ def tensordot(x: Any, y: Any, x_axes: Sequence[int], y_axes: Sequence[int]) -> A
         right[y_axis] = left[x_axis]
     output = "".join(letter for letter in left + right if (letter in left) != (letter in right))
     return einsum(f"{''.join(left)},{''.join(right)}->{output}", [x, y])
+
+
+adapter("inner")(lambda x, y: tensordot(x, y, [-1], [-1]) if rank(x) and rank(y) else mul(x, y))
 
 
 @adapter("kron")

@@ -40,7 +40,7 @@ def _stack(
     dropout: float,
     train: bool,
     bidirectional: bool,
-    batch_first: bool,
+    batch_first: bool = False,
 ) -> Any:
     if train and dropout > 0 and depth > 1:
         raise Random
@@ -65,7 +65,7 @@ def _stack(
 def _packed_stack(layer: Callable[..., Any], data: Any, batch_sizes: Any, initial: Any, *options: Any) -> Any:
     occupied = packing.occupancy(batch_sizes, dim(_states(initial)[0], 1))
     uneven = functools.partial(_up_to_lengths, layer, occupied)
-    output, *finals = _stack(uneven, packing.unpacked(data, occupied), initial, *options, batch_first=False)  # type: ignore[misc]
+    output, *finals = _stack(uneven, packing.unpacked(data, occupied), initial, *options)
     return packing.packed(output, occupied), *finals
 
 

@@ -18,11 +18,11 @@ from tracedmodule.aten.dtypes import (
     sum_type,
     wide,
 )
-from tracedmodule.aten.registry import adapter
+from tracedmodule.aten.registry import adapter, ordered
 from tracedmodule.ops import accumulation, dtypes
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import BOOL, DType
-from tracedmodule.ops.shaping import positions, rank, static
+from tracedmodule.ops.shaping import positions, static
 from tracedmodule.ops.sizes import assume, compute, dim
 
 Dims = int | Sequence[int] | None
@@ -42,11 +42,11 @@ def _in_result_dtype(function: Function, on_bools: Function | None = None) -> Fu
     return reduce
 
 
-adapter("sum.default sum.dim_IntList")(_in_result_dtype(accumulation.sum, F.any))
+ordered("sum.default sum.dim_IntList")(_in_result_dtype(accumulation.sum, F.any))
 adapter("prod.default prod.dim_int")(_in_result_dtype(F.prod, F.all))
 
 
-@adapter("mean.default mean.dim")
+@ordered("mean.default mean.dim")
 def mean(x: Any, dims: Dims = None, keepdim: bool = False, *, dtype: DType | None) -> Any:
     dtype = given_or(dtype, dtype_of(x))
     inner = dtype if dtype_of(x) == dtype else wide(dtype)
@@ -58,7 +58,8 @@ def _primitive(function: Function) -> Function:
     return lambda x, dims, *, output_dtype: function(cast(x, output_dtype or dtype_of(x)), dims)
 
 
-for _name, _function in {"sum": accumulation.sum, "prod": F.prod, "amax": F.max, "amin": F.min}.items():
+_PRIMITIVES: dict[str, Function] = {"sum": accumulation.sum, "prod": F.prod, "amax": F.max, "amin": F.min}
+for _name, _function in _PRIMITIVES.items():
     adapter(f"prims::{_name}")(_primitive(_function))
 
 
@@ -168,14 +169,6 @@ def logcumsumexp(x: Any, axis: int) -> Any:
         x = F.where(F.less(place, reach), x, F.logaddexp(x, F.roll(x, reach, axis)))
         reach *= 2
     return x
-
-
-@adapter("sum_to_size")
-def sum_to_size(x: Any, shape: Sequence[Any]) -> Any:
-    extra = rank(x) - len(shape)
-    kept = [axis for axis, size in enumerate(shape, extra) if compute("eq", size, dim(x, axis))]
-    axes = [axis for axis in range(rank(x)) if axis not in kept]
-    return F.reshape(accumulation.sum(cast(x, sum_type(x)), axes), shape) if axes else x
 
 
 @adapter("diff")

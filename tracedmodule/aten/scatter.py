@@ -16,7 +16,18 @@ from tracedmodule.aten.registry import adapter
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import BOOL, INT64, DType
 from tracedmodule.ops.rules import axis_index, known
-from tracedmodule.ops.shaping import flatten, head, iota, move_axes, positions, rank, reshape, static, with_rank
+from tracedmodule.ops.shaping import (
+    expanded,
+    flatten,
+    head,
+    iota,
+    move_axes,
+    positions,
+    rank,
+    reshape,
+    static,
+    with_rank,
+)
 from tracedmodule.ops.sizes import assume, compute, dim, shape_of
 from tracedmodule.ops.table import is_scalar
 
@@ -86,9 +97,8 @@ def _put_at(x: Any, items: Sequence[Any], values: Any, reduce: str) -> Any:
 def _fill_masked(x: Any, axis: int, mask: Any, value: Any) -> Any:
     """`x[mask] = value`, without a size that depends on the mask's values."""
     indexing.assume_mask_fits(x, axis, mask)
-    trailing = range(rank(mask), rank(x) - axis)
-    mask = cast(mask, BOOL)
-    return F.where(F.expand_dims(mask, trailing) if trailing else mask, reshape(value, ()), x)
+    mask = expanded(cast(mask, BOOL), range(rank(mask), rank(x) - axis))
+    return F.where(mask, value if is_scalar(value) else reshape(value, ()), x)
 
 
 @adapter("masked_scatter")
@@ -118,7 +128,9 @@ def _scatter(x: Any, axis: int, indices: Any, source: Any, reduce: str) -> Any:
     if not is_scalar(source):
         source = with_rank(source, rank(x))
         for other in range(rank(x)):
-            source = head(source, other, dim(indices, other))
+            length = dim(indices, other)
+            assume(compute("ge", dim(source, other), length), "the source of scatter() is smaller than its indices")
+            source = head(source, other, length)
     others = [other for other in range(rank(x)) if other != axis]
     if all(static(x)[other] is not None and static(x)[other] == static(indices)[other] for other in others):
         return F.put_along_axis(x, indices, source, axis, reduce)

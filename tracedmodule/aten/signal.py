@@ -6,13 +6,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from tracedmodule.aten.bessel import bessel_i
+from tracedmodule.aten.conversions import as_pairs, from_pairs
 from tracedmodule.aten.dtypes import cast, default_float, dtype_of, given_or, kind_of, promoted
 from tracedmodule.aten.fourier import transform
 from tracedmodule.aten.indexing import windows
 from tracedmodule.aten.layout import pad
 from tracedmodule.aten.registry import adapter
-from tracedmodule.aten.special import bessel_i
-from tracedmodule.aten.views import as_pairs, from_pairs
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import FLOAT64, DType

@@ -124,7 +124,7 @@ def unique(x: Any, is_sorted: bool, with_inverse: bool, with_counts: bool) -> An
 
 
 adapter("_unique")(lambda x, is_sorted, with_inverse: unique(x, is_sorted, with_inverse, False)[:2])
-adapter("unique_dim_consecutive")(lambda x, axis, *wanted: unique_consecutive(x, *wanted, axis=axis))
+adapter("unique_dim_consecutive")(lambda x, axis, inverse, counts: unique_consecutive(x, inverse, counts, axis))
 
 
 @adapter("unique_dim")
