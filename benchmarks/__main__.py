@@ -17,6 +17,7 @@ SECTIONS = {
     "calls": "calls.models",
     "layers": "calls.layers",
     "overhead": "calls.overhead",
+    "loops": "loops.scanned_cell",
     "import": "startup.imports",
 }
 

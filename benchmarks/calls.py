@@ -6,18 +6,16 @@ import numpy as np
 import torch
 
 import tracedmodule as tm
-from benchmarks.measure import Row, interleaved, within
+from benchmarks.measure import SPINNING, Row, interleaved, within
 from benchmarks.models import subjects
 from tracedmodule.runtime.comparison import difference
-
-_GAP = 0.3  # seconds; both libraries' threads spin for a while after a call
 
 
 def models() -> Iterator[Row]:
     for subject in subjects():
         model = tm.load(subject.path("tm"))
         subject.check(model(*subject.inputs))
-        timings = interleaved(lambda m=model, s=subject: m(*s.inputs), subject.eager, rounds=11, gap=_GAP)
+        timings = interleaved(lambda m=model, s=subject: m(*s.inputs), subject.eager, rounds=11, gap=SPINNING)
         yield within(
             f"A call, against torch eager: {subject.name}", *timings, 1.5 if subject.name == "MiniLM" else 1.25
         )
@@ -27,7 +25,7 @@ def _layer(name: str, layer: torch.nn.Module, *shape: int) -> Row:
     x = torch.randn(shape)
     traced, array = tm.trace_module(layer.eval().requires_grad_(False), x), x.numpy()
     assert difference(traced(array), layer(x)) is None
-    timings = interleaved(lambda: traced(array), lambda: layer(x), rounds=11, gap=_GAP)
+    timings = interleaved(lambda: traced(array), lambda: layer(x), rounds=11, gap=SPINNING)
     return within(f"{name} on {'x'.join(map(str, shape))}, against torch eager", *timings, 10)
 
 

@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+SPINNING = 0.3  # seconds for which NumPy's and torch's threads may spin after a call
+
 
 class Timing(NamedTuple):
     median: float

@@ -54,12 +54,14 @@ def prepare(program: Program, backend: Backend) -> Program:
 class Executor:
     """Runs a program step by step, from its inputs to NumPy arrays that are the caller's own.
 
-    A pass that changes the steps, such as fusion, belongs in `_fused`, before memory is reused. A backend that
-    schedules them in another way returns a subclass from `Backend._compile`.
+    `passes` are the backend's own, such as fusion. They run before memory is reused. A backend that schedules the
+    steps in another way returns a subclass from `Backend._compile`.
     """
 
-    def __init__(self, program: Program, backend: Backend) -> None:
+    def __init__(self, program: Program, backend: Backend, passes: Sequence[Callable[[Program], Program]] = ()) -> None:
         self.program, self.backend = prepare(program, backend), backend
+        for each in passes:
+            self.program = each(self.program)
         constants = (var.constant for each in program.all_programs() for var in each.constants)
         self._has_large_weight = any(map(_is_large, constants))
         self._compiled: dict[tuple[bool, Instrument | None], _Compiled] = {}
@@ -75,7 +77,7 @@ class Executor:
         if instrument and instrument.keeps_values:
             program, fresh = self.program, [False] * len(self.program.outputs)
         else:
-            program, fresh = self._passes(is_large)
+            program, fresh = self._reusing(is_large)
         finishers: list[Callable[[Any], Any]] = [
             _unchanged if type(var.type) is not TensorType else _writable if is_fresh else np.array
             for var, is_fresh in zip(program.outputs, fresh, strict=True)
@@ -87,7 +89,7 @@ class Executor:
     def _fused(self) -> Program:
         return in_blocks(self.program, self.backend._bind)
 
-    def _passes(self, is_large: bool) -> tuple[Program, list[bool]]:
+    def _reusing(self, is_large: bool) -> tuple[Program, list[bool]]:
         """The program to run, and whether each of its outputs is fresh memory."""
         reuse = Reuse(self.backend._promises_fresh_memory, elementwise=is_large)
         program, aliasing = reuse.run(mark_growth(self._fused()))

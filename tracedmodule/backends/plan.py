@@ -199,6 +199,9 @@ def _spread(kernel: Kernel, args: Sequence[Any], keywords: Sequence[str] = ()) -
             return _getter([place(item) for item in arg])
         return operator.itemgetter(place(arg))
 
+    if not dynamic and not any(type(arg) is tuple and _is_dynamic(arg) for arg in positional):
+        pick_all, rest = _getter([place(arg) for arg in positional]), tuple(fixed)
+        return lambda *values: kernel(*pick_all(values + rest))
     by_position = [picker(arg) for arg in positional]
     by_name = [(name, picker(arg)) for name, arg in dynamic.items()]
     tail = tuple(fixed)

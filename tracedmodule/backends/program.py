@@ -83,7 +83,10 @@ class Step:
 
 
 class UserCall:
-    """A wrapped function or a registered module: `run(*arrays)` gives a tuple of NumPy arrays, on any backend."""
+    """A wrapped function or a registered module: `run(*arrays)` gives a tuple of NumPy arrays, on any backend.
+
+    One with no name is a pass's own, and observers do not see it.
+    """
 
     __slots__ = ("name", "run")
 
@@ -131,12 +134,13 @@ class Program:
         return (step for program in self.all_programs() for step in program.steps)
 
     def with_steps(self, groups: Sequence[Sequence[Step]], hoisted: Sequence[Step] = ()) -> Program:
-        """A copy that has the steps `groups[i]` in the place of step `i`, and more `hoisted` ones before them all."""
-        result = copy.copy(self)
-        result.steps = [*hoisted, *itertools.chain.from_iterable(groups)]
-        starts = list(itertools.accumulate(map(len, groups), initial=len(hoisted)))
-        result.hoisted = starts[self.hoisted]
-        if starts != list(range(len(starts))):
+        """A copy that has the steps `groups[i]` in the place of step `i`, and more `hoisted` ones after its own."""
+        result, flat = copy.copy(self), itertools.chain.from_iterable
+        front = [*flat(groups[: self.hoisted]), *hoisted]
+        result.steps, result.hoisted = [*front, *flat(groups[self.hoisted :])], len(front)
+        if hoisted or any(len(group) != 1 for group in groups):
+            lengths = map(len, groups[self.hoisted :])  # no call starts among the hoisted steps
+            starts = dict(enumerate(itertools.accumulate(lengths, initial=len(front)), self.hoisted))
             result.calls = [call.replace(start=starts[call.start], stop=starts[call.stop]) for call in self.calls]
         return result
 

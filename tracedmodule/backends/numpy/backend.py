@@ -9,6 +9,7 @@ import numpy as np
 
 from tracedmodule.backends import in_place
 from tracedmodule.backends.executor import Executor
+from tracedmodule.backends.numpy.weight_layout import lay_out_weights
 from tracedmodule.backends.numpy.widening import widening_kernel, without_widening
 from tracedmodule.backends.program import Program, Step
 from tracedmodule.backends.registry import Backend, K, Kernel, add_backend
@@ -42,6 +43,9 @@ class NumpyBackend(Backend):
 
     def _compile(self, program: Program) -> Executor:
         return _NumpyExecutor(program, self)
+
+    def _compile(self, program: Program) -> Executor:
+        return Executor(program, self, [lay_out_weights])
 
     def _promises_fresh_memory(self, step: Step) -> bool:
         return True

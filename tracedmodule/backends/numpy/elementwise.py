@@ -21,6 +21,7 @@ for _name in _SAME_IN_NUMPY.split():
     kernel(_name)(getattr(np, _name))
 kernel("round")(np.rint)
 
+_ONE = np.ones((), FLOAT32)  # on a small array, converting a Python 1 costs more than the arithmetic
 _LARGE = 4096  # the number of elements from which a faster loop repays a slower call
 
 
@@ -78,16 +79,16 @@ def relu(x: Array) -> Any:
 
 
 def _one_plus_exp_of_minus(x: Array) -> Array:
-    result: Array = np.negative(x, out=np.empty_like(x))
+    result: Array = np.negative(x) if x.ndim else np.array(-x)
     np.exp(result, out=result)
-    result += 1
+    result += _ONE
     return result
 
 
 @kernel("sigmoid")
 def sigmoid(x: Array) -> Any:
     divisor = _one_plus_exp_of_minus(x)
-    return np.divide(1, divisor, out=divisor)
+    return np.divide(_ONE, divisor, out=divisor)
 
 
 @kernel("silu")

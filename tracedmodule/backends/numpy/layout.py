@@ -9,14 +9,20 @@ import numpy as np
 
 from tracedmodule.backends.numpy.backend import kernel
 from tracedmodule.backends.numpy.elementwise import astype
+from tracedmodule.backends.numpy.parts import along
 from tracedmodule.errors import OpError
 from tracedmodule.ops.dtypes import Array, DType
 from tracedmodule.ops.layout import arange_length
 from tracedmodule.ops.table import scalar_array
 
-for _name in ("broadcast_to", "squeeze", "expand_dims", "concatenate", "stack", "flip", "roll"):
+for _name in ("broadcast_to", "squeeze", "concatenate", "stack", "flip", "roll"):
     kernel(_name)(getattr(np, _name))
 kernel("repeat", recheck=True)(np.repeat)
+
+
+@kernel("expand_dims")
+def expand_dims(x: Array, axis: tuple[int, ...]) -> Any:
+    return x[along(axis[0], None)] if len(axis) == 1 else np.expand_dims(x, axis)  # indexing is several times faster
 
 
 @kernel("full")

@@ -14,6 +14,9 @@ from tracedmodule.ops.dtypes import Array
 
 def _scan(step: Callable[[Array, Array], Array], inputs: Array, h: Array, reverse: bool) -> tuple[Array, Array]:
     """Every state that `step(input, h)` leads to, and the final one."""
+    if len(inputs) == 1:  # a cell
+        h = step(inputs[0], h)
+        return h[None].copy(), h
     states = np.empty((len(inputs), *h.shape), h.dtype)
     for time in reversed(range(len(inputs))) if reverse else range(len(inputs)):
         states[time] = h = step(inputs[time], h)
@@ -40,9 +43,13 @@ def gru(
 
     def step(given: Array, h: Array) -> Array:
         hidden = linear(h, w_hh, b_hh)
-        gates = sigmoid(given[:, : 2 * size] + hidden[:, : 2 * size])
-        new = np.tanh(given[:, 2 * size :] + gates[:, :size] * hidden[:, 2 * size :])
-        state: Array = (h - new) * gates[:, size:] + new
+        gates = sigmoid(given + hidden)  # a third of this is unused, but whole arrays are faster than slices
+        new = gates[:, :size] * hidden[:, 2 * size :]
+        new += given[:, 2 * size :]
+        np.tanh(new, out=new)
+        state: Array = h - new
+        state *= gates[:, size : 2 * size]
+        state += new
         return state
 
     return _scan(step, linear(x, w_ih, b_ih), h, reverse)
