@@ -237,3 +237,19 @@ def test_random_loops_change_no_live_value(backend):
         got = recorded(function, x).with_backend(backend)(x)
         np.testing.assert_equal((got, x), (function(original), original))
         assert not any(np.shares_memory(one, other) for i, one in enumerate(got) for other in (x, *got[:i]))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_scanned_cell_is_torchs_gru_and_sees_a_weight_that_was_written(backend):
+    layer, xs = torch.nn.GRU(3, 4).requires_grad_(False), weights(6, 2, 3)
+    arrays, head = [weight.numpy() for weight in layer.parameters()], weights(2, 4)
+
+    def step(hidden, x):
+        hidden = F.gru(x[None], hidden, *arrays)[1]
+        return hidden, hidden @ F.transpose(head)
+
+    model = recorded(lambda xs: scan(step, (np.zeros((2, 4), "f4"),), (xs,)), xs).with_backend(backend)
+    for _ in range(2):
+        states, last = layer(torch.from_numpy(xs))
+        assert_close(model(xs), [last[0], states.numpy() @ head.T])
+        arrays[1] *= 2

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tracedmodule as tm
+from tests import loop_models
 from tests.models import X
 
 
@@ -64,3 +65,11 @@ def test_names_stay_text_and_an_empty_profile_says_so():
             pass
     assert len(profile.table().splitlines()) == 2
     assert "\x1b" not in profile.table()
+
+
+def test_the_self_times_of_modules_add_up_across_a_loop():
+    model = loop_models.model_of(loop_models.recurrent)
+    with tm.profile() as profile:
+        model(*loop_models.MODELS[loop_models.recurrent][0])
+    modules = [span for span in profile._spans if span.scope == "module"]
+    assert len(modules) == 11 and sum(span.own for span in modules) == modules[-1].duration

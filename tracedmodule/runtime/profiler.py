@@ -48,9 +48,11 @@ class Profile:
     def _end(self, event: Event, start: int) -> None:
         duration = time.perf_counter_ns() - start
         _, inside = self._open.pop(event.id)
-        parent = next(reversed(self._open.values()), None)
-        if parent and (parent[0], event.scope) != ("module", "op"):  # a module's ops are its own work
-            parent[1] += duration
+        for outer in reversed(self._open.values()):
+            if (outer[0], event.scope) != ("module", "op"):  # a module's ops are its own work
+                outer[1] += duration
+            if (outer[0], event.scope) != ("op", "module"):  # but the modules that its loops call are not
+                break
         size = sum(getattr(value, "nbytes", 0) for value in event.outputs or ())
         where = event.scope, event.name, event.qualname, event.thread_id
         self._spans.append(_Span(*where, start - self._origin, duration, duration - inside, size))
