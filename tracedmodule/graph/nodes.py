@@ -27,6 +27,8 @@ Use = tuple["Expr", int]
 class MemberReader(dispatch.Recorder):
     """A recorder under which a `ModuleNode` has its module's attributes."""
 
+    runs_user_code = False  # if so, a module's attributes also go before the IR's own names
+
     def node_for(self, value: object) -> Node:
         raise NotImplementedError
 
@@ -149,7 +151,8 @@ class ModuleNode(Node):
         """A module has none."""
 
     def _offers(self, name: str) -> bool:
-        return isinstance(dispatch.current(), MemberReader) and hasattr(self.owner, name)
+        reader = dispatch.current()
+        return isinstance(reader, MemberReader) and reader.runs_user_code and hasattr(self.owner, name)
 
     @property
     def owner(self) -> Any:

@@ -55,6 +55,8 @@ class Inserter(Builder):
     the graph's module: as itself, or for a plain one as a traced module with the same weights.
     """
 
+    runs_user_code = True
+
     def __init__(self, graph: InternalGraph, changes: Transaction, outer: Inserter | None = None) -> None:
         super().__init__(graph)
         self._changes = changes
