@@ -6,7 +6,7 @@ import difflib
 import operator
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from tracedmodule.errors import GraphError
 from tracedmodule.graph import pytree
@@ -28,7 +28,7 @@ class Site(NamedTuple):
     call: int
 
     @classmethod
-    def of(cls, key: Any) -> Site:
+    def of(cls, key: object) -> Site:
         match key:
             case str(path):
                 return cls(path, 0)
@@ -40,7 +40,7 @@ class Site(NamedTuple):
         return f"call {self.call} of {self.path!r}" if self.call else repr(self.path)
 
 
-def require_traced(model: Any) -> None:
+def require_traced(model: object) -> None:
     if not isinstance(model, TracedModule):
         raise TypeError(f"expected a TracedModule, not a {type(model).__name__}; call tm.trace_module or tm.load first")
 
@@ -116,7 +116,7 @@ class Sites:
         raise GraphError(f"{self.graph.qualname} has no module at {site.path!r}{hint}")
 
 
-def result_template(graph: InternalGraph, chain: Chain) -> Any:
+def result_template(graph: InternalGraph, chain: Chain) -> pytree.Spec:
     return chain[-1].result_spec if chain else graph.signature.result
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import xxhash
 
@@ -17,7 +15,7 @@ from tracedmodule.ops.dtypes import Array, name_of
 from tracedmodule.utils.garbage_collection import collector_paused
 
 
-def content_key(array: Array) -> tuple[Any, ...]:
+def content_key(array: Array) -> tuple[str, tuple[int, ...], bytes]:
     """Equal for arrays with the same dtype, shape and bits."""
     return name_of(array.dtype), array.shape, xxhash.xxh3_128_digest(array.ravel().view(np.uint8).data)
 

@@ -110,7 +110,7 @@ def state_of(graph: InternalGraph) -> GraphState:
 # Reading
 
 
-def expr_from_state(state: Any) -> Expr:
+def expr_from_state(state: object) -> Expr:
     """An Expr that is in no graph. The loader gives it to a graph in the place of its state, as often as needed."""
     cls = EXPR_CLASSES.get(state.get("kind")) if type(state) is dict else None  # type: ignore[arg-type]
     if cls is None:

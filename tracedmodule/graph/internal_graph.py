@@ -32,12 +32,6 @@ class Ids:
         self.expr = self.node = 0
 
 
-def _surgery() -> Any:
-    from tracedmodule.graph.edit import surgery
-
-    return surgery
-
-
 class InternalGraph(Pickled):
     """Exprs in run order, between inputs (the module itself first) and outputs.
 
@@ -94,7 +88,7 @@ class InternalGraph(Pickled):
     def __repr__(self) -> str:
         return printer.format_graph(self)
 
-    def interpret(self, *inputs: Any) -> list[Any]:
+    def interpret(self, *inputs: object) -> list[Any]:
         """The values of `outputs`, from a value for each of `inputs`. This goes Expr by Expr, with no plan."""
         if len(inputs) != len(self._inputs):
             raise GraphError(f"{self.qualname} takes {len(self._inputs)} inputs, the module first, not {len(inputs)}")
@@ -102,7 +96,7 @@ class InternalGraph(Pickled):
             inference.admit(node.name, node.type, value)
         return Evaluator[Any]().run_graph(self, inputs)
 
-    def eval(self, *inputs: Any) -> list[Any]:
+    def eval(self, *inputs: object) -> list[Any]:
         """`interpret` on the graph's own module."""
         with dispatch.interpreting(dispatch.EAGER):
             as_traced(self.owner)._prepare()
@@ -117,7 +111,7 @@ class InternalGraph(Pickled):
     def nodes(self, recursive: bool = True) -> Filter[Node]:
         return search.nodes(self, recursive)
 
-    def get_function_by_type(self, func: Any = None, recursive: bool = True) -> Filter[CallFunction]:
+    def get_function_by_type(self, func: object = None, recursive: bool = True) -> Filter[CallFunction]:
         """The calls of a `tm.functional` op or a wrapped function; of any by default."""
         return search.get_function_by_type(self, func, recursive)
 
@@ -143,41 +137,52 @@ class InternalGraph(Pickled):
         """The Exprs of this graph that these Nodes depend on, in run order."""
         return search.get_dep_exprs(self, nodes)
 
-    # Edits
+    # Edits. `edit/` is built on this class, so each imports it only when called.
 
     def insert_exprs(self, expr: Expr | None = None) -> AbstractContextManager[None]:
         """A context in which Nodes act as tensors, and what is computed from them is added to the graph.
 
         The new Exprs go after `expr`, or by default as early as their inputs allow.
         """
-        context: AbstractContextManager[None] = _surgery().insert_exprs(self, expr)
-        return context
+        from tracedmodule.graph.edit import surgery
+
+        return surgery.insert_exprs(self, expr)
 
     def replace_node(self, repl_dict: Mapping[Node, Node]) -> None:
         """Make the users of each old Node, apart from those that the new one is computed by, use the new one."""
-        _surgery().replace_node(self, repl_dict)
+        from tracedmodule.graph.edit import surgery
 
-    def reset_inputs(self, *args: Any, **kwargs: Any) -> list[Node]:
+        surgery.replace_node(self, repl_dict)
+
+    def reset_inputs(self, *args: object, **kwargs: object) -> list[Node]:
         """Give the top graph a new signature, from example arguments with a tensor for each input. Gives the inputs."""
-        nodes: list[Node] = _surgery().reset_inputs(self, args, kwargs)
-        return nodes
+        from tracedmodule.graph.edit import surgery
 
-    def add_input_node(self, shape: Sequence[int | None], dtype: Any = "float32", name: str = "args") -> Node:
+        return surgery.reset_inputs(self, args, kwargs)
+
+    def add_input_node(self, shape: Sequence[int | None], dtype: object = "float32", name: str = "args") -> Node:
         """Add an argument to the top graph."""
-        node: Node = _surgery().add_input_node(self, shape, dtype, name)
-        return node
+        from tracedmodule.graph.edit import surgery
 
-    def reset_outputs(self, outputs: Any) -> None:
+        return surgery.add_input_node(self, shape, dtype, name)
+
+    def reset_outputs(self, outputs: object) -> None:
         """Make the top graph return `outputs`, a Node or any nesting of Nodes."""
-        _surgery().reset_outputs(self, outputs)
+        from tracedmodule.graph.edit import surgery
+
+        surgery.reset_outputs(self, outputs)
 
     def add_output_node(self, node: Node) -> None:
         """Make the top graph return `(what it returned, node)`."""
-        _surgery().add_output_node(self, node)
+        from tracedmodule.graph.edit import surgery
+
+        surgery.add_output_node(self, node)
 
     def compile(self) -> None:
         """Drop the Exprs that no output and no guard needs, here and in the graphs of called modules."""
-        _surgery().remove_dead_exprs(self)
+        from tracedmodule.graph.edit import surgery
+
+        surgery.remove_dead_exprs(self)
 
     # The interface for other layers. It checks neither types nor order, and cannot be undone; `edit/` does both.
 
@@ -349,7 +354,7 @@ class InternalGraph(Pickled):
             del self._constant_exprs[expr]
         self.mark_edited()
 
-    def pack_result(self, outputs: Sequence[Any]) -> Any:
+    def pack_result(self, outputs: Sequence[object]) -> Any:
         """What a call returns, from the values of the outputs."""
         return pytree.fill(self.signature.result, outputs)
 

@@ -128,7 +128,9 @@ def join(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 
 
-def _collect(items: Any, prefix: str, holders: tuple[int, ...], found: list[tuple[str, Array | Owner]]) -> None:
+def _collect(
+    items: Iterable[tuple[object, Any]], prefix: str, holders: tuple[int, ...], found: list[tuple[str, Array | Owner]]
+) -> None:
     for key, value in items:
         cls = type(value)
         if cls in _NEVER_MEMBERS or ((cls is tuple or cls is list) and _NEVER_MEMBERS.issuperset(map(type, value))):
@@ -230,7 +232,7 @@ def _remember_places(root: Owner, places: dict[int, tuple[Owner, str]]) -> None:
     object.__setattr__(root, "_places", (_latest["member"], places))
 
 
-def place_of(root: Owner, value: Any) -> tuple[Owner, str] | None:
+def place_of(root: Owner, value: object) -> tuple[Owner, str] | None:
     """The module nearest to `root` that has `value` itself as an attribute, and that attribute's name."""
     place = _places(root).get(id(value))
     # A call replaces the state's arrays without an edit, so the id may be that of one which is gone.

@@ -116,6 +116,7 @@ class TensorNode(Node, TensorLike):
     """A tensor, with a static dtype and rank."""
 
     __slots__ = ()
+    type: TensorType
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -128,6 +129,7 @@ class SizeNode(Node, ScalarLike):
     """A size, or another Python scalar that is known only during a run."""
 
     __slots__ = ()
+    type: ScalarType
 
 
 class ModuleNode(Node):

@@ -111,8 +111,8 @@ def flatten(
 def flatten_result(value: object) -> tuple[Any, list[Any]]:
     """`flatten` for what a model's caller gets, which must come back as it was."""
     template, leaves = flatten(value)
-    for token in tokens(template):
-        raise TraceError(f"a file cannot give back the enum member {token.text}; return its name or value")
+    if found := tokens(template):
+        raise TraceError(f"a file cannot give back the enum member {found[0].text}; return its name or value")
     return template, leaves
 
 

@@ -117,7 +117,7 @@ def _check_fields(cls: type, plain: dict[Any, Any]) -> list[tuple[str, type]]:
     return [(name, item_type) for name, item_type in items if item_type is not Any]
 
 
-def checked(cls: type[S], plain: Any) -> S:
+def checked(cls: type[S], plain: object) -> S:
     """`plain` itself, if it has exactly the fields of this state, with their types, and today's version."""
     if type(plain) is not dict:
         raise FormatError(f"a {cls.__name__} is not a map")
@@ -150,11 +150,11 @@ def _checked_int(value: int) -> int:
     return value
 
 
-def encode_each(values: Iterable[Any], refs: list[Any] | None = None, depth: int = 0) -> list[Any]:
+def encode_each(values: Iterable[object], refs: list[Any] | None = None, depth: int = 0) -> list[Any]:
     return [value if type(value) in _UNCHANGED else encode(value, refs, depth) for value in values]
 
 
-def encode_named(values: Mapping[str, Any], refs: list[Any] | None = None) -> dict[str, Any]:
+def encode_named(values: Mapping[str, object], refs: list[Any] | None = None) -> dict[str, Any]:
     return {name: value if type(value) in _UNCHANGED else encode(value, refs) for name, value in values.items()}
 
 
@@ -193,14 +193,14 @@ def encode(value: Any, refs: list[Any] | None = None, depth: int = 0) -> Any:
     return ["ref", len(refs) - 1]
 
 
-def decode_each(items: Iterable[Any], refs: Sequence[Any] = (), depth: int = 0) -> tuple[Any, ...]:
+def decode_each(items: Iterable[object], refs: Sequence[object] = (), depth: int = 0) -> tuple[Any, ...]:
     values = []
     for item in items:
         values.append(item if type(item) in _PLAIN else decode(item, refs, depth))
     return tuple(values)
 
 
-def decode_named(items: dict[str, Any], refs: Sequence[Any] = ()) -> dict[str, Any]:
+def decode_named(items: dict[str, Any], refs: Sequence[object] = ()) -> dict[str, Any]:
     values = items.copy()
     for name, item in items.items():
         if type(item) not in _PLAIN:
@@ -208,7 +208,7 @@ def decode_named(items: dict[str, Any], refs: Sequence[Any] = ()) -> dict[str, A
     return values
 
 
-def decode(data: Any, refs: Sequence[Any] = (), depth: int = 0) -> Any:
+def decode(data: object, refs: Sequence[object] = (), depth: int = 0) -> Any:
     """The inverse of `encode`. Data that `encode` could not have made is a `FormatError`."""
     if type(data) is list and data:
         if depth > MAX_NESTING:

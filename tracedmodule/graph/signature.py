@@ -26,7 +26,7 @@ class Signature:
     positional: tuple[str, ...] = ()  # the names that positional arguments take
     arguments: dict[str, Any] = attrs.Factory(dict)  # a template for each argument of the traced call
     defaults: dict[str, Any] = attrs.Factory(dict)  # the source's defaults, where they are plain data
-    result: Any = None
+    result: pytree.Spec = None
     ordered: bool = False  # the result depends on the order of the keys of a mapping among the arguments
     refusal: str | None = None  # why the graph is only right when its parent calls it
     notes: tuple[str, ...] = ()  # what was assumed on evidence, with no guard
@@ -37,8 +37,8 @@ class Signature:
     def of(
         cls,
         function: Callable[..., Any] | None,
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
         is_leaf: Callable[[Any], bool] = is_value,
         *,
         opaque: bool = False,
@@ -51,8 +51,8 @@ class Signature:
         rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
         positional += [f"{rest}_{i}" for i in range(len(args) - len(positional))]
         given = dict(zip(positional, args, strict=False))
-        for name in given.keys() & kwargs.keys():
-            raise TraceError(f"the argument {name!r} is given both by position and by name")
+        if repeated := given.keys() & kwargs.keys():
+            raise TraceError(f"the argument {min(repeated)!r} is given both by position and by name")
         given |= {name: kwargs[name] for name in positional if name in kwargs} | dict(kwargs)
         arguments, leaves = pytree.flatten(given, is_leaf, opaque=opaque)
         defaults = {}
@@ -67,12 +67,12 @@ class Signature:
         paths = {n: path for name, part in self.arguments.items() for n, path in pytree.slot_paths(part, name).items()}
         return [paths[number] for number in range(len(paths))]
 
-    def call(self, leaves: Sequence[Any], positional: int = 0) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def call(self, leaves: Sequence[object], positional: int = 0) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The `(args, kwargs)` that have these leaves, with the first `positional` arguments by position."""
         kwargs = pytree.fill(self.arguments, leaves)
         return tuple(kwargs.pop(name) for name in self.positional[:positional]), kwargs
 
-    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    def bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> list[Any]:
         """What a call gives for each slot. Any other difference from the traced call is a `GuardError`."""
         if len(args) > len(self.positional):
             raise GuardError(f"{len(args)} positional arguments were given, but it takes {list(self.positional)}")

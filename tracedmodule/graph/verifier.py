@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from tracedmodule.errors import GraphError
 from tracedmodule.graph import pytree
 from tracedmodule.graph.expr import Expr, GetAttr, Input
@@ -98,7 +96,7 @@ def _follows(expr: Expr, nodes: set[Node]) -> bool:
     return not nodes.isdisjoint([*expr._inputs, *returned])
 
 
-def _check_types(graph: InternalGraph, passed: set[Any], repaired: set[Node] | None = None) -> None:
+def _check_types(graph: InternalGraph, passed: set[object], repaired: set[Node] | None = None) -> None:
     """Check each Expr's outputs against its inputs.
 
     A type may say more than inference can find, as an importer's does. `passed` collects what need not be checked
@@ -145,7 +143,7 @@ def verify_form(modules: list[Owner]) -> None:
 
 def verify_types(modules: list[Owner], *, repair: bool = False) -> None:
     """What a loader checks once all calls are of today's versions."""
-    passed: set[Any] = set()
+    passed: set[object] = set()
     repaired: set[Node] | None = set() if repair else None
     for graph in graphs_in_order(modules):
         _check_types(graph, passed, repaired)

@@ -15,7 +15,7 @@ from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 T = TypeVar("T")
 
 
-def from_state(cls: type[T], state: Mapping[str, Any]) -> T:
+def from_state(cls: type[T], state: Mapping[str, object]) -> T:
     instance = cls.__new__(cls)
     instance.__setstate__(state)  # type: ignore[attr-defined]
     return instance

@@ -7,7 +7,7 @@ from typing import Any
 
 from tracedmodule.backends.program import ModuleCall, Program, Step, UserCall, Var, new_var
 from tracedmodule.graph import inference, pytree
-from tracedmodule.graph.calls import Call, CallMethod, callee_name, checked_result
+from tracedmodule.graph.calls import Call, Callee, CallMethod, callee_name, checked_result
 from tracedmodule.graph.evaluator import Evaluator
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import Owner, graphs_of, join, named_arrays, named_modules, type_name
@@ -16,12 +16,12 @@ from tracedmodule.ops import dispatch
 from tracedmodule.ops.control_flow import operand_types
 from tracedmodule.ops.kinds import as_tensor
 from tracedmodule.ops.table import Op
-from tracedmodule.ops.types import Type, admits, type_of
+from tracedmodule.ops.types import Type, Value, admits, type_of
 from tracedmodule.runtime.observers import read_only
 
 
-def _user_call(callee: Any, call: object, result: Any, results: Sequence[Type]) -> UserCall:
-    def run(*leaves: object) -> tuple[Any, ...]:
+def _user_call(callee: Callee, call: pytree.Spec, result: pytree.Spec, results: Sequence[Type]) -> UserCall:
+    def run(*leaves: object) -> tuple[Value, ...]:
         args, kwargs = pytree.fill(call, [read_only(leaf) for leaf in leaves])
         return tuple(checked_result(callee, callee(*args, **kwargs), result, results))
 
@@ -81,7 +81,9 @@ class Lowering(dispatch.Recorder, Evaluator[Any]):
     def apply(self, op: Op, args: tuple[object, ...]) -> Any:
         return op.pack(self._op_step(op, args, [new_var(result) for result in op.infer(args)]))
 
-    def call_opaque(self, callee: Any, args: object, kwargs: object, result: Any, results: Any) -> list[Any]:
+    def call_opaque(
+        self, callee: Callee, args: object, kwargs: object, result: pytree.Spec, results: Sequence[Type]
+    ) -> list[Var]:
         call, leaves = pytree.flatten((args, kwargs))
         user = _user_call(callee, call, result, results)
         return self._step(user, tuple(map(self.var_for, leaves)), [new_var(type_) for type_ in results])

@@ -48,8 +48,8 @@ class Watch:
     def nodes(self, graph: InternalGraph) -> list[Node]:
         """The Nodes whose values a run of `graph` must also give: the end points, then the watch points in it."""
         graphs = _expanded(graph) if self.points or self.ends else set()
-        for node in (node for node in self.ends if node.expr.parent not in graphs):
-            raise GraphError(f"{graph.qualname}.{graph.method} does not compute the end point {node!r}")
+        if missing := [node for node in self.ends if node.expr.parent not in graphs]:
+            raise GraphError(f"{graph.qualname}.{graph.method} does not compute the end point {missing[0]!r}")
         self._reached[graph] = [node for node in self.points if node.expr.parent in graphs]
         return [*self.ends, *self._reached[graph]]
 

@@ -29,7 +29,7 @@ WRITER = f"tracedmodule {__version__}"
 FEATURES = frozenset[str]().union(*serde.FEATURE_FIELDS.values())  # what a record may list in `requires`
 
 
-def packed(plain: Any) -> bytes:
+def packed(plain: object) -> bytes:
     try:
         return cast(bytes, msgpack.packb(plain))
     except (ValueError, OverflowError) as error:
@@ -69,7 +69,7 @@ class _Tables:
             self.tensors.append((TensorInfo.of(key or f"__{label}.{index}", array), array))
         return self._indices[identity]
 
-    def _reference(self, value: Any, holder: str) -> list[Any]:
+    def _reference(self, value: object, holder: str) -> list[Any]:
         if isinstance(value, np.ndarray):
             return ["tensor", self.tensor(value)]
         if isinstance(value, Owner) and id(value) in self._modules:
@@ -103,7 +103,7 @@ class _Tables:
         return {**state, "refs": [self._reference(value, name) for value in state["refs"]]}
 
 
-def _features_of(held: Sequence[Any]) -> list[str]:
+def _features_of(held: Sequence[object]) -> list[str]:
     """The features whose fields these states of graphs and modules have."""
     return sorted(name for name in FEATURES if any(type(state) is dict and name in state for state in held))
 
@@ -157,7 +157,7 @@ def unpack(data: bytes, version: int) -> RecordState:
     return record
 
 
-def example_from(row: Any, tensors: Sequence[Array]) -> Example:
+def example_from(row: object, tensors: Sequence[Array]) -> Example:
     match row:
         case [data, list(indices)] if all(type(index) is int and 0 <= index < len(tensors) for index in indices):
             match template := serde.decode(data):

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tracedmodule.errors import FormatError
 from tracedmodule.graph import pytree
 from tracedmodule.graph.calls import CallFunction, CallMethod
+from tracedmodule.graph.expr import Kind
 from tracedmodule.graph.module_base import Owner, category_of, graphs_of
 from tracedmodule.nn.missing import MissingModule
 from tracedmodule.nn.module import definition_of
@@ -25,7 +26,9 @@ class Need(NamedTuple):
 def needs_of(modules: Sequence[Owner]) -> list[Need]:
     """What these modules, as `all_modules` orders them, need. A type that only passes between graphs is not."""
     needs: list[Need] = []
-    templates: list[Any] = [(graph.signature.arguments, graph.signature.result) for graph in graphs_of(modules[-1])]
+    templates: list[pytree.Spec] = [
+        (graph.signature.arguments, graph.signature.result) for graph in graphs_of(modules[-1])
+    ]
     users = [module for module in modules if category_of(module) == "user"]
     for module in users:
         name, version = definition_of(module)
@@ -34,7 +37,7 @@ def needs_of(modules: Sequence[Owner]) -> list[Need]:
         if type(expr) is CallFunction and isinstance(function := expr.target, UserFunction):
             needs.append(Need("function", function.name, function.version, function.function is not None))
             templates.append((expr.args_spec, expr.kwargs_spec, expr.result_spec))
-        elif users and type(expr) is CallMethod and expr.op is None and category_of(expr.called_module) == "user":
+        elif users and type(expr) is CallMethod and expr.kind is Kind.USER_CALL:
             templates.append((expr.args_spec, expr.kwargs_spec, expr.result_spec))
     for part in pytree.parts(templates):
         if type(part) is pytree.Packed and part.kind == "registered":

@@ -25,7 +25,7 @@ from tracedmodule.utils.atomic_write import atomic_write
 Examples = Iterable[tuple[Sequence[Any], Mapping[str, Any]]]
 
 
-def _example(traced: TracedModule, call: Any) -> Example:
+def _example(traced: TracedModule, call: object) -> Example:
     match call:
         case (tuple() | list() as args, Mapping() as kwargs):
             template, leaves = pytree.flatten((tuple(args), dict(kwargs), traced(*args, **kwargs)), is_tensor)

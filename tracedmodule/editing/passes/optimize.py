@@ -153,8 +153,8 @@ def optimize(traced: TracedModule, enabled_pass: str | Iterable[str] | None = No
     """
     require_traced(traced)
     names = [enabled_pass] if isinstance(enabled_pass, str) else list(PASSES if enabled_pass is None else enabled_pass)
-    for name in (name for name in names if name not in PASSES):
-        raise ValueError(f"there is no pass called {name!r}; the passes are {', '.join(PASSES)}")
+    if unknown := [name for name in names if name not in PASSES]:
+        raise ValueError(f"there is no pass called {unknown[0]!r}; the passes are {', '.join(PASSES)}")
     steps = [step for name, listed in PASSES.items() if name in names for step in listed]
     with apart():
         model = copy_model(traced)

@@ -116,7 +116,7 @@ def _as_call(expr: Expr) -> Call:
     return expr
 
 
-def set_arg(expr: Expr, name: str | int, value: Any) -> None:
+def set_arg(expr: Expr, name: str | int, value: object) -> None:
     call = _as_call(expr)
     with dispatch.interpreting(dispatch.EAGER):
         args, kwargs, names = list(call.args), call.kwargs, list(call.named_args)
@@ -131,7 +131,7 @@ def set_arg(expr: Expr, name: str | int, value: Any) -> None:
     set_args_kwargs(call, args, kwargs)
 
 
-def set_args_kwargs(expr: Expr, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+def set_args_kwargs(expr: Expr, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
     call = _as_call(expr)
     with _as_edit() as changes:
         with _recording(call.top_graph, changes) as inserter:
@@ -150,7 +150,7 @@ def set_args_kwargs(expr: Expr, args: Sequence[Any], kwargs: Mapping[str, Any]) 
 
 
 def _call_template(
-    call: Call, inserter: Inserter, args: Sequence[Any], kwargs: Mapping[str, Any]
+    call: Call, inserter: Inserter, args: Sequence[object], kwargs: Mapping[str, object]
 ) -> tuple[tuple[Any, ...], dict[str, Any], list[Node]]:
     """The `args_spec`, `kwargs_spec` and inputs for a call of a module or a wrapped function. Hidden inputs stay."""
     if isinstance(call, CallMethod):
@@ -195,7 +195,7 @@ def _drop_input(changes: Transaction, node: Node) -> None:
     changes.set(node.expr, "parent", None)
 
 
-def _type_for(node: Node, example: Any) -> Type:
+def _type_for(node: Node, example: object) -> Type:
     """The type of an input that is to take this example. Sizes that were dynamic stay so."""
     old, new = node.type, types.type_of(example)
     if types.compatible(old, new):
@@ -205,7 +205,7 @@ def _type_for(node: Node, example: Any) -> Type:
     return new  # type: ignore[no-any-return]
 
 
-def reset_inputs(graph: InternalGraph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Node]:
+def reset_inputs(graph: InternalGraph, args: Sequence[object], kwargs: Mapping[str, object]) -> list[Node]:
     """A Node among the arguments stands for that input. Each array takes the next of the others, or a new one."""
     with _as_edit() as changes:
         _require_top(graph)
@@ -247,7 +247,7 @@ def _named_after(signature: Signature, inputs: Sequence[Node]) -> dict[str, Any]
     }
 
 
-def add_input_node(graph: InternalGraph, shape: Sequence[int | None], dtype: Any, name: str) -> Node:
+def add_input_node(graph: InternalGraph, shape: Sequence[int | None], dtype: object, name: str) -> Node:
     try:
         type_ = TensorType(dtypes.as_dtype(dtype), tuple(None if n is None else operator.index(n) for n in shape))
     except TypeError as error:
@@ -268,7 +268,7 @@ def add_input_node(graph: InternalGraph, shape: Sequence[int | None], dtype: Any
     return node
 
 
-def reset_outputs(graph: InternalGraph, outputs: Any) -> None:
+def reset_outputs(graph: InternalGraph, outputs: object) -> None:
     with _as_edit() as changes:
         _require_top(graph)
         template, nodes = pytree.flatten_result(outputs)
