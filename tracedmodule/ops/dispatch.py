@@ -36,7 +36,7 @@ class Interpreter:
         return module.forward(*args, **kwargs)
 
     def read_member(self, module: Any, name: str, value: Any) -> Any:
-        """What `module.name` gives, when it holds an array, list, tuple or dict. See `graph.interception`."""
+        """What `module.name` gives, when it holds an array, list, tuple or dict. See `graph.attribute_hook`."""
         return value
 
     def write_member(self, module: Any, name: str) -> None:

@@ -11,6 +11,7 @@ from tracedmodule.errors import TraceError
 from tracedmodule.graph import module_base
 from tracedmodule.graph.finalize import content_key
 from tracedmodule.graph.module_base import category_of, graphs_of, type_name
+from tracedmodule.graph.pytree import MAX_NESTING
 from tracedmodule.nn import weights
 from tracedmodule.nn.module import Module, role_of, roles_of, set_member
 from tracedmodule.ops import dispatch, dtypes
@@ -112,8 +113,8 @@ class Mirror:
         """A TracedModule for `module`, or for a container that it has under the name `prefix`."""
         if holder is module and getattr(module, "training", False) is True:
             raise TraceError(f"{path} is in training mode, which cannot be traced. Set its `training` to False")
-        if len(self._open) >= module_base.MAX_NESTING:
-            raise TraceError(f"modules are nested deeper than the limit of {module_base.MAX_NESTING}")
+        if len(self._open) >= MAX_NESTING:
+            raise TraceError(f"modules are nested deeper than the limit of {MAX_NESTING}")
         traced = TracedModule(type_name(module) if holder is module else type(holder).__name__)
         self._open.append(id(holder))
         for name, member in _entries(holder):
