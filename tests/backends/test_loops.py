@@ -172,6 +172,14 @@ def appending_in_a_branch(xs):
     return scan(step, (xs[:0],), (xs,))
 
 
+def writing_rows_that_are_looked_up(xs):
+    def step(y, i, xs):
+        places = F.arange(i, i + 1, 1, "int64")
+        return F.index_put(y, [places], F.take(xs, places // 2), "add"), i + 1
+
+    return while_loop(lambda y, i, xs: i < F.size(xs, 0), step, (xs, 0), (xs,))
+
+
 def writing_in_an_inner_loop_and_a_branch(xs):
     def write(y, i):
         return F.index_put(y, [F.full((1,), i, "int64")], 1.5, "add"), i + 1
@@ -189,7 +197,15 @@ def writing_in_an_inner_loop_and_a_branch(xs):
 
 @pytest.mark.parametrize("backend", ON_ARRAYS)
 @pytest.mark.parametrize(
-    "function", [smooth, appending, prepending_columns, appending_in_a_branch, writing_in_an_inner_loop_and_a_branch]
+    "function",
+    [
+        smooth,
+        writing_rows_that_are_looked_up,
+        appending,
+        prepending_columns,
+        appending_in_a_branch,
+        writing_in_an_inner_loop_and_a_branch,
+    ],
 )
 def test_a_pass_does_not_copy_all_of_a_carried_value(function, backend):
     xs = weights(100, 2000)

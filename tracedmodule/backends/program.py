@@ -94,6 +94,19 @@ class UserCall:
         self.name, self.run = name, run
 
 
+class Fused(UserCall):
+    """Several `steps` that a pass runs as one. Only the last one's results leave it.
+
+    If the last step updates a tensor, `in_place()` gives the same call, writing into that tensor itself.
+    """
+
+    __slots__ = ("in_place", "steps")
+
+    def __init__(self, name: str, run: Any, steps: Sequence[Step], in_place: Callable[[], Fused]) -> None:
+        super().__init__(name, run)
+        self.steps, self.in_place = steps, in_place
+
+
 @attrs.define(eq=False, repr=False)
 class ModuleCall:
     """The steps `start:stop` are one call of the module at `path`, nested `depth` calls below the top."""

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.backends.plan import Kernel, Plan
-from tracedmodule.backends.program import Program, Step, UserCall, Var, new_var
+from tracedmodule.backends.program import Fused, Program, Step, Var, new_var
 from tracedmodule.errors import OpError
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dtypes
@@ -182,7 +182,7 @@ class _Chain:
 
     def __init__(self, steps: list[Step], bind: Callable[[Step], Kernel]) -> None:
         made = {id(step.outputs[0]) for step in steps}
-        self._steps, self._end = steps, steps[-1]
+        self._steps, self._end, self._bind = steps, steps[-1], bind
         self._inputs = list({id(var): var for step in steps for var in step.inputs() if id(var) not in made}.values())
         program = Program()
         program.inputs, program.steps, program.outputs = self._inputs, steps, list(self._end.outputs)
@@ -190,7 +190,13 @@ class _Chain:
         self._split = functools.lru_cache(maxsize=8)(self._choose_split)
 
     def as_step(self) -> Step:
-        return self._end.replace(op=UserCall(self._end.op.name, self.run), args=tuple(self._inputs))
+        return self._end.replace(op=self._call(), args=tuple(self._inputs))
+
+    def _call(self) -> Fused:
+        return Fused(self._end.op.name, self.run, self._steps, self._in_place)
+
+    def _in_place(self) -> Fused:
+        return _Chain([*self._steps[:-1], self._end.replace(reuses=self._end.args[:1])], self._bind)._call()
 
     def run(self, *arrays: Any) -> Sequence[Any]:
         shape, cuts = self._split(*[array.shape for array in arrays])

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tracedmodule.backends.passes.aliasing import Aliasing
-from tracedmodule.backends.program import Program, Step, Var
+from tracedmodule.backends.program import Fused, Program, Step, Var
 from tracedmodule.ops.control_flow import LOOPS
 from tracedmodule.ops.table import Op
 from tracedmodule.ops.types import TensorType, compatible
@@ -47,6 +47,8 @@ class Reuse:
             if not op.has_subgraphs:
                 return step
             return (self._loop if op in LOOPS else self._branches)(step, index, aliasing)
+        if isinstance(op, Fused) and all(map(self._promises, op.steps)):
+            return _fused(op, step, index, aliasing)
         if not isinstance(op, Op) or not self._promises(step):
             aliasing.escape((*step.inputs(), *step.outputs))
         elif op.view:
@@ -109,6 +111,19 @@ class Reuse:
             if still_owned == owned:
                 return planned
             owned = still_owned
+
+
+def _fused(call: Fused, step: Step, index: int, aliasing: Aliasing) -> Step:
+    """It may read its other operands after its first write, so none of them may share the target's memory."""
+    last = call.steps[-1]
+    if not (isinstance(last.op, Op) and last.op.updates and any(var is last.args[0] for var in step.args)):
+        return step
+    memory = aliasing.of(last.args[0])
+    sharers = sum(aliasing.of(var) is memory for var in step.args)
+    if sharers > 1 or not aliasing.is_spare(last.args[0], index):
+        return step
+    memory.written = True
+    return step.replace(op=call.in_place())
 
 
 def _given_away(step: Step, index: int, aliasing: Aliasing) -> frozenset[int]:
