@@ -9,6 +9,7 @@ import pytest
 
 import tracedmodule as tm
 from tests import loop_models
+from tests.editing.checks import module
 from tests.models import X
 
 
@@ -73,3 +74,12 @@ def test_the_self_times_of_modules_add_up_across_a_loop():
         model(*loop_models.MODELS[loop_models.recurrent][0])
     modules = [span for span in profile._spans if span.scope == "module"]
     assert len(modules) == 11 and sum(span.own for span in modules) == modules[-1].duration
+
+
+def test_a_fused_step_may_span_modules():
+    differences, total = module(lambda _, x: x[:, None] - x[None]), module(lambda _, pairs: pairs.sum(-1))
+    x = np.eye(3)
+    traced = tm.trace_module(tm.nn.Sequential(differences, total), x)
+    with tm.profile() as profile:
+        np.testing.assert_array_equal(traced(x), total(differences(x)))
+    assert [span.qualname for span in profile._spans if span.scope == "module"] == ["0", "1", ""]

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tracedmodule.backends.executor import Executor
-from tracedmodule.backends.program import ModuleCall, Program, Step, UserCall
+from tracedmodule.backends.program import ModuleCall, Program, Step, UserCall, Var
 from tracedmodule.ops.kinds import NUMBERS
 from tracedmodule.ops.table import Op
 from tracedmodule.runtime import observers
@@ -44,14 +44,21 @@ class _Events(NamedTuple):
 
     def marked(self, program: Program) -> Program:
         """The start and end of a module call become steps, which keep its inputs and outputs alive until then."""
+        made = (var for step in program.steps for var in step.outputs)
+        computed = set(map(id, (*program.inputs, *program.constants, *made)))
+
+        def mark(callback: Callable[..., None], values: Sequence[Var], call: ModuleCall) -> Step:
+            existing = tuple(var for var in values if id(var) in computed)  # a fused step holds none of its parts
+            return Step(UserCall("", callback), existing, (), None, call.path)
+
         marks: dict[int, list[Step]] = defaultdict(list)
         nest: list[ModuleCall] = []
         for call in (*program.calls, None):
             while nest and (call is None or nest[-1].depth >= call.depth):
                 ended = nest.pop()
-                marks[ended.stop].append(Step(UserCall("", _leave), ended.outputs, (), None, ended.path))
+                marks[ended.stop].append(mark(_leave, ended.outputs, ended))
             if call:
-                marks[call.start].append(Step(UserCall("", partial(_enter, call)), call.inputs, (), None, call.path))
+                marks[call.start].append(mark(partial(_enter, call), call.inputs, call))
                 nest.append(call)
         marked = copy.copy(program)
         marked.steps = [each for i, step in enumerate(program.steps) for each in (*marks[i], step)]
