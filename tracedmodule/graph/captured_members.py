@@ -10,7 +10,7 @@ import numpy as np
 
 from tracedmodule.errors import GraphError
 from tracedmodule.graph.builder import Builder
-from tracedmodule.graph.expr import Constant
+from tracedmodule.graph.expr import Constant, Member
 from tracedmodule.graph.module_base import Owner, place_of, type_name
 from tracedmodule.graph.nodes import Node
 
@@ -44,7 +44,7 @@ def anchor_captured(module: Owner) -> None:
             graph.erase(constant)
 
 
-def _read(builder: Builder, module: Owner, value: object) -> Node:
+def _read(builder: Builder, module: Owner, value: Member) -> Node:
     holder, name = place_of(module, value) or (module, "")
     return builder.constant(value) if holder is module else builder.member(_read(builder, module, holder), name)
 
