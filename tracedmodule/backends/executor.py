@@ -21,6 +21,7 @@ from tracedmodule.ops.types import TensorType
 if TYPE_CHECKING:
     from tracedmodule.backends.registry import Backend
 
+Pass = Callable[[Program], Program]
 LARGE = 2**16  # bytes; below this, a new array costs less than asking whether one is needed
 
 
@@ -58,10 +59,9 @@ class Executor:
     steps in another way returns a subclass from `Backend._compile`.
     """
 
-    def __init__(self, program: Program, backend: Backend, passes: Sequence[Callable[[Program], Program]] = ()) -> None:
+    def __init__(self, program: Program, backend: Backend, passes: Sequence[Pass] = ()) -> None:
         self.program, self.backend = prepare(program, backend), backend
-        for each in passes:
-            self.program = each(self.program)
+        self._passes: list[Pass] = [functools.partial(in_blocks, bind=backend._bind), *passes, mark_growth]
         constants = (var.constant for each in program.all_programs() for var in each.constants)
         self._has_large_weight = any(map(_is_large, constants))
         self._compiled: dict[tuple[bool, Instrument | None], _Compiled] = {}
@@ -77,7 +77,7 @@ class Executor:
         if instrument and instrument.keeps_values:
             program, fresh = self.program, [False] * len(self.program.outputs)
         else:
-            program, fresh = self._reusing(is_large)
+            program, fresh = self._optimised(is_large)
         finishers: list[Callable[[Any], Any]] = [
             _unchanged if type(var.type) is not TensorType else _writable if is_fresh else np.array
             for var, is_fresh in zip(program.outputs, fresh, strict=True)
@@ -86,13 +86,12 @@ class Executor:
             return _Compiled(Plan(instrument.marked(program), self.backend._bind, instrument.wrap), finishers)
         return _Compiled(Plan(program, self.backend._bind), finishers)
 
-    def _fused(self) -> Program:
-        return in_blocks(self.program, self.backend._bind)
-
-    def _reusing(self, is_large: bool) -> tuple[Program, list[bool]]:
+    def _optimised(self, is_large: bool) -> tuple[Program, list[bool]]:
         """The program to run, and whether each of its outputs is fresh memory."""
-        reuse = Reuse(self.backend._promises_fresh_memory, elementwise=is_large)
-        program, aliasing = reuse.run(mark_growth(self._fused()))
+        program = self.program
+        for each in self._passes:
+            program = each(program)
+        program, aliasing = Reuse(self.backend._promises_fresh_memory, elementwise=is_large).run(program)
         return program, aliasing.fresh(program.outputs)
 
 

@@ -20,11 +20,6 @@ from tracedmodule.ops.table import Op
 from tracedmodule.ops.types import TensorType
 
 
-class _NumpyExecutor(Executor):
-    def _fused(self) -> Program:
-        return without_widening(super()._fused())
-
-
 class NumpyBackend(Backend):
     """Wraps a kernel only where a step's types call for it, so that most steps are one bare NumPy call."""
 
@@ -42,10 +37,7 @@ class NumpyBackend(Backend):
         return function
 
     def _compile(self, program: Program) -> Executor:
-        return _NumpyExecutor(program, self)
-
-    def _compile(self, program: Program) -> Executor:
-        return Executor(program, self, [lay_out_weights])
+        return Executor(program, self, [without_widening, lay_out_weights])
 
     def _promises_fresh_memory(self, step: Step) -> bool:
         return True
