@@ -11,6 +11,7 @@ from fixtures import coverage, freeze
 from tests.models import Block, X, assert_same
 from tests.serialization.by_the_book import File
 from tracedmodule.ops import elementwise, table
+from tracedmodule.ops.generator import known_draws
 from tracedmodule.testing.op_suite.examples import EXAMPLES
 
 FILES = sorted([*coverage.FROZEN.glob("*.tm"), *coverage.FROZEN.glob("*.pkl")])
@@ -25,7 +26,8 @@ def numbered(path, prefix):
 def test_a_frozen_file_gives_its_recorded_outputs(path):
     model = tm.load(path) if path.suffix == ".tm" else pickle.loads(path.read_bytes())
     for candidate in (model, tm.loads(tm.dumps(model))):
-        assert_same(freeze.leaves(candidate(*numbered(path, "in"))), numbered(path, "out"))
+        with known_draws():
+            assert_same(freeze.leaves(candidate(*numbered(path, "in"))), numbered(path, "out"))
     assert tm.verify(path.with_suffix(".tm")).metadata == {"fixture": path.stem}
 
 

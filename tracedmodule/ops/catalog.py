@@ -129,6 +129,15 @@ from tracedmodule.ops.linalg import (
     svd,
 )
 from tracedmodule.ops.neural import attention, batch_norm, group_norm, gru, layer_norm, lstm, rms_norm, rnn
+from tracedmodule.ops.random import (
+    random_bernoulli,
+    random_categorical,
+    random_exponential,
+    random_integers,
+    random_normal,
+    random_permutation,
+    random_uniform,
+)
 from tracedmodule.ops.reduction import all_ as all
 from tracedmodule.ops.reduction import any_ as any
 from tracedmodule.ops.reduction import (

@@ -13,6 +13,7 @@ from tracedmodule.graph.module_base import Owner, Stamp, all_modules, category_o
 from tracedmodule.nn import weights
 from tracedmodule.ops import dispatch, types
 from tracedmodule.ops.dtypes import Array
+from tracedmodule.ops.generator import Generator, Source
 from tracedmodule.runtime import state_store
 from tracedmodule.runtime.attachments import Attachments
 from tracedmodule.runtime.inputs import Entry
@@ -42,13 +43,13 @@ class Prepared(NamedTuple):
 class Runtime:
     """The internals of one traced module, which other layers get from `runtime_of(module)`."""
 
-    __slots__ = ("attachments", "backend", "module", "prepared", "private_state", "state", "watch")
+    __slots__ = ("attachments", "backend", "generator", "module", "prepared", "private_state", "state", "watch")
 
     def __init__(self, module: Owner) -> None:
         self.module, self.backend = module, "numpy"
         self.attachments, self.watch = Attachments({}, {}), Watch()
         self.prepared: Prepared | None = None
-        self.state = StateStore()
+        self.state, self.generator = StateStore(), Generator()
         # If set, calls write here and not to the module, and an entry that is not here has its first value.
         self.private_state: dict[str, StateValue] | None = None
 
@@ -102,10 +103,17 @@ class Runtime:
             graph = self.graph_for(method, args, kwargs)
             return graph.pack_result(graph.interpret(self.module, *graph.signature.bind(args, kwargs)))
         prepared = self.prepare()
+        source: Source | None = None
 
         def run(graph: InternalGraph) -> object:
+            nonlocal source
             values = prepared.entries[graph].values(args, kwargs, state=self.read_state)
-            outputs = self.runner(prepared, graph)(values)
+            runner = self.runner(prepared, graph)
+            if runner.draws:
+                source = source or self.generator.source()
+                outputs = source.attempt(runner, values)
+            else:
+                outputs = runner(values)
             result = self.watch.result(graph, outputs)
             if graph.signature.state and not self.watch.ends:
                 self._write_state(new_state(graph, outputs))

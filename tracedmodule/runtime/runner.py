@@ -7,6 +7,7 @@ from typing import Any
 
 from tracedmodule.backends.program import Program
 from tracedmodule.backends.registry import Backend
+from tracedmodule.ops.table import Op
 from tracedmodule.runtime import observers
 from tracedmodule.runtime.observed_run import run_observed
 
@@ -16,6 +17,7 @@ class Runner:
 
     def __init__(self, program: Program, backend: Backend) -> None:
         self.program, self.backend = program, backend
+        self.draws = any(isinstance(step.op, Op) and step.op.random for step in program.all_steps())
         self._compile()
 
     def _compile(self) -> None:

@@ -10,6 +10,6 @@ from tracedmodule.utils.extras import import_extra
 import_extra("onnx")
 for _part in (
     *("elementwise", "transcendental", "special", "reduction", "layout", "indexing", "linalg"),
-    *("windows", "resampling", "neural", "complexes", "scalars", "backend"),
+    *("windows", "resampling", "neural", "complexes", "random", "scalars", "backend"),
 ):
     import_module(f"{__name__}.{_part}")

@@ -1,4 +1,4 @@
-"""The "onnxruntime" backend: one session for a whole program, or one for each step where a plan must see the steps."""
+"""The "onnxruntime" backend: one session for a program, for each stretch between steps of Python, or for each step."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ import numpy as np
 from tracedmodule.backends.executor import Executor, WholeExecutor
 from tracedmodule.backends.onnx.graph import element_type
 from tracedmodule.backends.onnx.model import Model, embed, to_port
-from tracedmodule.backends.program import Program, Step, UserCall, Var
+from tracedmodule.backends.onnx.segments import in_segments, needs_python
+from tracedmodule.backends.program import Program, Step, Var
 from tracedmodule.backends.registry import Backend, Kernel, add_backend, get_backend
 from tracedmodule.errors import BackendError
 from tracedmodule.ops.control_flow import LOOPS
@@ -105,12 +106,21 @@ class OnnxBackend(Backend):
 
     def _compile(self, program: Program) -> Executor:
         import_extra("onnxruntime")
-        if any(isinstance(step.op, UserCall) for step in program.all_steps()):
-            return super()._compile(program)
-        session = Session(program)
-        if session.model.lacking:
-            raise self._missing(session.model.lacking)
-        return WholeExecutor(program, self, session, get_backend("numpy"))
+        lacking: list[str] = []
+
+        def as_session(part: Program) -> Executor:
+            session = Session(part, one_of_many=part is not program)
+            lacking.extend(session.model.lacking)
+            return WholeExecutor(part, self, session, get_backend("numpy"))
+
+        if any(map(needs_python, program.steps)):
+            segments = Executor(in_segments(program, as_session), self)
+            executor: Executor = WholeExecutor(program, self, lambda *inputs: segments(inputs), get_backend("numpy"))
+        else:
+            executor = as_session(program)
+        if lacking:
+            raise self._missing(lacking)
+        return executor
 
     def _bind(self, step: Step) -> Kernel:
         op = step.op

@@ -67,9 +67,9 @@ class Graph(dispatch.Interpreter):
         return self._literals[key]
 
     def node(self, operator: str, inputs: Sequence[str], count: int = 1, **attributes: Any) -> list[str]:
-        """The names of a node's outputs. A node that the graph already has is not added again."""
+        """The names of a node's outputs. A node that the graph already has is not added again, unless it draws."""
         key = (operator, *inputs, count, repr(attributes))
-        if key not in self._made:
+        if key not in self._made or operator.startswith("Random"):
             self._made[key] = [self.claim(f"{self.place}/{operator}") for _ in range(count)]
             self.nodes.append(helper.make_node(operator, inputs, self._made[key], self._made[key][0], **attributes))
         return self._made[key]

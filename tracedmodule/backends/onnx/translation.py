@@ -56,7 +56,7 @@ def translate(op: Op, args: tuple[Any, ...]) -> Any:
     results: Sequence[Type] = op.infer(args)
     args = op.map_values(op.with_tensor_operands(args), as_variable)
     shared = op.shared_dtype(args)
-    if shared is not None and dtypes.is_half(shared) and not op.moves:
+    if shared is not None and dtypes.is_half(shared) and not (op.moves or op.random):
         args = op.map_values(args, lambda x: tensor(x, FLOAT32) if tensor_type(x.type).dtype == shared else x)
     has_complex = (shared is not None and shared.kind == "c") or any(map(is_complex, results))
     function = (_COMPLEX if has_complex else _REAL)._find(op)
