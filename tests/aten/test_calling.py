@@ -121,3 +121,18 @@ def test_a_result_that_cannot_be_given_raises_only_when_it_is_used():
     np.testing.assert_allclose(singular.value, np.linalg.svd(X, compute_uv=False), rtol=1e-5)
     with pytest.raises(aten.Unsupported, match="not unique"):
         run(lambda a: a.neg(left))
+
+
+@pytest.mark.parametrize(
+    ("program", "good", "bad"),
+    [
+        (lambda a, *xs: a.addmm(*xs), [(3, 3), (3, 2), (2, 3)], [(3, 3), (1, 2), (2, 3)]),
+        (lambda a, *xs: a.inner(*xs), [(5,), (5,)], [(1,), (5,)]),
+        (lambda a, *xs: a.cdist(*xs), [(2, 3), (2, 3)], [(2, 1), (2, 3)]),
+        (lambda a, *xs: a.select_scatter(*xs, 0, 1), [(3, 4), (4,)], [(3, 4), (1,)]),
+        (lambda a, x, y: a.index_copy(x, 0, torch.tensor([1]), y), [(3, 4), (1, 4)], [(3, 4), (1, 1)]),
+        (lambda a, x: a.upsample_nearest1d(x, None, [0.6]), (1, 2, 4), (1, 2, 1)),
+    ],
+)
+def test_a_size_of_1_does_not_broadcast_where_torch_refuses_it(program, good, bad):
+    check_rejected(program, good, bad)

@@ -109,7 +109,7 @@ def encoder_layer(x: Any, width: int, heads: int, *arguments: Any) -> Any:
     mask, mask_type = arguments[15:]
 
     def attend(x: Any) -> Any:
-        given = [x, x, x, width, heads, *projections, mask, False, False, mask_type]
+        given: list[Any] = [x, x, x, width, heads, *projections, mask, False, False, mask_type]
         return multi_head_attention(*given)[0]
 
     def feed_forward(x: Any) -> Any:

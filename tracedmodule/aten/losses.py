@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from tracedmodule.aten.axes import assume_fits, assume_shape
 from tracedmodule.aten.dtypes import as_tensor, cast, dtype_of, kind_of, rounds_once, wide
 from tracedmodule.aten.formulas import xlogy
 from tracedmodule.aten.indexing import from_front
@@ -22,6 +23,8 @@ from tracedmodule.ops.sizes import assume, assume_all, compute, dim, shape_of
 
 Function = Callable[..., Any]
 _NONE, _MEAN, _SUM = 0, 1, 2
+_SAME_SHAPE = "the target of this loss must have the shape of its input"
+_ONE_WEIGHT_EACH = "a loss needs one weight for each class"
 
 
 def _reduced(losses: Any, reduction: int) -> Any:
@@ -74,6 +77,7 @@ def divergence(x: Any, target: Any, reduction: int, *, log_target: bool) -> Any:
 
 @_loss("binary_cross_entropy")
 def binary_cross_entropy(x: Any, target: Any, weight: Any, reduction: int) -> Any:
+    assume_shape(target, shape_of(x), _SAME_SHAPE)
     for tensor in (x, target):
         inside = F.bitwise_and(F.greater_equal(tensor, 0), F.less_equal(tensor, 1))
         assume_all(inside, "binary_cross_entropy() needs an input and a target from 0 to 1")
@@ -117,7 +121,7 @@ def _labels(x: Any, target: Any, weight: Any, ignored: Any) -> tuple[Any, Any, A
     labels = from_front(F.where(counts, target, 0), "the labels of a loss")
     if weight is None:
         return counts, labels, cast(counts, dtype_of(x))
-    assume(compute("eq", dim(weight, 0), dim(x, axis)), "a loss needs one weight for each class")
+    assume_shape(weight, [dim(x, axis)], _ONE_WEIGHT_EACH)
     return counts, labels, F.where(counts, F.take(weight, labels), 0)
 
 
@@ -163,10 +167,11 @@ def likelihood_and_weight(x: Any, target: Any, weight: Any, reduction: int, igno
 def cross_entropy(x: Any, target: Any, weight: Any, reduction: int, ignored: Any, smoothing: float) -> Any:
     axis = _class_axis(x)
     logs, classes = F.log_softmax(x, axis), dim(x, axis)
+    if weight is not None:
+        assume_shape(weight, [classes], _ONE_WEIGHT_EACH)
     per_class = None if weight is None else along(weight, axis, rank(x))
     if kind_of(target) == "f":
-        for sizes in zip(shape_of(x), shape_of(target), strict=True):
-            assume(compute("eq", *sizes), "probabilities as a target must have the shape of the input")
+        assume_shape(target, shape_of(x), _SAME_SHAPE)
         target = cast(target, dtype_of(x))
         if smoothing:
             target = F.add(F.multiply(target, 1 - smoothing), compute("truediv", smoothing, classes))
@@ -187,6 +192,7 @@ def cross_entropy(x: Any, target: Any, weight: Any, reduction: int, ignored: Any
 @adapter("multi_margin_loss")
 def multi_margin(x: Any, target: Any, order: Any, margin: Any, weight: Any, reduction: int) -> Any:
     scores, labels = with_rank(x, 2), from_front(with_rank(target, 1), "the labels of a loss")
+    assume(compute("gt", dim(scores, 0), 0), "multi_margin_loss() needs at least one sample")
     misses = F.relu(F.add(F.subtract(margin, F.expand_dims(_at_labels(scores, labels), 1)), scores))
     misses = misses if order == 1 else F.multiply(misses, misses)
     misses = F.where(F.equal(positions(scores, 1), F.expand_dims(labels, 1)), 0, misses)
@@ -196,6 +202,7 @@ def multi_margin(x: Any, target: Any, order: Any, margin: Any, weight: Any, redu
 
 @_loss("soft_margin_loss")
 def soft_margin(x: Any, target: Any, reduction: int) -> Any:
+    assume_fits(target, x, _SAME_SHAPE)
     return _reduced(F.log1p(F.exp(F.negative(F.multiply(x, target)))), reduction)
 
 

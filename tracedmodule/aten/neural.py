@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tracedmodule.aten.axes import assume_shape
 from tracedmodule.aten.dtypes import cast, dtype_of, promote_types, wide
 from tracedmodule.aten.errors import FOR_GRADIENTS, Random
 from tracedmodule.aten.registry import adapter, aliasing, ordered
@@ -17,7 +18,7 @@ from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import INT64
 from tracedmodule.ops.rules import require
 from tracedmodule.ops.shaping import count, iota, rank
-from tracedmodule.ops.sizes import assume, assume_all, compute, dim
+from tracedmodule.ops.sizes import assume, assume_all, compute, dim, shape_of
 
 
 def _with_weights(function: Callable[..., Any], x: Any, *weights: Any, **attributes: Any) -> Any:
@@ -35,10 +36,10 @@ def _statistics(x: Any, axes: Sequence[int], keepdims: bool, eps: float, *weight
 
 
 def _assume_last_sizes(x: Any, shape: Sequence[Any], weight: Any) -> None:
-    """With a weight, the op itself checks this."""
-    if weight is None:
-        for axis, size in enumerate(shape, -len(shape)):
-            assume(compute("eq", dim(x, axis), size), "the last sizes of the input must be those of normalized_shape")
+    """With a weight, the op itself compares the input with that."""
+    for axis, size in enumerate(shape, -len(shape)):
+        found = dim(x if weight is None else weight, axis)
+        assume(compute("eq", found, size), "the last sizes of the input must be those of normalized_shape")
 
 
 @ordered("layer_norm")
@@ -180,6 +181,7 @@ def embedding_bag(
         bag_of = F.where(F.equal(indices, padding_index), bags, bag_of)
     rows = F.embedding(indices, weight)
     if factors is not None:
+        assume_shape(factors, shape_of(indices), "embedding_bag() needs one weight for each index")
         rows = F.multiply(rows, F.expand_dims(factors, 1))
     # One bag more takes the padding, and whatever follows the last offset.
     empty = F.full((compute("add", bags, 1), dim(weight, 1)), 0, dtype_of(weight))

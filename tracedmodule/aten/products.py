@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
+from tracedmodule.aten.axes import assume_fits, assume_shape
 from tracedmodule.aten.dtypes import cast, dtype_of, kind_of, promoted, rounds_once, sum_type
 from tracedmodule.aten.elementwise import is_number, mul, scaled
 from tracedmodule.aten.errors import Unsupported
@@ -35,6 +36,7 @@ def linear(x: Any, weight: Any, bias: Any) -> Any:
 
 def _blend(base: Any, product: Any, beta: Any, alpha: Any) -> Any:
     """`beta * base + alpha * product`, where a `beta` of 0 hides even NaN."""
+    assume_fits(base, product, "the tensor that is added must broadcast to the shape of the product")
     product = scaled(product, alpha)
     return product if is_number(beta, 0) else F.add(product, scaled(base, beta))
 
@@ -54,9 +56,13 @@ def _before_transposing(y: Any) -> Any:
     return None
 
 
+def _assume_same_size(x: Any, y: Any, axis: int) -> None:
+    assume(compute("eq", dim(x, axis), dim(y, axis)), f"the two tensors must have the same size on axis {axis}")
+
+
 @ordered("bmm.default")
 def batched_product(x: Any, y: Any) -> Any:
-    assume(compute("eq", dim(x, 0), dim(y, 0)), "the two batches of matrices must have the same size")
+    _assume_same_size(x, y, 0)
     return F.matmul(x, y)
 
 
@@ -67,7 +73,7 @@ def add_batched_product(base: Any, x: Any, y: Any, *, beta: Any, alpha: Any) -> 
 
 @adapter("addbmm")
 def addbmm(base: Any, x: Any, y: Any, *, beta: Any, alpha: Any) -> Any:
-    return _blend(base, F.einsum([x, y], "bij,bjk->ik"), beta, alpha)
+    return _blend(base, accumulation.sum(batched_product(x, y), 0), beta, alpha)
 
 
 @adapter("transformers::grouped_mm_fallback _grouped_mm")
@@ -85,6 +91,8 @@ def grouped_product(x: Any, weights: Any, ends: Any, bias: Any = None, dtype: DT
 
 @adapter("bilinear")
 def bilinear(x: Any, y: Any, weight: Any, bias: Any) -> Any:
+    for operand, axis in ((x, 1), (y, 2)):
+        assume_shape(operand, (*shape_of(x)[:-1], dim(weight, axis)), "the inputs of bilinear() must fit its weight")
     product = einsum("...i,oij,...j->...o", [x, weight, y])
     return product if bias is None else F.add(product, bias)
 
@@ -104,6 +112,7 @@ def einsum(equation: str, tensors: Sequence[Any], *, path: Sequence[int] | None 
 @adapter("_cdist_forward cdist")
 @rounds_once
 def distances(x: Any, y: Any, order: float, compute_mode: int | None = None) -> Any:
+    _assume_same_size(x, y, -1)
     differences = F.subtract(F.expand_dims(x, -2), F.expand_dims(y, -3))
     return norm(differences, order, [-1])
 
@@ -125,9 +134,15 @@ def outer(x: Any, y: Any) -> Any:
 
 
 adapter("vdot")(lambda x, y: F.matmul(_conjugate(x), y))
-adapter("linalg_vecdot")(lambda x, y, *, dim: accumulation.sum(mul(_conjugate(x), y), dim))
 adapter("linalg_multi_dot chain_matmul")(lambda tensors: functools.reduce(F.matmul, tensors))
 adapter("trace")(lambda x: accumulation.sum(cast(diagonal(x), sum_type(x))))
+
+
+@adapter("linalg_vecdot")
+def vector_dot(x: Any, y: Any, *, dim: int) -> Any:
+    if rank(x) == rank(y) == 1:  # torch broadcasts only batches
+        _assume_same_size(x, y, dim)
+    return accumulation.sum(mul(_conjugate(x), y), dim)
 
 
 @adapter("addr")
@@ -145,7 +160,12 @@ def tensordot(x: Any, y: Any, x_axes: Sequence[int], y_axes: Sequence[int]) -> A
     return einsum(f"{''.join(left)},{''.join(right)}->{output}", [x, y])
 
 
-adapter("inner")(lambda x, y: tensordot(x, y, [-1], [-1]) if rank(x) and rank(y) else mul(x, y))
+@adapter("inner")
+def inner(x: Any, y: Any) -> Any:
+    if rank(x) == 0 or rank(y) == 0:
+        return mul(x, y)
+    _assume_same_size(x, y, -1)
+    return tensordot(x, y, [-1], [-1])
 
 
 @adapter("kron")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.aten import indexing
-from tracedmodule.aten.axes import takes_rank_0
+from tracedmodule.aten.axes import assume_shape, takes_rank_0
 from tracedmodule.aten.dtypes import cast, dtype_of, kind_of
 from tracedmodule.aten.elementwise import scaled
 from tracedmodule.aten.registry import adapter
@@ -36,7 +36,6 @@ Put = Callable[[Any, Any, str], Any]  # (target, values, reduce), at places that
 _REDUCTIONS = {"sum": "add", "mean": "add", "prod": "multiply", "amax": "max", "amin": "min"}
 
 
-@adapter("slice_scatter")
 def slice_scatter(x: Any, values: Any, axis: int, start: Any, stop: Any, step: Any) -> Any:
     start, stop = indexing.slice_bounds(start, stop)
     values = cast(values, dtype_of(x))
@@ -45,7 +44,6 @@ def slice_scatter(x: Any, values: Any, axis: int, start: Any, stop: Any, step: A
     return F.set_slice(x, values, [axis], [start], [stop], [step])
 
 
-@adapter("select_scatter")
 def select_scatter(x: Any, values: Any, axis: int, index: Any) -> Any:
     length = dim(x, axis)
     inside = compute("lt", compute("max", index, compute("sub", -1, index)), length)
@@ -56,11 +54,22 @@ def select_scatter(x: Any, values: Any, axis: int, index: Any) -> Any:
     return F.set_slice(x, F.expand_dims(cast(values, dtype_of(x)), axis), [axis], [index], [stop], [1])
 
 
-@adapter("diagonal_scatter")
 def diagonal_scatter(x: Any, values: Any, offset: int, first: int, second: int) -> Any:
     places = indexing.diagonal_indices(x, offset, first, second)
     values = move_axes(cast(values, dtype_of(x)), [-1], [0])
     return move_axes(F.index_put(move_axes(x, (first, second), (0, 1)), places, values), (0, 1), (first, second))
+
+
+def _register_inverse(name: str, get: Callable[..., Any], put: Callable[..., Any]) -> None:
+    @adapter(f"{name}_scatter")
+    def replace_part(x: Any, values: Any, *part: Any) -> Any:
+        assume_shape(values, shape_of(get(x, *part)), f"{name}_scatter() needs values of the shape that they replace")
+        return put(x, values, *part)
+
+
+_register_inverse("slice", indexing.slice_, slice_scatter)
+_register_inverse("select", F.select, select_scatter)
+_register_inverse("diagonal", indexing.diagonal, diagonal_scatter)
 
 
 @adapter("diag_embed")
@@ -111,6 +120,7 @@ def masked_scatter(x: Any, mask: Any, source: Any) -> Any:
 
 @adapter("put")
 def put(x: Any, indices: Any, source: Any, accumulate: bool) -> Any:
+    assume_shape(flatten(source), shape_of(flatten(indices)), "put() needs one index for each value")
     return reshape(index_put(flatten(x), [flatten(indices)], flatten(source), accumulate), shape_of(x))
 
 
@@ -163,23 +173,29 @@ def _put_parts(x: Any, axis: int, indices: Any, source: Any, reduce: str = "repl
 
 @adapter("index_copy.default")
 def index_copy(x: Any, axis: int, indices: Any, source: Any) -> Any:
-    return _put_parts(x, axis, _one_for_each_part(indices, source, axis, "index_copy()"), source)
+    return _put_parts(x, axis, _one_for_each_part(x, indices, source, axis, "index_copy()"), source)
 
 
-def _one_for_each_part(indices: Any, source: Any, axis: int, op: str) -> Any:
-    if rank(source):
-        assume(compute("eq", dim(flatten(indices), 0), dim(source, axis)), f"{op} needs one index for each part")
+def _one_for_each_part(x: Any, indices: Any, source: Any, axis: int, op: str) -> Any:
+    count, message = dim(flatten(indices), 0), f"{op} needs one index for each part, and parts of the tensor's shape"
+    if rank(x) and rank(source):
+        axis = axis_index(axis, rank(x))
+        assume_shape(source, [count if other == axis else dim(x, other) for other in range(rank(x))], message)
+    else:
+        assume_shape(flatten(source), [count], message)
     return indexing.from_front(indices, f"the indices of {op}")
 
 
 @adapter("index_add.default")
 def index_add(x: Any, axis: int, indices: Any, source: Any, *, alpha: Any) -> Any:
-    return _put_parts(x, axis, _one_for_each_part(indices, source, axis, "index_add()"), scaled(source, alpha), "add")
+    return _put_parts(
+        x, axis, _one_for_each_part(x, indices, source, axis, "index_add()"), scaled(source, alpha), "add"
+    )
 
 
 @adapter("index_reduce")
 def index_reduce(x: Any, axis: int, indices: Any, source: Any, reduce: str, *, include_self: bool) -> Any:
-    indices = _one_for_each_part(indices, source, axis, "index_reduce()")
+    indices = _one_for_each_part(x, indices, source, axis, "index_reduce()")
 
     def put_values(target: Any, values: Any, how: str) -> Any:
         return _put_parts(target, axis, indices, values, how)

@@ -13,7 +13,7 @@ from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import FLOAT32, FLOAT64, is_half
 from tracedmodule.ops.rules import per_axis
 from tracedmodule.ops.shaping import rank
-from tracedmodule.ops.sizes import compute, dim
+from tracedmodule.ops.sizes import assume, compute, dim
 from tracedmodule.ops.types import Symbolic
 
 Function = Callable[..., Any]
@@ -124,7 +124,10 @@ def _resize(x: Any, size: Any, scales: Any, mode: str, align_corners: bool = Fal
 def _scaled_length(length: Any, scale: Any) -> Any:
     if isinstance(scale, float) and scale.is_integer():
         return compute("mul", length, int(scale))
-    return compute("floor", compute("mul", length, scale))
+    scaled = compute("floor", compute("mul", length, scale))
+    if isinstance(scale, Symbolic) or scale < 1:
+        assume(compute("gt", scaled, 0), "the input is too small for its scale_factor")
+    return scaled
 
 
 def _all_or_none(scales: Sequence[float | None]) -> Sequence[float | None] | None:

@@ -185,7 +185,9 @@ def sum_to_size(x: Tensor, shape: Sequence[Any]) -> Tensor:
     """The inverse of `expand`."""
     kept = [axis for axis, size in enumerate(shape, x.rank - len(shape)) if compute("eq", size, dim(x.value, axis))]
     axes = [axis for axis in range(x.rank) if axis not in kept]
-    return Tensor(F.reshape(accumulation.sum(cast(x.value, sum_type(x.value)), axes), shape)) if axes else x
+    return (
+        Tensor(F.reshape(accumulation.sum(cast(x.value, sum_type(x.value)), axes), shape)) if axes or not x.rank else x
+    )
 
 
 # Some of the elements
