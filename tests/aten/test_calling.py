@@ -71,10 +71,10 @@ def test_an_op_with_no_adapter_records_nothing(name, args):
         aten.call(name, args)
 
 
-@pytest.mark.parametrize("name", ["rand", "normal_", "bernoulli.p"])
-def test_random_ops_are_told_from_unknown_ones(name):
+@pytest.mark.parametrize(("name", "args"), [("rand", ([2],)), ("bernoulli.p", (X, 0.5)), ("cauchy_", (X,))])
+def test_random_ops_are_told_from_unknown_ones(name, args):
     with pytest.raises(aten.Random):
-        aten.call(name, ([2],))
+        aten.call(name, args)
 
 
 def test_a_dtype_outside_the_table_is_refused():

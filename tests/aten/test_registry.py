@@ -36,7 +36,7 @@ def test_every_adapter_takes_the_arguments_of_each_of_its_overloads():
     assert misfits == []
 
 
-def test_the_core_set_is_covered_but_for_gradients_strides_and_randomness():
+def test_the_core_set_is_covered_but_for_gradients_and_strides():
     left = set()
     for schema in write_signatures.schemas():
         namespace, name = schema.name.split("::")
@@ -48,4 +48,4 @@ def test_the_core_set_is_covered_but_for_gradients_strides_and_randomness():
         ):
             left.add(name)
     left = {name for name in left if not name.endswith("backward") and not name.startswith("sym_")}
-    assert left == {"rand", "randn", "randperm"}
+    assert left == set()

@@ -24,6 +24,7 @@ from tracedmodule.aten import (  # noqa: F401 (each registers its adapters)
     patches,
     polynomials,
     products,
+    random,
     recurrent,
     reduction,
     scatter,
@@ -41,6 +42,7 @@ from tracedmodule.aten.errors import NoAdapter, Random, Unsupported
 from tracedmodule.aten.signatures import Parameter, Signature
 from tracedmodule.aten.subscripts import getitem, setitem
 from tracedmodule.aten.tensor import Tensor
+from tracedmodule.ops.generator import allow_random
 
 __all__ = [
     "NoAdapter",
@@ -49,6 +51,7 @@ __all__ = [
     "Signature",
     "Tensor",
     "Unsupported",
+    "allow_random",
     "call",
     "default_dtype",
     "getitem",

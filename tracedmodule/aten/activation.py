@@ -8,13 +8,13 @@ from typing import Any
 from tracedmodule.aten.axes import axes_of, takes_rank_0
 from tracedmodule.aten.dtypes import cast, dtype_of, float_type, given_or, rounds_once
 from tracedmodule.aten.elementwise import is_number, scaled
-from tracedmodule.aten.errors import FOR_GRADIENTS, Random
+from tracedmodule.aten.errors import FOR_GRADIENTS, NOT_DRAWN, Random
 from tracedmodule.aten.registry import ordered
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.composites import hard_sigmoid, hard_swish, log_sigmoid
-from tracedmodule.ops.dtypes import BOOL, FLOAT32, DType
+from tracedmodule.ops.dtypes import FLOAT32, DType
 from tracedmodule.ops.shaping import along, flatten, rank, reshape, static
-from tracedmodule.ops.sizes import assume, compute, dim, shape_of
+from tracedmodule.ops.sizes import assume, compute, dim
 
 ordered("relu")(F.relu)
 ordered("silu")(F.silu)
@@ -129,15 +129,8 @@ ordered("log_sigmoid_forward")(lambda x: (log_sigmoid(x), FOR_GRADIENTS))
 @ordered("rrelu_with_noise_functional")
 def rrelu(x: Any, noise: Any, lower: float, upper: float, training: bool) -> Any:
     if training:
-        raise Random
+        raise Random(NOT_DRAWN)
     return F.leaky_relu(x, (lower + upper) / 2), noise
 
 
 ordered("rrelu")(lambda x, *options: rrelu(x, None, *options)[0])
-
-
-@ordered("native_dropout")
-def native_dropout(x: Any, p: float, train: bool | None) -> Any:
-    if train is not False and p != 0:
-        raise Random
-    return x, F.full(shape_of(x), True, BOOL)

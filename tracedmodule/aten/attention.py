@@ -6,7 +6,8 @@ import math
 from typing import Any
 
 from tracedmodule.aten.dtypes import cast, dtype_of, kind_of, promote_types
-from tracedmodule.aten.errors import FOR_GRADIENTS, Random
+from tracedmodule.aten.errors import FOR_GRADIENTS
+from tracedmodule.aten.random import attention_with_dropout
 from tracedmodule.aten.registry import adapter
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import BOOL
@@ -21,8 +22,6 @@ _PADDING_MASK = 1  # torch's number for a mask of shape (batch, keys)
 def attention(
     query: Any, key: Any, value: Any, mask: Any, dropout: float, causal: bool, *, scale: Any, enable_gqa: bool = False
 ) -> Any:
-    if dropout > 0:
-        raise Random
     dtype, total = dtype_of(query), max(map(rank, (query, key, value)))
     inner = dtype if mask is None or kind_of(mask) == "b" else promote_types(dtype, dtype_of(mask))
     query, key, value = (with_rank(cast(tensor, inner), total) for tensor in (query, key, value))
@@ -31,6 +30,8 @@ def attention(
     if isinstance(scale, Symbolic):
         query, scale = F.multiply(query, scale), 1.0
     mask = mask if mask is None or kind_of(mask) == "b" else cast(mask, inner)
+    if dropout > 0:
+        return cast(attention_with_dropout(query, key, value, mask, causal, scale, dropout), dtype)
     return cast(F.attention(query, key, value, mask, causal, scale), dtype)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from tracedmodule.aten import binding, signatures
 from tracedmodule.aten.dtypes import can_cast, cast, dtype_of, is_tensor
-from tracedmodule.aten.errors import NoAdapter, Random, Unsupported
+from tracedmodule.aten.errors import NOT_DRAWN, NoAdapter, Random, Unsupported
 from tracedmodule.aten.signatures import Signature
 from tracedmodule.aten.tensor import Tensor
 from tracedmodule.errors import OpError
@@ -16,12 +16,11 @@ from tracedmodule.ops.shaping import static
 from tracedmodule.ops.sizes import assume, compute, dim
 from tracedmodule.ops.types import compatible, type_of
 
-_RANDOM_NAMES = (
-    "bernoulli binomial cauchy exponential geometric log_normal multinomial normal normal_functional poisson rand "
-    "rand_like randint randint_like randn randn_like random randperm uniform _sample_dirichlet _standard_gamma "
-    "_fused_dropout prims::normal prims::uniform"
+_OTHER_DISTRIBUTIONS = (
+    "binomial cauchy geometric log_normal poisson _sample_dirichlet _standard_gamma _fused_dropout "
+    "prims::normal prims::uniform"
 )
-_RANDOM = frozenset(signatures.split_name(name)[0] for name in _RANDOM_NAMES.split())
+_NOT_DRAWN = frozenset(signatures.split_name(name)[0] for name in _OTHER_DISTRIBUTIONS.split())
 _IN_PLACE_OPERATORS = {f"aten::__i{name}__": f"aten::__{name}__" for name in ("and", "or", "xor", "lshift", "rshift")}
 _KEEP_SHAPE = ("aten::copy", "aten::fill", "aten::index", "aten::scatter", "aten::put", "aten::_index")
 
@@ -55,8 +54,8 @@ def call(name: str, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None =
     An op with several results gives a tuple, and one with a list of them gives a list.
     """
     op, overload, in_place = _resolve(name)
-    if op in _RANDOM:
-        raise Random
+    if op in _NOT_DRAWN:
+        raise Random(NOT_DRAWN)
     kwargs, out = kwargs or {}, None
     if "out" in kwargs:
         out, kwargs = kwargs["out"], {key: value for key, value in kwargs.items() if key != "out"}

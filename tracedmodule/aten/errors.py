@@ -2,6 +2,8 @@
 
 from tracedmodule.errors import TraceError
 
+NOT_DRAWN = "it draws random numbers in a way that even random=True cannot repeat; pass the noise in"
+
 
 class Unsupported(TraceError):
     """An op, or an argument of one, that our ops cannot repeat faithfully."""
@@ -14,7 +16,7 @@ class NoAdapter(Unsupported):
 class Random(Unsupported):
     """An op that draws random numbers."""
 
-    def __init__(self, reason: str = "it draws random numbers; call model.eval(), or pass the noise in") -> None:
+    def __init__(self, reason: str = "it draws random numbers; trace with random=True, or pass the noise in") -> None:
         super().__init__(reason)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tracedmodule.aten.axes import assume_shape
 from tracedmodule.aten.dtypes import cast, dtype_of, promote_types, wide
-from tracedmodule.aten.errors import FOR_GRADIENTS, Random
+from tracedmodule.aten.errors import FOR_GRADIENTS
 from tracedmodule.aten.registry import adapter, aliasing, ordered
 from tracedmodule.aten.scatter import index_reduce
 from tracedmodule.aten.tensor import Tensor
@@ -137,13 +137,6 @@ def _track(mean: Tensor | None, var: Tensor | None, x: Any, axes: Sequence[int],
 def _by_batch(x: Any, weight: Any, bias: Any, eps: float) -> Any:
     axes, widened = (0, *range(2, rank(x))), cast(x, wide(dtype_of(x)))
     return batch_norm(x, weight, bias, accumulation.mean(widened, axes), accumulation.var(widened, axes), 0, eps)[0]
-
-
-@aliasing("dropout feature_dropout alpha_dropout feature_alpha_dropout")
-def dropout(x: Tensor, probability: float, training: bool) -> Tensor:
-    if training and probability:
-        raise Random
-    return x
 
 
 @adapter("_native_batch_norm_legit.no_stats")

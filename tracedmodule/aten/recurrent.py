@@ -10,7 +10,7 @@ import numpy as np
 
 from tracedmodule.aten import packing
 from tracedmodule.aten.dtypes import cast, dtype_of
-from tracedmodule.aten.errors import Random
+from tracedmodule.aten.random import dropped
 from tracedmodule.aten.registry import adapter
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.shaping import iota, positions, swap_axes
@@ -42,13 +42,12 @@ def _stack(
     bidirectional: bool,
     batch_first: bool = False,
 ) -> Any:
-    if train and dropout > 0 and depth > 1:
-        raise Random
     directions = (False, True) if bidirectional else (False,)
     per_pass = len(weights) // (depth * len(directions))
     x = swap_axes(x, 0, 1) if batch_first else x
     finals: list[Sequence[Any]] = []
-    for _ in range(depth):
+    for level in range(depth):
+        x = dropped(x, dropout) if train and level else x
         outputs = []
         for reverse in directions:
             done = len(finals)

@@ -9,13 +9,14 @@ from __future__ import annotations
 import itertools
 import secrets
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from tracedmodule.errors import TraceError
+from tracedmodule.ops import dispatch
 from tracedmodule.ops.dtypes import Array
 
 T = TypeVar("T")
@@ -124,6 +125,13 @@ class Generator:
 
 
 _source: ContextVar[Source | None] = ContextVar("source", default=None)
+_allowed: ContextVar[bool] = ContextVar("allow_random", default=False)
+are_draws_allowed = _allowed.get
+
+
+def allow_random(allowed: bool = True) -> AbstractContextManager[None]:
+    """A context in which tracers and ATen's adapters record draws, where they would otherwise refuse them."""
+    return dispatch._setting(_allowed, allowed)
 
 
 def draw(sample: Sampler) -> Array:
@@ -137,25 +145,16 @@ def attempt(run: Callable[..., T], *args: Any) -> T:
     return source.attempt(run, *args) if source else run(*args)
 
 
-@contextmanager
-def _drawing_from(source: Source) -> Iterator[None]:
-    token = _source.set(source)
-    try:
-        yield
-    finally:
-        _source.reset(token)
-
-
-def known_draws() -> Any:
+def known_draws() -> AbstractContextManager[None]:
     """A context whose draws are always those of a first call after `tm.seed(module, 0)`. No generator advances."""
-    return _drawing_from(Source(_known_key, overrides=True))
+    return dispatch._setting(_source, Source(_known_key, overrides=True))
 
 
 @contextmanager
 def capturing() -> Iterator[list[Array]]:
     """As `known_draws`, and it lists the result of every draw."""
     tape = Tape()
-    with _drawing_from(tape):
+    with dispatch._setting(_source, tape):
         yield tape.values
 
 
@@ -163,7 +162,7 @@ def capturing() -> Iterator[list[Array]]:
 def feeding(values: Sequence[Any]) -> Iterator[None]:
     """A context in which the draws give these values, in order. Raises `TraceError` unless all fit and are used."""
     tape = Tape(values)
-    with _drawing_from(tape):
+    with dispatch._setting(_source, tape):
         yield
     if len(tape.values) < len(values):
         raise TraceError(f"the graph makes {len(tape.values)} random draws, and the original model {len(values)}")

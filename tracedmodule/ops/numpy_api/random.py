@@ -40,7 +40,8 @@ def draw(owner: np.random.Generator | np.random.RandomState, name: str, args: An
     label = f"np.random.{cls.__name__}.{name}"
     if name not in METHODS[cls]:
         raise registry.unsupported(label)
-    return registry.call(label, METHODS[cls][name], tuple(args), kwargs)
+    result = registry.call(label, METHODS[cls][name], tuple(args), kwargs)
+    return result[()] if isinstance(result, np.ndarray) and not result.ndim else result
 
 
 def _drawn(op: Op, size: Any, dtype: Any, *parameters: Any) -> Any:
@@ -195,7 +196,7 @@ def permuted(x: Any, *, axis: int | None = None) -> Any:
 def shuffle(x: Any, axis: int = 0) -> None:
     if isinstance(x, np.ndarray) and dispatch.current() is dispatch.EAGER:
         x[...] = permutation(x, axis)
-    elif isinstance(x, Symbolic):
+    elif isinstance(x, Symbolic | np.ndarray):
         dispatch.current().assign(x, permutation(x, axis))
     else:
-        raise registry.unsupported(f"shuffling a {type(x).__name__} that is not computed from the inputs")
+        raise registry.unsupported(f"shuffling a {type(x).__name__}")
