@@ -37,3 +37,12 @@ def test_gelu_far_from_zero(backend, approximate):
 def test_modulo_whose_quotient_overflows(backend, op):
     x, y = 2.0**120, 3 * 2.0**-20
     assert_gives(backend, op, [[x], [y]], [x % y])
+
+
+@pytest.mark.parametrize(("size", "pixel"), [((1,), 1), ((41,), 1), ((41, 1), 0)])
+def test_a_sample_between_two_pixels(backend, size, pixel):
+    """These are torch's choices on a processor with fused multiply-add."""
+    pytest.importorskip(backend)
+    x = np.arange(2, dtype="float32").reshape(1, 1, 2, *size[1:])
+    model = Case("resize", F.resize, F.resize.bind((x, size, "nearest_exact"), {})).module().with_backend(backend)
+    assert model(x)[0].ravel()[size[0] // 2] == pixel

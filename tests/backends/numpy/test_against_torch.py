@@ -27,11 +27,23 @@ def to_torch(x):
     return torch.from_numpy(np.array(x, wide))
 
 
+def without_ties(case, result):
+    """For a sample between two pixels, torch's choice depends on the processor. `test_corners.py` states ours."""
+    x, scales = case.args[0], case.args[4]
+    for axis in range(2, x.ndim):
+        step = 1 / scales[(axis - 2) % len(scales)] if scales else x.shape[axis] / result.shape[axis]
+        positions = (np.arange(result.shape[axis]) + 0.5) * step
+        result = result.compress(abs(positions - positions.round()) > 1e-5, axis)
+    return result
+
+
 def check(case, slack=1):
     ours = case.expected()
     args = case.op.map_values(case.op.with_tensor_operands(case.args), to_torch)
     theirs = [t.resolve_conj().numpy() for t in call_as_kernel(REFERENCE[case.op.name], case.op, args)]
     theirs = [t.astype(o.dtype) for t, o in zip(theirs, ours, strict=True)]
+    if case.op is F.resize and case.args[2] == "nearest_exact":
+        ours, theirs = [without_ties(case, ours[0])], [without_ties(case, theirs[0])]
     try:
         assert_close(case.comparable(ours), case.comparable(theirs), slack)
     except AssertionError as error:

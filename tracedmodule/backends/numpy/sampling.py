@@ -54,15 +54,19 @@ def _step(length: int, count: int, scale: float | None, real: Any) -> Any:
     return real(1 / scale) if scale else real(length) / real(max(count, 1))
 
 
-def _nearest(x: Array, axis: int, count: int, scale: float | None, centred: bool, small: bool) -> Any:
-    """torch has one routine for small images and one for all else, and they settle near ties differently."""
-    length, samples = x.shape[axis], np.arange(count) + 0.5 * centred
+def nearest_pixels(length: int, size: tuple[int, ...], axis: int, scale: float | None, centred: bool, real: Any) -> Any:
+    """The pixel that each sample reads along one spatial axis, for a result of this size and float type.
+
+    torch has one routine for small images and one for all else, and they settle near ties differently. Both are
+    followed as they run with fused multiply-add.
+    """
+    count, small = size[axis], len(size) == 2 and sum(size) <= _SMALL_IMAGE
     if small and not centred and count in (length, 2 * length):
         scale = None
-    position = samples * _step(length, count, scale, np.float32 if small else x.dtype.type)
+    position = (np.arange(count) + 0.5 * centred) * _step(length, count, scale, np.float32 if small else real)
     if centred and not small:
-        position = (position - 0.5).astype(x.dtype).astype(FLOAT64) + 0.5
-    return x.take(position.astype(FLOAT32).clip(0, length).astype(np.intp), axis, mode="clip")
+        position = (position - 0.5).astype(real).astype(FLOAT64) + 0.5
+    return np.minimum(position.astype(FLOAT32).clip(0, length).astype(np.intp), length - 1)
 
 
 def _interpolated(
@@ -104,7 +108,8 @@ def resize(x: Array, size: tuple[int, ...], mode: str, scales: tuple[float, ...]
         if mode in ("linear", "cubic"):
             x = _interpolated(x, axis, count, scale, mode, **options)
         else:
-            x = _nearest(x, axis, count, scale, mode == "nearest_exact", len(size) == 2 and sum(size) <= _SMALL_IMAGE)
+            pixels = nearest_pixels(x.shape[axis], size, axis - 2, scale, mode == "nearest_exact", x.dtype.type)
+            x = x.take(pixels, axis, mode="clip")
     return x
 
 

@@ -12,10 +12,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from tracedmodule.backends.numpy.sampling import nearest_pixels
 from tracedmodule.backends.program import new_var
 from tracedmodule.backends.registry import Kernel
 from tracedmodule.backends.torch.backend import kernel
-from tracedmodule.backends.torch.tensors import for_adding, mapped
+from tracedmodule.backends.torch.tensors import for_adding, mapped, to_numpy_dtype, to_tensor
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import FLOAT32
 from tracedmodule.ops.kinds import Floats, Ints
@@ -195,9 +196,13 @@ kernel("adaptive_argmax_pool")(lambda x, size: _adaptive_maximum(x, size)[1])
 def resize(x: Tensor, size: Ints, mode: str, align_corners: bool, scales: Floats | None, antialias: bool) -> Tensor:
     size, factors = _settings(x, size, scales or (None,))
     rank, aten = x.ndim - 2, torch.ops.aten
-    if mode in ("nearest", "nearest_exact"):
-        name = f"upsample_nearest{rank}d" if mode == "nearest" else f"_upsample_nearest_exact{rank}d"
-        return getattr(aten, name).default(x, size, *factors)
+    if mode == "nearest":
+        return getattr(aten, f"upsample_nearest{rank}d").default(x, size, *factors)
+    if mode == "nearest_exact":  # how torch settles a tie depends on the processor
+        for axis, factor in enumerate(factors):
+            pixels = nearest_pixels(x.shape[axis + 2], size, axis, factor, True, to_numpy_dtype(x.dtype).type)
+            x = x.index_select(axis + 2, to_tensor(pixels).to(x.device))
+        return x
     if rank == 2 and not (antialias and size[0] != x.shape[2] and size[1] == 1):  # torch gets that case wrong
         name = f"_upsample_{_TORCH_MODES[mode]}2d_aa" if antialias else f"upsample_{_TORCH_MODES[mode]}2d"
         return getattr(aten, name).default(x, size, align_corners, *factors)
