@@ -10,7 +10,7 @@ from torch import nn  # noqa: E402
 
 import tracedmodule as tm  # noqa: E402
 from tests.tracing.torch.models import assert_same, line_with, rand, trace  # noqa: E402
-from tracedmodule.aten import registry  # noqa: E402
+from tracedmodule.aten import binding, registry  # noqa: E402
 from tracedmodule.graph.module_base import graphs_of  # noqa: E402
 from tracedmodule.tracing.torch import capture, exporting  # noqa: E402
 
@@ -67,6 +67,7 @@ def test_the_expr_checker_names_the_op_that_differs(monkeypatch):
         return x.cos().sin()
 
     monkeypatch.setitem(registry.ADAPTERS, ("aten::sin", "default"), registry.Adapter(tm.functional.tan, False))
+    monkeypatch.setattr(binding, "_plan", binding._plan.__wrapped__)  # it remembers the adapter
     with tm.enable_expr_checker(), pytest.raises(tm.TraceError, match=rf"aten\.sin.* at {line_with('sin', model)}"):
         tm.trace_module(model, rand(2))
 
