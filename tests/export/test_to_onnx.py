@@ -86,7 +86,8 @@ def test_a_guard_that_repeats_what_is_known_is_not_warned_of(path):
         F.guard(hidden.shape[1] == y.shape[0], "one batch size, again")
         F.guard(hidden[:, 1:].shape[1] != y.shape[0], "a shorter slice")
         F.guard(x[:8].shape[0] == x.shape[0], "a slice that may be shorter")
-        F.guard(np.concatenate([y, y]).shape[0] <= 99, "twice the rows")
+        F.guard(np.concatenate([y, y]).shape[0] <= 18, "twice the rows, again")
+        F.guard(np.concatenate([y, y]).shape[0] <= 15, "twice the rows")
         return hidden
 
     traced = tm.trace(model, (X, X.copy()), dynamic_shapes=({0: "rows"}, {0: "others"}))

@@ -141,7 +141,7 @@ class DimensionAnalysis(Evaluator[Description]):
         try:
             results = self._remembered(op, args)
         except TypeError:  # an array cannot be hashed
-            results = self._remembered(op, op.map_values(args, _describe_array))
+            results = self._remembered(op, op.map_values(args, describe_array))
         return [self.unknown(result, f"<the result of {op.name}>") for result in results]
 
     def step(self, expr: Expr) -> None:
@@ -176,7 +176,8 @@ class DimensionAnalysis(Evaluator[Description]):
         outputs = expr.outputs
         return [node.owner if type(node) is ModuleNode else self.unknown(node.type, node.name) for node in outputs]
 
-    run_user_call = run_read
+    def run_user_call(self, call: Call, inputs: list[Description]) -> Sequence[Description]:
+        return self.run_read(call, inputs)
 
     def run_op(self, call: Call, inputs: list[Description]) -> Sequence[Description]:
         op = call.op
@@ -193,7 +194,12 @@ class DimensionAnalysis(Evaluator[Description]):
     def _attempt(self, call: Call, function: Callable[..., list[Description]], *args: object) -> Sequence[Description]:
         try:
             return function(*args)
-        except (GraphError, GuardError, OpError) as error:  # no run gets further, so any description is true
+        except (
+            GraphError,
+            GuardError,
+            OpError,
+            ArithmeticError,
+        ) as error:  # no run gets further, so any description is true
             self.failure = self.failure or error
             return self.run_read(call, [])
 
@@ -214,7 +220,7 @@ class DimensionAnalysis(Evaluator[Description]):
         self, condition: Term, if_true: Owner, if_false: Owner, operands: Sequence[Description]
     ) -> list[Description]:
         """The results of `cond`. Where either side may run, only what both sides give is known, and no fact is kept."""
-        inputs = [self.value(_describe_array(operand)) for operand in operands]
+        inputs = [self.value(describe_array(operand)) for operand in operands]
         verdict = self.facts.decide(condition)
         if verdict is not None:
             return self.run(graphs_of(if_true if verdict else if_false)[0], inputs)
@@ -251,7 +257,7 @@ class DimensionAnalysis(Evaluator[Description]):
         for result in results:
             for size in getattr(result, "shape", ()):
                 if type(size) is Dimension:
-                    self.facts.assume(compute("ge", size, 0))
+                    self.facts.assume_size(size)
         self._note_fixed_sizes(given)
         return [self.value(result) for result in results]
 
@@ -291,7 +297,8 @@ def _with_symbols(type_: Type, name: str, *, is_input: bool) -> Description:
     return type_.with_shape(size(axis) if known is None else known for axis, known in enumerate(type_.shape))
 
 
-def _describe_array(value: Any) -> Description:
+def describe_array(value: object) -> Description:
+    """The description of an array. Anything else is given back as it is."""
     return type_of(value) if isinstance(value, np.ndarray | np.generic) else value
 
 
@@ -341,7 +348,7 @@ class _DescribedScalar(_Described, ScalarLike):
 
 
 def _description(value: Any) -> Description:
-    return value.description if isinstance(value, _Described) else _describe_array(value)
+    return value.description if isinstance(value, _Described) else describe_array(value)
 
 
 class _LayerInterpreter(dispatch.Interpreter):

@@ -46,7 +46,8 @@ def _without_remainder(atom: Atom) -> Integer:
     return dimension(atom)
 
 
-def _constant_divisor(atom: Atom) -> int:
+def constant_divisor(atom: Atom) -> int:
+    """The 4 of `n // 4`, and 1 for any other atom."""
     match atom:
         case Formula(function="floordiv", operands=(Dimension(), int() as divisor)):
             return divisor
@@ -134,6 +135,17 @@ class Facts:
         if formula.function == "mod" and formula.kind is int:
             remainder = self.simplify(_without_remainder(formula)) if _without_remainder(formula) != result else result
             return remainder if isinstance(remainder, int) else result
+        return (
+            self._without_offset(formula) if constant_divisor(formula) > 1 and result == dimension(formula) else result
+        )
+
+    def _without_offset(self, quotient: Any) -> Integer:
+        """`(n + 1) // 2` is `n // 2` if `n` is known to be even."""
+        value, divisor = quotient.operands
+        offset = value.terms.get((), 0)
+        whole = (value - offset) // divisor
+        remainder = self.simplify(value - offset - divisor * whole) if offset and self._zeros else None
+        result: Integer = whole + (remainder + offset) // divisor if isinstance(remainder, int) else dimension(quotient)
         return result
 
     def _choose(self, function: str, operands: list[Any]) -> Integer:
@@ -164,7 +176,7 @@ class Facts:
 
     def _is_zero(self, value: Integer) -> bool | None:
         # With whole multiples of each quotient, the facts about what divides what can apply.
-        scale = math.lcm(*(_constant_divisor(atom) for monomial in terms_of(value) for atom in monomial))
+        scale = math.lcm(*(constant_divisor(atom) for monomial in terms_of(value) for atom in monomial))
         scaled = self.simplify(value * scale)
         if isinstance(scaled, int):
             return scaled == 0
@@ -178,7 +190,14 @@ class Facts:
 
     def equate(self, left: Integer, right: Integer) -> None:
         """Take two integers as equal from here on."""
-        self.assume(compute("eq", left, right))
+        with suppress(*_FAILURES):
+            self.assume(compute("eq", left, right))
+
+    def assume_size(self, size: Dimension) -> None:
+        """Take an integer as not negative from here on."""
+        with suppress(*_FAILURES):
+            if self._bounds.interval(size)[0] < 0:
+                self.assume(compute("ge", size, 0))
 
     def assume(self, condition: Term) -> None:
         """Take a scalar as true from here on. One that is known to be false is ignored, since no run gets past it."""
@@ -226,7 +245,7 @@ class Facts:
         following = self._mentions.pop(max(monomial[0].symbols, key=sort_key), [])[-_MAX_REVISITS:]
         limits = ((name, int(end)) for name, end in (("ge", low), ("le", high)) if math.isfinite(end))
         following += [compute(name, leading - zero, end) for name, end in limits]
-        if factor > 1 and factor == _constant_divisor(monomial[0]):  # a multiple of 4 is a multiple of 2
+        if factor > 1 and factor == constant_divisor(monomial[0]):  # a multiple of 4 is a multiple of 2
             parts = (part for part in range(2, min(factor, _MAX_FACTOR + 1)) if factor % part == 0)
             following += [compute("eq", (leading - zero) % part, 0) for part in parts]
         return following

@@ -13,6 +13,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 MAX_WEIGHT = 250  # of an expression, about its number of names. It bounds the time and the depth of all work on one
@@ -105,9 +106,12 @@ class Dimension(Expression):
         self._identify(int, "+", form, itertools.chain.from_iterable(terms), 1 + digits)
 
     def __add__(self, other: Integer) -> Integer:
-        return polynomial([*self.terms.items(), *terms_of(other).items()])
+        added = terms_of(other)
+        return polynomial([*self.terms.items(), *added.items()]) if added else self
 
     def __mul__(self, other: Integer) -> Integer:
+        if type(other) is int and other:  # the order of the terms stays
+            return self if other == 1 else Dimension({monomial: k * other for monomial, k in self.terms.items()})
         pairs = itertools.product(self.terms.items(), terms_of(other).items())
         return polynomial((_monomial(left + right), j * k) for (left, j), (right, k) in pairs)
 
@@ -172,6 +176,7 @@ def polynomial(terms: Iterable[tuple[Monomial, int]]) -> Integer:
     return Dimension({monomial: sums[monomial] for monomial in order})
 
 
+@lru_cache(maxsize=1024)
 def dimension(atom: Atom) -> Dimension:
     """An integer atom, in the form that has arithmetic."""
     return Dimension({(atom,): 1})

@@ -85,7 +85,7 @@ def branching(first):
 
 @pytest.mark.parametrize(
     ("first", "taken"),
-    [(np.tanh, range(9, 25)), (lambda x: x[:, ::4], range(9, 25)), (lambda x: np.repeat(x, 2, axis=1), [16])],
+    [(np.tanh, range(9, 25)), (lambda x: x[:, ::4], range(9, 25)), (lambda x: np.repeat(x, 2, axis=1), range(9, 25))],
 )
 def test_the_second_half_checks_a_guard_from_before_the_cut(first, taken):
     model, rest = branching(first)
@@ -130,6 +130,62 @@ def test_a_later_guard_on_a_size_that_the_cut_keeps_is_checked():
     assert_gives(rest, {"": model(x)}, x[:, 1:])
     with pytest.raises(tm.GuardError):
         rest(x[:, 2:])
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        lambda x: x[:, :20000],
+        lambda x: np.pad(x, ((0, 0), (0, x.shape[1] // 30000))),
+        lambda x: np.pad(x, ((0, 0), (0, (x.shape[1] == 77) * 1))),
+    ],
+)
+def test_a_relation_that_fails_only_for_rare_sizes_is_not_trusted(first):
+    _, traced = branching_late(first, lambda width: width % 2 == 0)
+    with refused(traced, "crosses the cut"):
+        tm.extract(traced, [""], inputs=["first"])
+
+
+def test_a_later_guard_at_the_edge_of_a_stride_is_restated_exactly():
+    model, traced = branching_late(lambda x: x[:, ::4], lambda width: width > 8)
+    rest = tm.extract(traced, [""], inputs=["first"])
+    assert_gives(rest, {"": model(weights(2, 9))}, weights(2, 9)[:, ::4])
+    with pytest.raises(tm.GuardError):
+        rest(weights(2, 8)[:, ::4])
+
+
+def test_a_size_from_before_the_cut_is_computed_from_the_new_inputs():
+    def forward(self, x):
+        rows, width = x.shape
+        assert width % 8 == 0
+        positions = np.arange(rows * 2)
+        return self.first(x).reshape(rows, -1) / width + positions[::2, None] * len(positions)
+
+    model = module(forward, first=module(lambda _, x: x[:, ::4]))
+    rest, x = tm.extract(tm.trace_module(model, weights(2, 16)), [""], inputs=["first"]), weights(3, 24)
+    assert_gives(rest, {"": model(x)}, x[:, ::4])
+    with pytest.raises(tm.GuardError, match="cut"):
+        rest(weights(3, 5))
+
+
+def test_a_mask_that_both_halves_use_is_built_again():
+    def forward(self, x):
+        assert len(x) > 1
+        mask = np.tril(np.ones((len(x), len(x)), "float32"))
+        return mask @ self.first(mask @ x)
+
+    model = module(forward, first=nn.Tanh())
+    traced = tm.trace_module(model, X)
+    rest = tm.extract(traced, [""], inputs=["first"])
+    assert_gives(rest, {"": model(X[:3])}, *tm.extract(traced, ["first"])(X[:3]).values())
+    with pytest.raises(tm.GuardError):
+        rest(X[:1])
+
+
+def test_a_size_that_the_cut_loses_is_not_guessed():
+    model = module(lambda self, x: self.first(x) / x.shape[1], first=module(lambda _, x: x[:, ::4]))
+    with pytest.raises(tm.GraphError, match="cross the cut"):
+        tm.extract(tm.trace_module(model, weights(2, 16)), [""], inputs=["first"])
 
 
 def test_a_guard_on_values_before_the_cut_crosses_it():

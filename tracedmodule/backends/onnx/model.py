@@ -63,12 +63,16 @@ class Model:
         self._results = dict(zip(self.outputs, results, strict=True))
 
     def proto(self, sizes: Mapping[str, Sizes] | None = None) -> tuple[onnx.ModelProto, dict[str, Array]]:
-        """The model, whose initializers have no data yet, and their arrays. `sizes` replaces the inputs' shapes."""
+        """The model, whose initializers have no data yet, and their arrays. `sizes` has shapes by port."""
         ports = []
         for name, found in self._ports.items():
             given = (sizes or {}).get(name, ())
             ports.append(describe(name, found, [*given, *found.shape[len(given) :]]))  # a complex one has an axis more
         graph = self._graph.finish("main", ports, self._results)
+        for output in graph.output:
+            for axis, size in zip(output.type.tensor_type.shape.dim, (sizes or {}).get(output.name, ()), strict=False):
+                if size is not None and not axis.HasField("dim_value"):
+                    setattr(axis, "dim_value" if isinstance(size, int) else "dim_param", size)
         used = set(names_read(graph.node))
         arrays = {name: array for name, array in self._graph.initializers.items() if name in used}
         fold_transposes(graph, arrays)

@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 
 from tracedmodule.editing import pruning
-from tracedmodule.editing.extraction.cut_guards import restate_guards
+from tracedmodule.editing.extraction.lost_sizes import Cut, restate_guards, restate_sizes
 from tracedmodule.editing.sites import Key, Site, Sites, entry_graphs, require_traced, result_template
 from tracedmodule.errors import GraphError
 from tracedmodule.graph import finalize, pytree, search
@@ -29,11 +29,12 @@ from tracedmodule.runtime.traced_module import TracedModule
 _SHOWN = 6
 
 
-def _descendants(graph: InternalGraph, is_source: Callable[[Expr], bool]) -> set[Expr]:
+def _descendants(graph: InternalGraph, is_source: Callable[[Expr], bool], *, through_sizes: bool = True) -> set[Expr]:
     """The Exprs that are sources, or are computed from one."""
     found: set[Expr] = set()
     for expr in search.exprs(graph, recursive=False):
-        if is_source(expr) or any(node.expr in found for node in expr.inputs):
+        follows = through_sizes or not (isinstance(expr, Call) and expr.op is scalars.size)
+        if is_source(expr) or (follows and any(node.expr in found for node in expr.inputs)):
             found.add(expr)
     return found
 
@@ -41,6 +42,10 @@ def _descendants(graph: InternalGraph, is_source: Callable[[Expr], bool]) -> set
 def _enclosing(chains: Iterable[Chain]) -> set[Chain]:
     """These calls, and all that they are inside."""
     return {chain[:length] for chain in set(chains) for length in range(len(chain) + 1)}
+
+
+def _guards(exprs: Iterable[Expr]) -> list[Expr]:
+    return [expr for expr in exprs if isinstance(expr, Call) and expr.op is scalars.guard]
 
 
 def _gives_python_values(call: CallMethod) -> bool:
@@ -69,8 +74,9 @@ class _Part(Inlining):
         self._inputs: dict[Chain, Sequence[Node]] = {}
         self._outputs: dict[Chain, list[Node]] = {}
         self._replaced: dict[Node, Node] = {}  # for each new input, the value that it stands for
-        self._horizon = 0  # the order of the last Expr that runs before a wanted site is complete
-        self._cut = 0  # the same for the given sites
+        self._originals: dict[tuple[Expr, int], Node] = {}  # see `Cut`
+        self._horizon: Expr | None = None  # the last Expr that runs before a wanted site is complete
+        self._last_given: Expr | None = None  # the same for the given sites
         self.run()
         self._find_needs()
         self._keep_guards()
@@ -88,9 +94,9 @@ class _Part(Inlining):
                 old = outputs[slot]
                 outputs[slot] = self._builder.input(self._starts[chain], old.type, old.example)
                 self._replaced[outputs[slot]] = old
-        order = self.graph.return_expr.previous.order if self.graph.body else 0
-        self._cut = order if chain in self._starts else self._cut
-        self._horizon = order if chain in self._ends else self._horizon
+        last = self.graph.return_expr.previous if self.graph.body else None
+        self._last_given = last if chain in self._starts else self._last_given
+        self._horizon = last if chain in self._ends else self._horizon
         self._outputs[chain] = outputs
         return outputs
 
@@ -104,13 +110,44 @@ class _Part(Inlining):
         self._arguments = {name: own[name] if c is None else self._value(c) for name, c in self._given.items()}
         self._result = {key: self._value(chain) for key, chain in self._wanted.items()}
         named = set(pytree.flatten(self._arguments)[1]) if self._given else set(graph.inputs)
-        unnamed = {node.expr for node in graph.inputs[1:] if node not in named}
-        self._lacking = _descendants(graph, unnamed.__contains__)
-        self._weighted = _descendants(graph, lambda expr: isinstance(expr, GetAttr))
+        self._unnamed = {node.expr for node in graph.inputs[1:] if node not in named}
         results = pytree.flatten(self._result)[1]
+        if self._crosses(results):
+            if self._lacks_only_sizes(results):
+                restate_sizes(self._cut(), self._live)
+            if self._crosses(results):
+                raise self._crossing_error(results)
+        self._weighted = _descendants(graph, lambda expr: isinstance(expr, GetAttr))
+
+    def _crosses(self, results: Sequence[Node]) -> bool:
+        self._lacking = _descendants(self.graph, self._unnamed.__contains__)
         self._live = search.ancestors(node.expr for node in results)
-        if self._live & self._lacking:
-            raise self._crossing_error(results)
+        return not self._live.isdisjoint(self._lacking)
+
+    def _lacks_only_sizes(self, results: Sequence[Node]) -> bool:
+        """Whether the results need the shapes of the inputs that are gone, and none of their elements."""
+        on_elements = _descendants(self.graph, self._unnamed.__contains__, through_sizes=False)
+        return on_elements.isdisjoint(node.expr for node in results)
+
+    def _until(self, last: Expr | None) -> list[Expr]:
+        return [expr for expr in self.graph.body if last and expr.order <= last.order]
+
+    def _active_calls(self, sites: Iterable[Chain], needed: Iterable[Expr]) -> set[Chain]:
+        return _enclosing([*sites, *(self._chains[expr] for expr in needed if expr in self._chains)])
+
+    def _matters(self, guard: Expr, active: Collection[Chain]) -> bool:
+        """Whether a guard is in a call that is needed, or in one on whose Python results the caller may have built."""
+        chain = self._chains[guard]
+        idle = next((call for depth, call in enumerate(chain, 1) if chain[:depth] not in active), None)
+        return idle is None or _gives_python_values(idle)
+
+    def _cut(self) -> Cut:
+        before = self._until(self._last_given)
+        sites = [chain for chain in self._starts if chain is not None]
+        first_half = self._active_calls(sites, search.ancestors(node.expr for node in self._replaced.values()))
+        early = {guard for guard in _guards(before) if self._matters(guard, first_half)}
+        inputs = [node for node in self.graph.inputs[1:] if node.expr not in self._unnamed]
+        return Cut(self.graph, inputs, self._replaced, self._lacking, set(before), early, self._originals)
 
     def _keep_guards(self) -> None:
         """Make the guards that matter `_live`, or list them as `_lost` with the model's inputs.
@@ -118,16 +155,14 @@ class _Part(Inlining):
         One inside a call that nothing needs can go, if it would take weights along and the caller cannot depend on it.
         """
         graph = self.graph
-        active = _enclosing([*self._ends, *(self._chains[expr] for expr in self._live if expr in self._chains)])
+        active = self._active_calls(self._ends, self._live)
         on_values = _descendants(graph, lambda expr: isinstance(expr, Call) and expr.op is scalars.item)
-        earlier = [expr for expr in graph.body if expr.order <= self._horizon]
+        earlier = self._until(self._horizon)
         kept: list[Expr] = [expr for expr in graph.body if isinstance(expr, CallMethod) and expr.graph]
         kept += [expr for expr in earlier if expr.kept and expr not in self._lacking]
         self._lost: list[Expr] = []
-        for guard in (expr for expr in earlier if isinstance(expr, Call) and expr.op is scalars.guard):
-            chain = self._chains[guard]
-            idle = next((call for depth, call in enumerate(chain, 1) if chain[:depth] not in active), None)
-            matters = idle is None or _gives_python_values(idle)
+        for guard in _guards(earlier):
+            matters = self._matters(guard, active)
             if guard not in self._lacking:
                 if matters or guard in on_values or guard not in self._weighted:
                     kept.append(guard)
@@ -174,7 +209,7 @@ class _Part(Inlining):
         template, results = pytree.flatten(self._result)
         graph.return_expr.set_inputs(results)
         graph.signature = attrs.evolve(graph.signature, result=template)
-        guards = restate_guards(graph, self._lost, self._cut, self._lacking, self._replaced) if self._lost else []
+        guards = restate_guards(self._cut(), self._lost) if self._lost else []
         live = self._live | search.ancestors(guards)
         for expr in reversed(graph.body):
             if expr not in live:
@@ -224,8 +259,9 @@ def extract(
     """A module that returns `{path: output}` for these modules, and holds only the Exprs and weights that they need.
 
     A path stands for a module's first call, and `(path, 1)` for its second. With `inputs`, the new module takes
-    those modules' outputs, by position or by path, instead of the model's arguments; these may be named too. Any
-    other value that crosses the cut is a `GraphError`. The weights' arrays are shared, not copied.
+    those modules' outputs, by position or by path, instead of the model's arguments; these may be named too. A size
+    from before the cut is computed from theirs, where that is proved right. Any other value that crosses the cut is a
+    `GraphError`. The weights' arrays are shared, not copied.
 
     >>> import numpy as np, tracedmodule as tm
     >>> x = np.ones((1, 2), "float32")
