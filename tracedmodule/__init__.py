@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from tracedmodule.nn.module import register_as_builtin
     from tracedmodule.ops.table import OpDef, apply
     from tracedmodule.ops.user_code import register_supported_type, wrap
+    from tracedmodule.runtime.attachments import assets, metadata
     from tracedmodule.runtime.control_flow import cond, scan, while_loop
     from tracedmodule.runtime.observers import add_global_observer, observe, record
     from tracedmodule.runtime.profiler import profile
@@ -72,6 +73,7 @@ _HOMES = {
     "backends.registry": "register_backend",
     "nn.module": "register_as_builtin",
     "runtime.traced_module": "TracedModule",
+    "runtime.attachments": "assets metadata",
     "runtime.state": "reset_state fork",
     "runtime.observers": "observe add_global_observer record",
     "runtime.control_flow": "cond while_loop scan",
@@ -91,13 +93,13 @@ __all__ = [
     "Apply", "BackendError", "CallFunction", "CallMethod", "Constant", "CorruptFileError", "Expr", "FormatError",
     "GetAttr", "GraphError", "GuardError", "Input", "InternalGraph", "MissingDefinitionError", "ModuleNode", "Node",
     "OpDef", "TensorNode", "TraceError", "TracedModule", "TracedModuleError", "VersionError", "add_global_observer",
-    "add_trace", "apply", "compat", "cond", "diff", "disable_default_checker", "dumps", "edit", "enable_expr_checker",
-    "extract", "fork", "functional", "inspect", "intervene", "is_apply_def", "is_call_function", "is_call_module",
-    "is_call_tensor_method", "is_constant", "is_getattr", "is_input", "load", "loads", "nn", "observe", "optimize",
-    "profile", "record", "register_as_builtin", "register_backend", "register_functional_loader",
-    "register_module_loader", "register_opdef_loader", "register_supported_type", "register_tensor_method_loader",
-    "reset_state", "save", "scan", "testing", "to_onnx", "to_torch", "trace", "trace_module", "verify", "while_loop",
-    "wrap",
+    "add_trace", "apply", "assets", "compat", "cond", "diff", "disable_default_checker", "dumps", "edit",
+    "enable_expr_checker", "extract", "fork", "functional", "inspect", "intervene", "is_apply_def", "is_call_function",
+    "is_call_module", "is_call_tensor_method", "is_constant", "is_getattr", "is_input", "load", "loads", "metadata",
+    "nn", "observe", "optimize", "profile", "record", "register_as_builtin", "register_backend",
+    "register_functional_loader", "register_module_loader", "register_opdef_loader", "register_supported_type",
+    "register_tensor_method_loader", "reset_state", "save", "scan", "testing", "to_onnx", "to_torch", "trace",
+    "trace_module", "verify", "while_loop", "wrap",
 ]  # fmt: skip
 
 

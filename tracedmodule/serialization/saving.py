@@ -14,7 +14,7 @@ from tracedmodule.graph import pytree
 from tracedmodule.graph.module_base import all_modules
 from tracedmodule.nn.weights import from_torch
 from tracedmodule.ops.kinds import as_tensor
-from tracedmodule.runtime.attachments import Example
+from tracedmodule.runtime.attachments import Assets, Example
 from tracedmodule.runtime.comparison import is_tensor
 from tracedmodule.runtime.state import from_first_state
 from tracedmodule.runtime.traced_module import TracedModule, runtime_of
@@ -46,12 +46,16 @@ def _checked_metadata(metadata: Mapping[str, str]) -> dict[str, str]:
     return dict(metadata)
 
 
-def _pieces(traced: TracedModule, metadata: Mapping[str, str] | None, examples: Examples | None) -> Iterator[Any]:
+def _pieces(
+    traced: TracedModule, metadata: Mapping[str, str] | None, examples: Examples | None, assets: Assets | None
+) -> Iterator[Any]:
     """The file's bytes. Whatever can fail for a reason of the model's does so before the first piece."""
     if not isinstance(traced, TracedModule):
         raise TypeError(f"only a TracedModule can be saved, not a {type(traced).__name__}; call tm.trace_module first")
     runtime_of(traced).prepare()
     attached = runtime_of(traced).attachments
+    if assets is not None:
+        attached = attached.with_assets(assets)
     ours = {VERSION_KEY: str(migrations.FORMAT_VERSION), WRITER_KEY: record.WRITER}
     metadata = _checked_metadata(attached.metadata if metadata is None else metadata) | ours
     plain = traced if examples is None else from_first_state(traced)
@@ -76,12 +80,14 @@ def save(
     *,
     metadata: Mapping[str, str] | None = None,
     examples: Examples | None = None,
+    assets: Assets | None = None,
 ) -> None:
     """Write a model to a path or a binary stream. A failure leaves the file that was at the path whole.
 
-    `examples` is a list of `(args, kwargs)`, embedded with their results for `tm.verify` to replay. Where either is
-    None, what was loaded is kept, except that an edit drops the examples. A model with state runs them in order from
-    its first state, and its own state does not change.
+    `examples` is a list of `(args, kwargs)`, embedded with their results for `tm.verify` to replay. A model with
+    state runs them in order from its first state, and its own state does not change. `assets` maps names to bytes.
+    Each of the three options replaces what the model has. Where one is None, that is kept, except that an edit drops
+    the examples.
 
     >>> import io, numpy as np, tracedmodule as tm
     >>> x, stream = np.ones(3), io.BytesIO()
@@ -90,7 +96,7 @@ def save(
     array([2., 2.])
     """
     with byte_streams.naming(byte_streams.name_of(f), "save"):
-        pieces = _pieces(traced, metadata, examples)
+        pieces = _pieces(traced, metadata, examples, assets)
         if byte_streams.is_path(f, "write"):
             with atomic_write(f) as stream:  # type: ignore[arg-type]
                 _write(stream, pieces)
@@ -99,9 +105,13 @@ def save(
 
 
 def dumps(
-    traced: TracedModule, *, metadata: Mapping[str, str] | None = None, examples: Examples | None = None
+    traced: TracedModule,
+    *,
+    metadata: Mapping[str, str] | None = None,
+    examples: Examples | None = None,
+    assets: Assets | None = None,
 ) -> bytes:
     """The bytes that `save` writes."""
     stream = io.BytesIO()
-    save(traced, stream, metadata=metadata, examples=examples)
+    save(traced, stream, metadata=metadata, examples=examples, assets=assets)
     return stream.getvalue()
