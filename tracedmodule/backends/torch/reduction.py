@@ -10,8 +10,11 @@ from torch import Tensor
 
 from tracedmodule.backends.registry import Kernel
 from tracedmodule.backends.torch.backend import kernel
+from tracedmodule.backends.torch.tensors import for_adding
 from tracedmodule.ops.kinds import Ints
 from tracedmodule.ops.rules import axis_indices
+
+_LANES = 8
 
 
 def _over_axes(reduce: Callable[..., Tensor]) -> Kernel:
@@ -71,9 +74,21 @@ kernel("cumsum")(lambda x, axis: x.cumsum(axis, dtype=x.dtype))
 kernel("cumprod")(lambda x, axis: x.cumprod(axis, dtype=x.dtype))
 kernel("cummax")(lambda x, axis: x.cummax(axis).values)
 kernel("cummin")(lambda x, axis: x.cummin(axis).values)
-kernel("softmax")(lambda x, axis: x.softmax(axis))
-kernel("log_softmax")(lambda x, axis: x.log_softmax(axis))
 kernel("nonzero")(lambda x: x.nonzero().T)
+
+
+def _softmax(function: Callable[[Tensor, int], Tensor]) -> Kernel:
+    """Along the last axis, torch adds in a few lanes. How far that drifts depends on the processor."""
+
+    def softmax(x: Tensor, axis: int) -> Tensor:
+        terms = x.shape[-1] // _LANES if axis in (-1, x.ndim - 1) else 0
+        return function(for_adding(x, terms), axis).to(x.dtype)
+
+    return softmax
+
+
+kernel("softmax")(_softmax(torch.softmax))
+kernel("log_softmax")(_softmax(torch.log_softmax))
 
 
 @kernel("argsort")
