@@ -1,6 +1,7 @@
 """One op suite on every backend. A gap must be among the limits in docs/backends.md, and a limit must be a gap."""
 
 import functools
+import math
 import re
 from pathlib import Path
 
@@ -69,7 +70,9 @@ def check_each(backend, found, dynamic=(False,)):
 @pytest.mark.parametrize("backend", ["numpy", "torch", "onnxruntime"])
 def test_op_takes_empty_tensors(backend, name):
     pytest.importorskip(backend)
-    check_each(backend, empty_cases(name), dynamic=(False, True))
+    found = empty_cases(name)
+    most = 2 if OPS[name].elementwise else 12  # `check_backend` runs them all; here an even sample keeps the time down
+    check_each(backend, found[:: math.ceil(len(found) / most) or 1], dynamic=(False, True))
 
 
 @pytest.mark.parametrize("backend", ["numpy", "torch", "onnxruntime"])
