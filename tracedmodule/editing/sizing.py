@@ -2,47 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from tracedmodule.editing.sites import Side, ports
-from tracedmodule.graph import inference
-from tracedmodule.graph.expr import Expr
+from tracedmodule.graph import search
+from tracedmodule.graph.dimension_analysis import Description, DimensionAnalysis, describe_array
+from tracedmodule.graph.expr import Kind
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.nodes import Node
-from tracedmodule.ops import dispatch, scalars
-from tracedmodule.ops.table import Op
-from tracedmodule.ops.types import type_of
+from tracedmodule.ops.dimensions import Expression, Number
 from tracedmodule.runtime.flatten import Chain
 
 
-class _Sizing(dispatch.Recorder):
-    def apply(self, op: Op, args: tuple[Any, ...]) -> Any:
-        if op is scalars.size and (known := type_of(args[0]).shape[args[1]]) is not None:
-            return known
-        if op.host and op in (scalars.size_math, scalars.guard) and not op.has_stand_ins(args):
-            return op.host(*args)
-        return inference.INFERENCE.apply(op, args)
+def describe_ports(graph: InternalGraph, inputs: Sequence[object], chain: Chain, side: Side) -> list[Description]:
+    """The shapes and sizes at a site's ports, when a graph has these inputs after `self`.
 
-    def call_opaque(self, callee: Any, args: Any, kwargs: Any, result: Any, results: Any) -> list[Any]:
-        return [inference.stand_in(type_) for type_ in results]
-
-
-def run_sizes(exprs: Iterable[Expr], values: dict[Node, Any], read: Callable[[Node], Any] | None = None) -> None:
-    """Add these Exprs' outputs to `values`: a number for each size that shapes decide, and else a stand-in.
-
-    Guards on such sizes are checked. `read` gives the value of an input, by default from `values`.
+    Raises what the run would, if the inputs' shapes break a guard or an op's rule.
     """
-    with dispatch.interpreting(_Sizing()):
-        for expr in exprs:
-            given = map(read or values.__getitem__, expr.inputs)
-            values.update(zip(expr.outputs, expr.interpret(*given), strict=True))
-
-
-def sized_ports(graph: InternalGraph, inputs: Sequence[Any], chain: Chain, side: Side) -> list[Any]:
-    """What `run_sizes` finds for a site's ports, when a graph has these inputs after `self`."""
-    values = dict(zip(graph.inputs, (graph.owner, *inputs), strict=True))
-    run_sizes(graph.body, values)
+    analysis = DimensionAnalysis()
+    analysis.run(graph, list(map(describe_array, inputs)))
+    if analysis.failure:
+        raise analysis.failure
     if len(chain) > 1 and (inner := chain[0].graph):
-        return sized_ports(inner, [values[node] for node in ports(graph, chain[:1], "input")], chain[1:], side)
-    return [values[node] for node in ports(graph, chain, side)]
+        return describe_ports(
+            inner, [analysis.value(node) for node in ports(graph, chain[:1], "input")], chain[1:], side
+        )
+    return [analysis.value(node) for node in ports(graph, chain, side)]
+
+
+def value_of(size: Node, inputs: Mapping[Node, Description]) -> Number | None:
+    """The value of a scalar, from descriptions of its graph's inputs, or None if shapes do not decide it."""
+    analysis = DimensionAnalysis()
+    analysis.values |= {size.top_graph.inputs[0]: size.top_graph.owner, **inputs}
+    for expr in search.in_order(search.ancestors([size.expr])):
+        if expr.kind is not Kind.INPUT:
+            analysis.step(expr)
+    if analysis.failure:
+        raise analysis.failure
+    found: Number | Expression = analysis.value(size)
+    return None if isinstance(found, Expression) else found

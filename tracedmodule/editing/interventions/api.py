@@ -7,13 +7,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from tracedmodule.editing import bypass
+from tracedmodule.editing import bypass, sizing
 from tracedmodule.editing.interventions.application import Port, Script, graft
 from tracedmodule.editing.interventions.containers import savable
-from tracedmodule.editing.interventions.proxies import Proxy, TensorProxy
-from tracedmodule.editing.interventions.recording import Recording
+from tracedmodule.editing.interventions.proxies import Deferred, DeferredTensor
+from tracedmodule.editing.interventions.recording import BlockRecorder
 from tracedmodule.editing.sites import Key, Side, Site, Sites, entry_graphs, ports, require_traced, result_template
-from tracedmodule.editing.sizing import run_sizes, sized_ports
 from tracedmodule.errors import GraphError, GuardError, OpError
 from tracedmodule.graph import pytree, search
 from tracedmodule.graph.calls import CallFunction
@@ -24,6 +23,7 @@ from tracedmodule.graph.nodes import Node, TensorNode
 from tracedmodule.nn.weights import from_torch
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dispatch, dtypes, sizes, types
+from tracedmodule.ops.dimensions import Number
 from tracedmodule.ops.numpy_api import values
 from tracedmodule.ops.table import is_scalar
 from tracedmodule.ops.types import Value
@@ -34,7 +34,7 @@ from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 class _Side:
     """The inputs or the result of one call: `value` is what the user has made of them so far."""
 
-    def __init__(self, recording: Recording, graph: InternalGraph, site: Site, chain: Chain, side: Side) -> None:
+    def __init__(self, recording: BlockRecorder, graph: InternalGraph, site: Site, chain: Chain, side: Side) -> None:
         self._recording, self.chain, self.side = recording, chain, side
         found = ports(graph, chain, side)
         self.ports = {
@@ -47,14 +47,14 @@ class _Side:
         )
         self._fill([recording.proxy(node) for node in self.ports])
 
-    def _fill(self, proxies: Sequence[Proxy]) -> None:
+    def _fill(self, proxies: Sequence[Deferred]) -> None:
         own = [self._recording.held_by(port, proxy) for proxy, port in zip(proxies, self.ports.values(), strict=True)]
         self.value = savable(pytree.fill(self._template, own))
 
     def assign(self, value: object) -> None:
         self._fill(self._checked(value))
 
-    def _checked(self, value: object) -> list[Proxy]:
+    def _checked(self, value: object) -> list[Deferred]:
         """A proxy for each port, from a value that must be nested as the old one is."""
         leaves: dict[int, Any] = {}
         try:
@@ -63,16 +63,16 @@ class _Side:
             raise GraphError(str(error).replace(", but the trace assumed", " now, but it must stay")) from None
         return [self._fitted(leaves[port.number], node, port) for node, port in self.ports.items()]
 
-    def _fitted(self, value: object, old: Node, port: Port) -> Proxy:
+    def _fitted(self, value: object, old: Node, port: Port) -> Deferred:
         recording = self._recording
-        if isinstance(value, Proxy) and recording.node(value) is old:
+        if isinstance(value, Deferred) and recording.node(value) is old:
             return value
         if not isinstance(old, TensorNode):
             raise GraphError(f"{port} is a size, which must go on matching the tensors that it was read from")
         if reason := bypass.bypass(self.chain, self.side, port.number):
             raise GraphError(f"{port} cannot be edited, since a value bypasses it: {reason}. Edit another site")
         try:
-            new: Proxy = self._as_tensor(value, recording.proxy(old))
+            new: Deferred = self._as_tensor(value, recording.proxy(old))
         except (OpError, TypeError) as error:
             raise GraphError(f"{port} is {old.type}, and cannot become {pytree.describe(value)}: {error}") from None
         if not types.compatible(old.type, new.type) and not self.is_final(port):
@@ -82,7 +82,7 @@ class _Side:
             )
         return new
 
-    def _as_tensor(self, value: object, old: TensorProxy) -> Any:
+    def _as_tensor(self, value: object, old: DeferredTensor) -> Any:
         """A number fills the old tensor, and a float or an integer of another width is cast."""
         recording = self._recording
         if is_scalar(value):
@@ -92,7 +92,7 @@ class _Side:
         kinds = {dtypes.kind(new.dtype), dtypes.kind(old.dtype)}
         if new.dtype != old.dtype and (len(kinds) == 1 or kinds == set("iu")):
             new = F.astype(new, old.dtype)
-        return new if isinstance(new, Proxy) else recording.proxy(recording.node(new))
+        return new if isinstance(new, Deferred) else recording.proxy(recording.node(new))
 
     def is_final(self, port: Port) -> bool:
         """Whether nothing is computed from a port, so that it may take a value of any type."""
@@ -111,7 +111,7 @@ class Call:
     __slots__ = ("_chain", "_graph", "_recording", "_sides", "_site")
 
     def __init__(
-        self, recording: Recording, graph: InternalGraph, site: Site, chain: Chain, sides: dict[Side, _Side]
+        self, recording: BlockRecorder, graph: InternalGraph, site: Site, chain: Chain, sides: dict[Side, _Side]
     ) -> None:
         self._recording, self._graph, self._site, self._chain, self._sides = recording, graph, site, chain, sides
 
@@ -164,7 +164,7 @@ class _Session:
 
     def __init__(self, traced: TracedModule, graphs: Sequence[InternalGraph], inputs: Sequence[Value] | None) -> None:
         """`inputs` are those of the one run that an intervention makes, and None for an edit."""
-        self.recording, self.sites = Recording(traced, keeps_values=inputs is not None), [Sites(g) for g in graphs]
+        self.recording, self.sites = BlockRecorder(traced, keeps_values=inputs is not None), [Sites(g) for g in graphs]
         self.outcome: list[object] = []
         self._calls: dict[Chain, Call] = {}
         self._touched: dict[Chain, dict[Side, _Side]] = {}
@@ -211,15 +211,14 @@ class _Session:
         results = [sides["output"] for sides in outer if "output" in sides]
         return any(node.uses for result in results for node in result.ports)
 
-    def _sized(self, size: Node) -> Value:
-        """The value of a size in this run, or a stand-in if it depends on more than the inputs' shapes."""
-        exprs, found = search.in_order(search.ancestors([size.expr])), dict[Node, Value]()
+    def _sized(self, size: Node) -> Number | None:
+        """The value of a size in this run, or None if it depends on more than the inputs' shapes."""
+        needed, found = search.ancestors([size.expr]), dict[Node, object]()
         for side in self._sides():
-            if any(node.expr in exprs for node in side.ports):
-                sized = sized_ports(self.sites[0].graph, self._inputs, side.chain, side.side)
-                found.update(zip(side.ports, sized, strict=True))
-        run_sizes([expr for expr in exprs if not search.is_input(expr)], found)
-        return found[size]
+            if any(node.expr in needed for node in side.ports):
+                described = sizing.describe_ports(self.sites[0].graph, self._inputs, side.chain, side.side)
+                found.update(zip(side.ports, described, strict=True))
+        return sizing.value_of(size, found)
 
     def finished(self, what: str) -> Any:
         if not self.outcome:
@@ -239,7 +238,7 @@ class _Block:
         return self._session.call_at(Site.of(key))
 
 
-def _require_same_shape(port: Port, old: TensorProxy, new: TensorProxy) -> None:
+def _require_same_shape(port: Port, old: DeferredTensor, new: DeferredTensor) -> None:
     """The graph may read a size from any tensor that shared it in the trace, so a new shape would not get through."""
     if not types.compatible(old.type, new.type):
         raise GraphError(f"{port} cannot become {new.type}, since the block also uses it as {old.type}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tracedmodule.editing.interventions.proxies import Proxy
+from tracedmodule.editing.interventions.proxies import Deferred
 from tracedmodule.graph import pytree
 from tracedmodule.graph.results import Record, absent_fields, name_of
 
@@ -15,12 +15,12 @@ class _Savable:
 
     __slots__ = ()
 
-    def _each(self, function: Callable[[Proxy], Any]) -> Any:
+    def _each(self, function: Callable[[Deferred], Any]) -> Any:
         template, leaves = pytree.flatten(self, opaque=True)
-        return pytree.fill(template, [function(leaf) if isinstance(leaf, Proxy) else leaf for leaf in leaves])
+        return pytree.fill(template, [function(leaf) if isinstance(leaf, Deferred) else leaf for leaf in leaves])
 
     def save(self) -> Any:
-        return savable(self._each(Proxy.save))
+        return savable(self._each(Deferred.save))
 
     @property
     def value(self) -> Any:

@@ -1,8 +1,8 @@
-"""The stand-ins of an intervention. They act as arrays do, also in place and through views, and are recorded."""
+"""The values in an intervention's block. They act as arrays do, also in place and through views, and are recorded."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,19 +12,19 @@ from tracedmodule.ops import numpy_api
 from tracedmodule.ops.numpy_api import attributes
 from tracedmodule.ops.numpy_api.ufuncs import IN_PLACE
 from tracedmodule.ops.operators import Operable, ScalarLike, TensorLike
-from tracedmodule.ops.views import View
+from tracedmodule.ops.views import Family, Memory, View
 from tracedmodule.tracing.views import is_indexing, method_label
 
 if TYPE_CHECKING:
-    from tracedmodule.editing.interventions.recording import Recording
+    from tracedmodule.editing.interventions.recording import BlockRecorder
 
 
-class Proxy(Operable):
-    """A value of the run to come."""
+class Deferred(Operable):
+    """A value of the run to come. Unlike a tracer's proxy, it has no example, so nothing can be guarded on it."""
 
     __slots__ = ("_node", "_recording", "_saved")
 
-    def __init__(self, recording: Recording, node: Node) -> None:
+    def __init__(self, recording: BlockRecorder, node: Node) -> None:
         self._recording, self._node = recording, node
         self._saved: Node | None = None
 
@@ -67,47 +67,78 @@ class Proxy(Operable):
         return f"<proxy {self.type}>"
 
 
-class ScalarProxy(Proxy, ScalarLike):
+class DeferredScalar(Deferred, ScalarLike):
     __slots__ = ()
 
     def _operate(self, method: str, *others: Any) -> Any:
         return self._recording.call(method, super()._operate, method, *others)
 
 
-class TensorProxy(Proxy, TensorLike):
-    """A view has a `_base`, and is taken from it again whenever that has been written. See `sharing`."""
+class DeferredMemory(Memory):
+    """A Memory with no array. One that may lie in others has `overlaps`, and is useless once those are written."""
 
-    __slots__ = ("_base", "_base_node", "_contiguous", "_is_scalar", "_overlaps", "_view")
+    __slots__ = ("overlaps",)
 
-    def __init__(self, recording: Recording, node: Node) -> None:
+    def __init__(self, whole: DeferredTensor, overlaps: Sequence[Memory] = ()) -> None:
+        super().__init__(Family(frozen="is read-only, or may be a view" if overlaps else None), whole)
+        self.overlaps = overlaps
+
+    def is_stale(self) -> bool:
+        return any(other.writes != other.family.writes for other in self.overlaps)
+
+
+class DeferredTensor(Deferred, TensorLike):
+    """A tensor in a Memory, or a view of one. `views.relate` says which, from the call that made it."""
+
+    __slots__ = ("_contiguous", "_is_scalar", "_memory", "_view", "_writes")
+
+    def __init__(self, recording: BlockRecorder, node: Node) -> None:
         super().__init__(recording, node)
-        self._base: TensorProxy | None = None
-        self._overlaps: list[tuple[TensorProxy, Node]] = []  # what it may share memory with, and what that held
+        self._memory: DeferredMemory | None = None  # made when it is first shared or written
+        self._view: View | None = None
+        self._writes = 0  # those that the Memory had taken when `_node` was read from it
         self._contiguous = True  # surely in C order, so that a reshape is a view
         self._is_scalar = False  # a NumPy scalar, which `+=` replaces
 
-    def _whole(self) -> TensorProxy:
-        return self if self._base is None else self._base._whole()
+    def _own_memory(self) -> DeferredMemory:
+        if self._memory is None:
+            self._memory = DeferredMemory(self._recording.proxy(self._node))
+        return self._memory
 
-    def _look_into(self, base: TensorProxy, view: View) -> None:
-        self._base, self._base_node, self._view = base, base._current(), view
+    def _look_into(self, base: DeferredTensor, view: View | None) -> None:
+        self._memory, self._view = base._own_memory(), view
+        self._writes = self._memory.writes
+
+    def _overlap(self, others: Sequence[DeferredTensor]) -> None:
+        """Take this as a tensor that may or may not share memory with the others."""
+        memories = [other._own_memory() for other in others]
+        overlaps = [Memory(memory.family, None) for memory in memories]
+        overlaps += [further for memory in memories for further in memory.overlaps]
+        self._memory = DeferredMemory(self._recording.proxy(self._node), overlaps)
 
     def _current(self) -> Node:
-        if any(other._current() is not held for other, held in self._overlaps):
+        memory = self._memory
+        if memory is not None and memory.is_stale():
             raise GraphError(f"{self!r} may share memory with a value that was written since; take a .copy() of it")
-        base = self._base
-        if base is not None and base._current() is not self._base_node:
-            self._node = self._recording.call("get", self._view.get, base)._current()
-            self._base_node = base._current()
+        if memory is not None and memory.writes != self._writes:
+            with self._recording.adapting():
+                self._node, self._writes = memory.read(self._view)._current(), memory.writes
         return self._node
 
     def _write(self, new: Any) -> None:
-        if self._overlaps:
-            raise GraphError(f"{self!r} is read-only, or may be a view; write to a .copy() of it, or to the original")
-        if self._base is not None:
-            self._base._write(self._view.put(self._base, new))
-        else:
-            self._node = self._recording.node(new)
+        memory, recording = self._own_memory(), self._recording
+        if memory.family.frozen:
+            raise GraphError(f"{self!r} {memory.family.frozen}; write to a .copy() of it, or to the original")
+        memory.write(self._view, recording.proxy(recording.node(new)))
+        with recording.adapting():
+            memory.read(None)  # so that a write which does not fit fails on its own line
+
+    def _is_part(self, base: DeferredTensor, key: object) -> bool:
+        """Whether this is the view that `base[key]` gave, for this very key."""
+        view = self._view
+        return (
+            view is not None and self._memory is base._memory and view.parent is base._view and is_indexing(view, key)
+        )
 
     def _operate(self, method: str, *others: Any) -> Any:
         return self._recording.call(method, numpy_api.operator, method, self, *others)
@@ -116,7 +147,7 @@ class TensorProxy(Proxy, TensorLike):
         return self._recording.call("__getitem__", numpy_api.getitem, self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if isinstance(value, TensorProxy) and value._base is self and is_indexing(value._view, key):
+        if isinstance(value, DeferredTensor) and value._is_part(self, key):
             return  # the second half of `x[key] += y`, whose first half has written through the view
         self._recording.call("__setitem__", numpy_api.setitem, self, key, value)
 
@@ -134,9 +165,9 @@ class TensorProxy(Proxy, TensorLike):
         return self.copy()
 
 
-def _in_place(method: str) -> Callable[[TensorProxy, Any], Any]:
+def _in_place(method: str) -> Callable[[DeferredTensor, Any], Any]:
     return lambda self, other: NotImplemented if self._is_scalar else self._operate(method, other)
 
 
 for _method in IN_PLACE:
-    setattr(TensorProxy, _method, _in_place(_method))
+    setattr(DeferredTensor, _method, _in_place(_method))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from tracedmodule.editing.interventions import views
-from tracedmodule.editing.interventions.proxies import Proxy, ScalarProxy, TensorProxy
+from tracedmodule.editing.interventions.proxies import Deferred, DeferredScalar, DeferredTensor
 from tracedmodule.errors import GraphError
 from tracedmodule.graph import pytree
 from tracedmodule.graph.builder import Builder
@@ -19,6 +20,7 @@ from tracedmodule.ops import dispatch
 from tracedmodule.ops.table import Op, OpDef
 from tracedmodule.ops.types import Symbolic, is_value
 from tracedmodule.ops.user_code import UserFunction
+from tracedmodule.ops.views import Memory
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.tracing.views import VIEW_OP
 
@@ -36,36 +38,36 @@ class _Scratch(Builder):
         return super().node_for(value)
 
 
-class Recording(dispatch.Interpreter):
+class BlockRecorder(dispatch.Interpreter):
     """Records what is computed from proxies. Whatever involves none is computed at once, as it would be outside."""
 
     def __init__(self, model: TracedModule, *, keeps_values: bool) -> None:
         self.builder, self.open = _Scratch(model), True
         self.saved: dict[Node, Any] | None = {} if keeps_values else None  # each value, once the model has run
         self.ran = False
-        self._holders: dict[Proxy, object] = {}  # the port that each site's own array belongs to
+        self._holders: dict[Memory, object] = {}  # the port that each site's own array belongs to
         self.sized: Callable[[Node], Any] | None = None  # finds a size's value, where the run's inputs are known
-        self._written: list[Proxy] | None = None  # by the NumPy call in progress, if there is one
+        self._written: list[Deferred] | None = None  # by the NumPy call in progress, if there is one
 
     def proxy(self, node: Node) -> Any:
-        return (TensorProxy if isinstance(node, TensorNode) else ScalarProxy)(self, node)
+        return (DeferredTensor if isinstance(node, TensorNode) else DeferredScalar)(self, node)
 
     def node(self, value: object) -> Node:
         """The Node for an array, or for what a proxy holds now."""
         self.require_open()
         if not isinstance(value, Symbolic):
             return self.builder.node_for(value)
-        if not isinstance(value, Proxy) or value._recording is not self:
+        if not isinstance(value, Deferred) or value._recording is not self:
             raise GraphError(f"{value!r} is not from this block; for a value saved in another, use its .value")
         return value._current()
 
-    def held_by(self, port: object, proxy: Proxy) -> Proxy:
+    def held_by(self, port: object, proxy: Deferred) -> Deferred:
         """A value that another site holds, or may hold, is copied, so that a write to it changes one site only."""
-        if isinstance(proxy, TensorProxy):
-            whole = proxy._whole()
-            if whole._overlaps or self._holders.setdefault(whole, port) != port:
+        if isinstance(proxy, DeferredTensor):
+            memory = proxy._own_memory()
+            if memory.overlaps or self._holders.setdefault(memory, port) != port:
                 proxy = proxy.copy()
-                self._holders[proxy] = port
+                self._holders[proxy._own_memory()] = port
         return proxy
 
     def require_open(self) -> None:
@@ -88,7 +90,7 @@ class Recording(dispatch.Interpreter):
 
     def apply(self, op: Op, args: tuple[object, ...]) -> Any:
         result = self._record_or_run("apply", op, args)
-        if op.view and self._written is None and isinstance(result, TensorProxy):
+        if op.view and self._written is None and isinstance(result, DeferredTensor):
             views.relate(result, VIEW_OP, args, {})
         return result
 
@@ -104,8 +106,8 @@ class Recording(dispatch.Interpreter):
         return self._record_or_run("call_module", module, args, kwargs)
 
     def concretize(self, value: object, use: str) -> Any:
-        size = self.sized(self.node(value)) if self.sized and isinstance(value, ScalarProxy) else value
-        if not isinstance(size, Symbolic):
+        size = self.sized(self.node(value)) if self.sized and isinstance(value, DeferredScalar) else None
+        if size is not None:
             return size
         raise GraphError(
             f"{use} needs the value of {value!r}, but the model runs only when the `with` block ends. Use NumPy calls "
@@ -113,26 +115,32 @@ class Recording(dispatch.Interpreter):
         )
 
     def assign(self, target: object, new: object) -> None:
-        if not isinstance(target, TensorProxy):
+        if not isinstance(target, DeferredTensor):
             raise GraphError("a real array cannot be written with a value that is not known yet; compute a new one")
         target._write(new)
         if self._written is not None:
             self._written.append(target)
+
+    @contextmanager
+    def adapting(self) -> Iterator[list[Deferred]]:
+        """A context for an adapter's steps, which are all recorded. It lists the tensors that they write."""
+        outer, self._written = self._written, []
+        try:
+            with dispatch.interpreting(self):
+                yield self._written
+        finally:
+            self._written = outer
 
     def call(self, name: str, function: Callable[..., Any], *args: object, **kwargs: object) -> Any:
         """A NumPy call on proxies. Each result is a new array, a view, or the array that the call wrote to."""
         self.require_open()
         if self._written is not None:  # a step of an adapter, whose values nobody else can reach
             return function(*args, **kwargs)
-        written = self._written = []
-        try:
-            with dispatch.interpreting(self):
-                result = function(*args, **kwargs)
-        finally:
-            self._written = None
+        with self.adapting() as written:
+            result = function(*args, **kwargs)
 
         def own(item: object, place: int | None) -> Any:
-            if not isinstance(item, TensorProxy) or any(item is target for target in written):
+            if not isinstance(item, DeferredTensor) or any(item is target for target in written):
                 return item
             fresh = self.proxy(item._current())
 
