@@ -130,3 +130,9 @@ def test_other_old_names(family, old, present):
 def test_a_renamed_class_must_find_all_its_weights(command, model):
     configure(architectures=["DistilBERTForQuestionAnswering"])
     assert "no value for qa_outputs" in command("trace", "saved", "-o", "model.tm", status=2).stderr
+
+
+def test_a_processors_file_that_is_not_json_is_named(command):
+    hf.ResNetModel(hf.ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1])).save_pretrained("saved")
+    Path("saved/processor_config.json").write_text('{"size": 20,}')
+    assert "processor_config.json of saved is not a JSON" in command("trace", "saved", "-o", "a.tm", status=2).stderr

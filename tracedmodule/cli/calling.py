@@ -20,6 +20,7 @@ from tracedmodule.ops.kinds import NUMBERS
 from tracedmodule.ops.types import ScalarType, Type, is_value
 from tracedmodule.runtime import comparison
 from tracedmodule.runtime.inputs import Entry
+from tracedmodule.runtime.state import from_first_state, reset_state
 from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 
 
@@ -30,12 +31,13 @@ def arguments(model: TracedModule, method: str, given: Arguments) -> Arguments:
     """
     if not any(given) and method == "forward" and (examples := _examples(model)):
         console.say("no --input was given, so this runs the embedded example")
+        reset_state(model)
         return examples[0][:2]
-    call: Arguments = runtime_of(model).first_that_fits(method, lambda graph: _call_of(graph, given))
+    call: Arguments = runtime_of(model).first_that_fits(method, lambda graph: _call_of(model, graph, given))
     return call
 
 
-def _call_of(graph: InternalGraph, given: Arguments) -> Arguments:
+def _call_of(model: TracedModule, graph: InternalGraph, given: Arguments) -> Arguments:
     entry, (args, kwargs) = Entry(graph), given
     names = entry.names
     if sorted([*names[: len(args)], *kwargs]) != sorted(names) or len(args) > len(names):
@@ -43,7 +45,8 @@ def _call_of(graph: InternalGraph, given: Arguments) -> Arguments:
         raise GuardError(f"the model takes the inputs ({console.escaped(takes)}), but --input gave {described(given)}")
     arrays = dict(zip(names, args, strict=False)) | kwargs
     call = graph.signature.call(list(map(_as_input, (arrays[name] for name in names), entry.types)))
-    entry.values(*call)  # raises if this trace cannot take them, so that the next is tried
+    # This raises if this trace cannot take them, so that the next is tried.
+    entry.values(*call, state=runtime_of(model).read_state)
     return call
 
 
@@ -73,7 +76,7 @@ def _examples(model: TracedModule) -> list[tuple[Any, Any, Any]]:
 
 def replayed_examples(original: TracedModule, optimized: TracedModule, tolerance: float | None) -> list[Arguments]:
     """The original's embedded examples, once the optimized model has given their recorded results."""
-    examples = _examples(original)
+    examples, optimized = _examples(original), from_first_state(optimized)
     for number, (args, kwargs, want) in enumerate(examples):
         if fault := comparison.difference(optimized(*args, **kwargs), want, tolerance):
             raise CommandError(f"optimizing changes the result of embedded example {number}: {fault}")

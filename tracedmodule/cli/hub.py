@@ -21,6 +21,10 @@ _LONGEST_REASON = 400  # some of its errors go on to list every model that trans
 _LANGUAGE_HEADS = ("withlmheadmodel", "lmheadmodel", "formaskedlm", "forcausallm")  # as classes were once named
 
 
+class _Unreachable(CommandError):
+    """Neither the Hub nor the cache says whether a file exists."""
+
+
 class _Checkpoint(NamedTuple):
     """A folder, or a repository on the Hub at one commit."""
 
@@ -42,7 +46,10 @@ class _Checkpoint(NamedTuple):
     def settings(self, name: str) -> dict[str, Any]:
         """The content of a JSON file, or nothing if it surely does not exist. Raises where that cannot be told."""
         path = Path(self.source, name) if self.commit is None else self._fetched(name)
-        return dict(json.loads(path.read_bytes())) if path and path.is_file() else {}
+        try:
+            return dict(json.loads(path.read_bytes())) if path and path.is_file() else {}
+        except (ValueError, TypeError) as error:
+            raise CommandError(f"the {name} of {escaped(self.source)} is not a JSON object: {error}") from None
 
     def _fetched(self, name: str) -> Path | None:
         hub = import_extra("huggingface_hub")
@@ -53,7 +60,7 @@ class _Checkpoint(NamedTuple):
         except hub.errors.RemoteEntryNotFoundError:
             return None
         except Exception as error:  # the Hub, the network and the cache have errors of their own
-            raise CommandError(
+            raise _Unreachable(
                 f"cannot tell whether {escaped(self.source)} has a {name}, which decides the model's inputs: "
                 f"{_reason(error)}\nTry again when the Hub can be reached, or give an example with --input"
             ) from error
@@ -171,7 +178,7 @@ def _preprocessing(checkpoint: _Checkpoint) -> dict[str, Any]:
     """The settings of the model's image or audio processor. (Building one would need Pillow or torchvision.)"""
     try:
         combined = checkpoint.settings("processor_config.json")  # a processor with a tokenizer nests them in this one
-    except CommandError:
+    except _Unreachable:
         if settings := checkpoint.settings("preprocessor_config.json"):  # an older client cached only this one
             return settings
         raise

@@ -14,17 +14,20 @@ from tracedmodule.compat import migrations
 from tracedmodule.compat.loaders import LOADERS
 from tracedmodule.graph import serde
 from tracedmodule.graph.graph_state import EXPR_CLASSES
+from tracedmodule.graph.state_ports import StatePorts, Variant
 from tracedmodule.nn.module import LAYERS, ROLES, Layer
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.methods import METHODS
 from tracedmodule.ops.scalars import SIZE_FUNCTIONS
 from tracedmodule.ops.table import OPS, Op
+from tracedmodule.runtime.state_store import StateStore
 
 Lock = Mapping[str, Mapping[str, Any]]
 
 _HOW_TO_CHANGE = {
     "op": "give it version={next} and register a loader from version {version} with register_functional_loader",
     "layer": "give it _version = {next} and register a loader from version {version} with register_module_loader",
+    "feature": "give the changed feature a new name, and go on reading this one",
     "format": "make FORMAT_VERSION {next} and add MIGRATIONS[{version}] in compat/migrations.py",
 }
 
@@ -62,12 +65,16 @@ def describe() -> dict[str, dict[str, Any]]:
     """Today's entries."""
     return {
         f"format .tm@{migrations.FORMAT_VERSION}": _format(),
+        "feature state@1": {"graph": " ".join(StatePorts().encoded()), "module": " ".join(StateStore().encoded([]))},
+        "feature variant@1": {"graph": " ".join(Variant._fields)},
         **{f"op {name}@{op.version}": _op(op) for name, op in sorted(OPS.items())},
         **{f"layer {name}@{cls._version}": _layer(cls) for name, cls in sorted(LAYERS.items())},
     }
 
 
 def _has_shim(kind: str, name: str, version: int) -> bool:
+    if kind == "feature":
+        return False
     if kind == "format":
         return version in migrations.MIGRATIONS
     return ({"op": "function", "layer": "module"}[kind], name, version) in LOADERS

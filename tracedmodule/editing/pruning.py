@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 from tracedmodule.graph import finalize, verifier
 from tracedmodule.graph.expr import GetAttr
@@ -10,6 +10,7 @@ from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import all_modules, graphs_of, members, revision_of
 from tracedmodule.graph.nodes import ModuleNode
 from tracedmodule.nn.module import roles_of
+from tracedmodule.runtime import state_store
 from tracedmodule.runtime.flatten import run_by_user_code
 from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 
@@ -29,11 +30,26 @@ def reachable(graphs: Iterable[InternalGraph]) -> list[InternalGraph]:
 
 
 def usage(model: TracedModule) -> set[InternalGraph | Member]:
-    """The graphs that some call of the model runs, and the members that these read."""
+    """The graphs that some call of the model runs, and the members that these read or keep as state."""
     graphs = reachable(graphs_of(model))
     reads = [expr for graph in graphs for expr in graph.body.snapshot() if isinstance(expr, GetAttr)]
     holders = [(expr.inputs[0], expr.name) for expr in reads]
-    return {*graphs, *((id(node.owner), name) for node, name in holders if isinstance(node, ModuleNode))}
+    return {
+        *graphs,
+        *_state_members(model),
+        *((id(node.owner), name) for node, name in holders if isinstance(node, ModuleNode)),
+    }
+
+
+def _state_members(model: TracedModule) -> Iterator[Member]:
+    """The attributes that hold the state, and those that lead to them."""
+    holders: set[int] = set()
+    for module in all_modules(model):  # each comes after its children
+        names = [cell.name for cell in state_store.own_cells(module)]
+        names += [name for name, member in vars(module).items() if id(member) in holders]
+        if names:
+            holders.add(id(module))
+        yield from ((id(module), name) for name in names)
 
 
 def parts(model: TracedModule) -> set[InternalGraph | Member]:

@@ -13,13 +13,13 @@ import numpy as np
 
 from tracedmodule.backends.program import Step
 from tracedmodule.errors import BackendError, GraphError
+from tracedmodule.export import onnx_ports
 from tracedmodule.export.declared_sizes import DeclaredSizes
 from tracedmodule.graph import pytree
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import graphs_of
 from tracedmodule.graph.printer import printable
 from tracedmodule.ops.dtypes import Array
-from tracedmodule.runtime.inputs import Entry
 from tracedmodule.runtime.lowering import lower
 from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 from tracedmodule.utils.atomic_write import atomic_write
@@ -35,6 +35,7 @@ def to_onnx(traced: TracedModule, f: str | os.PathLike[str] | BinaryIO, *, metho
     Without `method`, that is the one of `traced.graph`, and a warning names any others.
     Inputs are named after the arguments and outputs after their keys, and dynamic sizes stay dynamic. Past 2 GB,
     the weights go into a second file, `<name>.data`. A failure leaves existing files as they were.
+    Each entry of the state is an input `state.PATH`, and its next value an output `new_state.PATH`.
 
     Raises `BackendError` with all that ONNX cannot express. ONNX cannot assert, so the guards that the inputs'
     shapes do not express are left out, with a warning.
@@ -45,15 +46,14 @@ def to_onnx(traced: TracedModule, f: str | os.PathLike[str] | BinaryIO, *, metho
         raise TypeError(f"tm.to_onnx takes a TracedModule, not a {type(traced).__name__}; use tm.trace_module first")
     runtime_of(traced).prepare()
     graph = _graph_of(traced, method)
-    entry = Entry(graph)
-    if entry.refusal:
-        raise BackendError(printable(f"{graph.qualname} cannot be exported on its own: {entry.refusal}"))
+    onnx_ports.require_exportable(graph)
     program = lower(graph)
-    outputs = output_names(graph.signature.result)
-    del program.outputs[len(outputs) :]  # hidden ports
+    old_state, new_state = onnx_ports.connect_state(graph, program)
+    inputs = [_dotted(name) for name in (*graph.signature.input_names(), *old_state)]
+    outputs = [*output_names(graph.signature.result), *map(_dotted, new_state)]
     if not outputs:
         raise BackendError("the model returns no tensor, and an ONNX model needs an output")
-    model = Model(program, [_dotted(name) for name in entry.names], outputs)
+    model = Model(program, inputs, outputs)
     if model.lacking:
         raise BackendError("ONNX cannot express:" + "".join(f"\n  {line}" for line in dict.fromkeys(model.lacking)))
     sizes = DeclaredSizes(program, model.inputs)

@@ -121,7 +121,11 @@ def format_signature(graph: InternalGraph) -> str:
         f"{name}{': ' if pytree.slot_count(template) else '='}{format_template(template, types)}"
         for name, template in signature.arguments.items()
     ]
-    hidden = _hidden([_typed(node) for node in inputs[pytree.slot_count(signature.arguments) :]])
+    state = graph.state_inputs()
+    ports = [_typed(node) for node in inputs[pytree.slot_count(signature.arguments) : len(inputs) - len(state)]]
+    ports += [f"state {path}: {node.type}" for path, node in state.items()]
+    ports += [f"state {path}={value!r}" for path, value in signature.state.expects.items()] if signature.state else []
+    hidden = _hidden(ports)
     result = format_template(signature.result, [str(node.type) for node in graph.outputs])
     return printable(f"{graph.method}({', '.join(listed)}{hidden}) -> {result}")
 
@@ -131,7 +135,11 @@ def format_graph(graph: InternalGraph) -> str:
         _typed(n) if isinstance(n.type, TensorType) or i else n.name for i, n in enumerate(graph._inputs)
     )
     outputs, result = [node.name for node in graph.outputs], graph.signature.result
-    returned = format_template(result, outputs) + _hidden(outputs[pytree.slot_count(result) :])
+    state = [f"state {path} = {node.name}" for path, node in graph.state_outputs().items()]
+    hidden = outputs[pytree.slot_count(result) : len(outputs) - len(state)]
+    if ports := graph.signature.state:
+        state += [f"state {path} = {value!r}" for path, value in ports.sets.items()]
+    returned = format_template(result, outputs) + _hidden(hidden + state)
     lines = [
         printable(f"{graph.qualname}.{graph.method}({inputs}):"),
         *(f"    {format_expr(expr)}" for expr in graph.body),

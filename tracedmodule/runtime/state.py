@@ -24,27 +24,18 @@ import numpy as np
 from tracedmodule.errors import GraphError
 from tracedmodule.graph.builder import Builder
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.module_base import Owner, all_modules, named_modules, revision_of
+from tracedmodule.graph.module_base import Owner, all_modules, graphs_of, named_modules, revision_of
 from tracedmodule.graph.nodes import Node
 from tracedmodule.graph.state_ports import CONSTANT_TYPES, StateConstant, StatePorts
 from tracedmodule.nn import weights
 from tracedmodule.nn.module import Role, roles_of
-from tracedmodule.ops.kinds import as_tensor
+from tracedmodule.ops.types import type_of
 from tracedmodule.runtime import state_store
 from tracedmodule.runtime.copying import copy_model
-from tracedmodule.runtime.state_store import StateValue, cell_at, is_attribute, own_copy
+from tracedmodule.runtime.state_store import StateValue, as_value, cell_at, is_attribute, own_copy
 from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 
 # For tracers and readers
-
-
-def _as_value(path: str, value: object) -> StateValue:
-    if type(value) in CONSTANT_TYPES:
-        return value  # type: ignore[return-value]
-    array = weights.from_torch(value)
-    if not isinstance(array, np.ndarray | np.generic):
-        raise GraphError(f"the state {path} is a {type(value).__name__}, not a tensor, a number, a string or None")
-    return np.array(as_tensor(array), order="C")
 
 
 def add_entry(root: TracedModule, path: str, first: object) -> None:
@@ -55,7 +46,7 @@ def add_entry(root: TracedModule, path: str, first: object) -> None:
     the present value from now on: a weight keeps its role, and anything else stays out of `state_dict`. Any other
     text will do for a place inside a helper object, such as "decoder.cache.keys[0]".
     """
-    cell, value = cell_at(root, path), _as_value(path, first)
+    cell, value = cell_at(root, path), as_value(path, first)
     if cell.name in cell.store.first:
         return
     old = cell.table.get(cell.name)
@@ -80,9 +71,29 @@ def remove_entry(root: TracedModule, path: str) -> None:
     revision_of(cell.module).advance_members()
 
 
+def remove_unused_entries(root: TracedModule) -> None:
+    """Remove the entries that no graph declares."""
+    graphs = [graph for module in all_modules(root) for graph in graphs_of(module)]
+    declared = [(graph, path) for graph in graphs if graph.signature.state for path in graph.signature.state.paths()]
+    used = {(id(cell.store), cell.name) for cell in (cell_at(graph.owner, path) for graph, path in declared)}
+    for path, cell in state_store.cells(root).items():
+        if (id(cell.store), cell.name) not in used:
+            remove_entry(root, path)
+
+
 def first_values(root: Owner) -> dict[str, StateValue]:
     """The model's entries by their paths, with the values that `reset_state` gives them. Do not write to these."""
     return {path: cell.first for path, cell in state_store.cells(root).items()}
+
+
+def describe(root: Owner) -> list[dict[str, str]]:
+    """For each entry, its `path` and what it holds at `first` and at `present`: a tensor's type, or the value."""
+
+    def text(value: object) -> str:
+        return str(type_of(value)) if isinstance(value, np.ndarray | np.generic) else repr(value)
+
+    cells = state_store.cells(root).items()
+    return [{"path": path, "first": text(cell.first), "present": text(cell.present)} for path, cell in cells]
 
 
 def declare(
@@ -110,7 +121,7 @@ def declare(
         raise GraphError(f"each entry that {graph.qualname} reads needs an input of its own")
     if not all(type(value) in CONSTANT_TYPES for value in expects.values()):
         raise GraphError("a graph can expect only None, a number or a string")
-    values = {path: value if isinstance(value, Node) else _as_value(path, value) for path, value in writes.items()}
+    values = {path: value if isinstance(value, Node) else as_value(path, value) for path, value in writes.items()}
     changed = {path: value for path, value in values.items() if value is None or value is not reads.get(path)}
     sets = {path: value for path, value in changed.items() if not isinstance(value, Node | np.ndarray)}
     outputs = {path: Builder(graph).node_for(value) for path, value in changed.items() if path not in sets}

@@ -12,7 +12,7 @@ import operator
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -21,10 +21,12 @@ from tracedmodule.graph import serde
 from tracedmodule.graph.expr import GetAttr
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import Owner, TracedOwner, graphs_of, join, named_modules, type_name
-from tracedmodule.graph.nodes import ModuleNode
+from tracedmodule.graph.nodes import ModuleNode, Node
 from tracedmodule.graph.printer import printable
 from tracedmodule.graph.state_ports import CONSTANT_TYPES, StateConstant
+from tracedmodule.nn.weights import from_torch
 from tracedmodule.ops.dtypes import Array
+from tracedmodule.ops.kinds import as_tensor
 from tracedmodule.utils.threads import fork_safe_lock
 
 StateValue: TypeAlias = Array | StateConstant
@@ -33,6 +35,17 @@ StateValue: TypeAlias = Array | StateConstant
 def is_attribute(name: str) -> bool:
     """Whether an entry of this name, within its module, shows as an attribute."""
     return name.isidentifier() or name.isdecimal()
+
+
+def as_value(path: str, value: object) -> StateValue:
+    """What an entry holds for a given value. A tensor is copied."""
+    if type(value) in CONSTANT_TYPES:
+        return cast(StateConstant, value)
+    array = from_torch(value)
+    if not isinstance(array, np.ndarray | np.generic):
+        kind = type(value).__name__
+        raise GraphError(printable(f"the state {path} can be a tensor, a number, a string or None, but not a {kind}"))
+    return np.array(as_tensor(array), order="C")
 
 
 def own_copy(value: StateValue) -> StateValue:
@@ -201,8 +214,12 @@ def not_nestable(graph: InternalGraph, outer: str) -> str:
 
 def member_reads(graph: InternalGraph) -> list[GetAttr]:
     """The Exprs that read an entry as if it were a weight."""
-    reads = [expr for expr in graph.body if isinstance(expr, GetAttr) and isinstance(expr.inputs[0], ModuleNode)]
-    return [expr for expr in reads if (store := store_of(expr.inputs[0].owner)) and expr.name in store.first]
+
+    def is_entry(holder: Node, name: str) -> bool:
+        store = store_of(holder.owner) if isinstance(holder, ModuleNode) else None
+        return store is not None and name in store.first
+
+    return [expr for expr in graph.body if isinstance(expr, GetAttr) and is_entry(expr.inputs[0], expr.name)]
 
 
 def _check_reads(graph: InternalGraph) -> None:

@@ -46,7 +46,8 @@ class Source:
 
     def __init__(self, stream: Any, path: str | None) -> None:
         self._unread = None if _can_seek(stream) else stream
-        self._stream, self._path = (stream, path) if self._unread is None else (io.BytesIO(), None)
+        self._stream: BinaryIO = stream if self._unread is None else io.BytesIO()
+        self._path = path if self._unread is None else None
         self.position: int = self._stream.tell()
         self.is_mapped = False
 

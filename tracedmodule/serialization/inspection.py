@@ -26,8 +26,7 @@ from tracedmodule.graph.results import Record
 from tracedmodule.nn.module import definition_of
 from tracedmodule.ops import dtypes, user_code
 from tracedmodule.ops.types import TensorType
-from tracedmodule.runtime import comparison
-from tracedmodule.runtime.state import from_first_state
+from tracedmodule.runtime import comparison, state
 from tracedmodule.runtime.traced_module import runtime_of
 from tracedmodule.serialization import byte_streams, loading, requirements
 
@@ -76,6 +75,7 @@ def describe(loaded: loading.Loaded, file_size: int) -> Record:
         "writer": loaded.writer,
         "metadata": dict(runtime_of(model).attachments.metadata),
         "signatures": [_signature(graph) for graph in graphs_of(model)],
+        "state": state.describe(model),
         "guards": list(dict.fromkeys(guards)),
         "notes": list(dict.fromkeys(note for graph in graphs for note in graph.signature.notes)),
         "needs": [need._asdict() for need in needs if not need.name.startswith(user_code.UNSUPPORTED)],
@@ -113,7 +113,7 @@ def verify(f: byte_streams.File, *, tolerance: float | None = None) -> Record:
         requirements.require_supported(all_modules(loaded.model))
         if examples:
             requirements.require_registered(all_modules(loaded.model))
-        model = from_first_state(loaded.model)
+        model = state.from_first_state(loaded.model)
         for number, (template, tensors) in enumerate(examples):
             args, kwargs, want = pytree.fill(template, tensors)
             if fault := comparison.difference(model(*args, **kwargs), want, tolerance):

@@ -42,6 +42,18 @@ def checking(writer: str) -> Iterator[None]:
         raise FormatError(f"its graph record is malformed: {type(error).__name__}: {printable(str(error))}") from error
 
 
+def _refers_to(members: dict[str, Any], places: set[int]) -> bool:
+    """Whether these encoded values name one of these items of their state's `refs`."""
+    pending = list(members.values())
+    while pending:
+        match pending.pop():
+            case ["ref", int(place)] if place in places:
+                return True
+            case list(items):
+                pending += items
+    return False
+
+
 class _Rebuilder:
     def __init__(self, state: RecordState, tensors: Sequence[Array], strict: bool) -> None:
         self.tensors, self.strict = tensors, strict
@@ -87,6 +99,8 @@ class _Rebuilder:
         graphs = [index for index, value in enumerate(state["refs"]) if isinstance(value, InternalGraph)]
         if state["graphs"] != graphs:
             raise FormatError("a module does not list its graphs, each once")
+        if graphs and _refers_to(state["members"], set(graphs)):
+            raise FormatError("an attribute of a module is one of its graphs")
         if "state" in state and not traced:
             raise FormatError("a module that is not traced has state")
         cls, state = upgrades.resolve_module(state, self.strict)

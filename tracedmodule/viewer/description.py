@@ -34,6 +34,7 @@ from tracedmodule.graph.printer import printable
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.control_flow import LOOPS
 from tracedmodule.ops.types import type_of
+from tracedmodule.runtime import state
 from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 from tracedmodule.viewer.grouping import Plain, grouped
 
@@ -53,6 +54,9 @@ def describe(model: TracedModule) -> Plain:
     return {
         "name": _text(type_name(model)),
         "metadata": _rows(runtime_of(model).attachments.metadata.items()),
+        "state": _rows(
+            (entry["path"], entry["present"], f"at first {entry['first']}") for entry in state.describe(model)
+        ),
         "exprs": sum(len(graph.body) for graph in whole.numbers),
         "tops": tops,
         "graphs": whole.graphs,
@@ -83,6 +87,11 @@ def _typed(name: str, node: Node) -> list[str]:
     if isinstance(node, TensorNode) and None in node.type.shape and node.example:
         return [name, str(node.type), f"traced as {list(node.example)}"]
     return [name, str(node.type)]
+
+
+def _port_names(own: Sequence[str], entries: Sequence[str], count: int) -> dict[int, str]:
+    """By their numbers among `count` ports: the first are the call's own, and the last are for entries of the state."""
+    return dict(enumerate(own)) | {port: f"state {path}" for port, path in enumerate(entries, count - len(entries))}
 
 
 class _Model:
@@ -161,17 +170,17 @@ class _Graph:
     def plain(self) -> Plain:
         graph, signature = self._graph, self._graph.signature
         self._formulas[graph.inputs[0]] = ""
-        names = signature.input_names()
+        names = _port_names(signature.input_names(), list(graph.state_inputs()), len(graph.inputs) - 1)
         for port, node in enumerate(graph.inputs[1:]):
-            if port < len(names) or not isinstance(node, SizeNode):
-                name = names[port] if port < len(names) else node.name
+            if port in names or not isinstance(node, SizeNode):
+                name = names.get(port, node.name)
                 self._add(_box("input", name, port=port, outputs=_rows([_typed(node.name, node)])), [], {node: 0})
         for expr in graph.body.snapshot():
             self._visit(expr)
-        names = output_names(signature.result)
+        names = _port_names(output_names(signature.result), list(graph.state_outputs()), len(graph.outputs))
         for port, node in enumerate(graph.outputs):
-            if port < len(names) or node in self._makers:
-                name = names[port] if port < len(names) else node.name
+            if port in names or node in self._makers:
+                name = names.get(port, node.name)
                 row = _typed(self._name(node), node)
                 self._add(_box("output", name, port=port, outputs=_rows([row])), [(node, 0)], {})
         boxes = grouped(self._boxes, self._model.add)

@@ -16,7 +16,7 @@ from tracedmodule.errors import GraphError
 from tracedmodule.graph import pytree, search, verifier
 from tracedmodule.graph.builder import Builder
 from tracedmodule.graph.calls import Call, CallMethod
-from tracedmodule.graph.edit import surgery
+from tracedmodule.graph.edit import surgery, variants
 from tracedmodule.graph.edit.insertion import Inserter
 from tracedmodule.graph.edit.rewiring import CycleError, Rewiring, hoist
 from tracedmodule.graph.edit.transaction import Transaction, transaction
@@ -220,7 +220,7 @@ def graft(traced: TracedModule, scripts: Mapping[InternalGraph, Script]) -> Trac
     def attempt(inline: bool) -> TracedModule:
         copies: dict[int, Any] = {}
         model = copy_model(traced, copies)
-        with transaction() as changes:
+        with transaction() as changes, variants.reaching_all():
             for graph, script in scripts.items():
                 grafted = _Graft(copies[id(graph)], script, copies, changes)
                 if inline:

@@ -9,6 +9,7 @@ import numpy as np
 from tracedmodule.graph.calls import Call, CallMethod
 from tracedmodule.graph.expr import Expr, Input
 from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.module_base import graphs_of
 from tracedmodule.graph.nodes import Node, TensorNode
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import Array, DType
@@ -55,6 +56,8 @@ def _sources(
         if type(expr) is Input and graph not in entered:
             entered.add(graph)
             pending += [given for caller in graph.callers() for given in caller.inputs]
+            if graph.signature.state:  # what one call leaves, another takes
+                pending += [kept for other in graphs_of(graph.owner) for kept in other.state_outputs().values()]
         elif isinstance(expr, CallMethod) and expr.graph:
             pending.append(expr.graph_results(expr.graph, expr.graph.outputs)[expr.outputs.index(node)])
         elif isinstance(expr, Call) and (through_sums or rounding_of(expr) is not Rounding.REORDERS):

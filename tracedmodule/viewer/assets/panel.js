@@ -68,6 +68,7 @@ function showPanel(place) {
     table("Settings", box.settings),
     section("Guards", graph?.guards, guard),
     sentences("Assumed on evidence", graph?.notes, "note"),
+    !parent && table("State", MODEL.state),
     !parent && table("Metadata", MODEL.metadata),
     !parent && sentences("Signature", [box.signature], "code"),
   ];
