@@ -235,3 +235,13 @@ def test_a_model_without_state_resets_and_forks():
     for function in (tm.reset_state, tm.fork):
         with pytest.raises(TypeError, match="takes a TracedModule"):
             function(Stream())
+
+
+def test_assigning_to_an_entry_copies_the_value_and_is_no_edit():
+    model, total = tm.loads(tm.dumps(accumulator(), examples=[((CHUNKS[0],), {})])), np.ones(2, "f4")
+    model.total = total
+    total[:] = np.nan
+    assert_same(model(CHUNKS[0]), TOTALS[0] + 1)
+    assert tm.verify(io.BytesIO(tm.dumps(model))).examples == 1
+    with pytest.raises(tm.GraphError, match="not a list"):
+        model.total = [1, 2]

@@ -258,7 +258,6 @@ FORGERIES = {
     "list other tensors": lambda f: f.header.update(stray=f.header["head"]),
     "example is malformed": lambda f: f.record["examples"][0][1].pop(),
     "limit of 4096 bits": lambda f: layer(f)["members"].update(in_features=["int", "f" * 5000]),
-    "is one of its graphs": lambda f: f.record["modules"][-1]["members"].update(odd=["list", ["ref", 0]]),
     "holds no module": lambda f: f.record["modules"].clear(),
 }
 

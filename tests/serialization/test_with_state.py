@@ -71,6 +71,7 @@ FORGERIES = {
     "which is not traced": lambda f: top(f)["state"]["sets"].update({"project.weight": None}),
     "variants is malformed": lambda f: top(f).update(variant=[0, [1]]),
     "module's state is malformed": lambda f: root(f)["state"]["first"].update(history=["tuple"]),
+    "is one of its graphs": lambda f: root(f)["members"].update(history=["list", ["ref", 0]]),
     "lost its state history": lambda f: root(f)["members"].pop("history"),
     "not traced has state": lambda f: next(m for m in f.record["modules"] if m["name"] == "Linear").update(state={}),
 }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 import attrs
@@ -12,6 +13,7 @@ import numpy as np
 
 from tracedmodule.backends.registry import get_backend
 from tracedmodule.editing.sites import module_calls, require_traced, result_template
+from tracedmodule.errors import GuardError
 from tracedmodule.graph import printer, pytree, serde
 from tracedmodule.graph.calls import Call, CallMethod
 from tracedmodule.graph.expr import Constant, Expr, GetAttr, Member
@@ -21,9 +23,11 @@ from tracedmodule.graph.module_base import Owner, category_of, graphs_of, join, 
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.ops.types import type_of
+from tracedmodule.runtime import state_store
 from tracedmodule.runtime.comparison import difference
 from tracedmodule.runtime.lowering import lower
 from tracedmodule.runtime.runner import Runner
+from tracedmodule.runtime.state import from_first_state
 from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 
 T = TypeVar("T")
@@ -39,11 +43,15 @@ class ModuleOutput(NamedTuple):
 
 
 def module_outputs(traced: TracedModule, args: Sequence[object], kwargs: Mapping[str, object]) -> list[ModuleOutput]:
-    """The result of every module call in one run, in the order that they end; so the model's own is the last."""
+    """The result of every module call in one run, in the order that they end; so the model's own is the last.
+
+    The run starts at the model's state, and does not change it.
+    """
     prepared = runtime_of(traced).prepare()
 
     def run(graph: InternalGraph) -> list[ModuleOutput]:
-        inputs, program = prepared.entries[graph].values(args, kwargs), lower(graph)
+        inputs = prepared.entries[graph].values(args, kwargs, state=runtime_of(traced).read_state)
+        program = lower(graph)
         program.outputs = [var for call in program.calls for var in call.outputs]
         values = iter(Runner(program, get_backend(runtime_of(traced).backend))(inputs))
         counts: Counter[str] = Counter()
@@ -116,12 +124,30 @@ def _steps(graph: InternalGraph) -> list[tuple[object, str]]:
         steps.append(((_step(expr), [numbers[node] for node in expr.inputs]), printer.format_computation(expr)))
         numbers.update((node, len(numbers)) for node in expr.outputs)
     returned = printer.format_template(graph.signature.result, [node.name for node in graph.outputs])
-    return [*steps, ((repr(graph.signature.result), [numbers[node] for node in graph.outputs]), f"return {returned}")]
+    ports = graph.signature.state and graph.signature.state.encoded()
+    missed = graph.signature.variant.missed if graph.signature.variant else ()
+    return [
+        *steps,
+        (
+            (repr((graph.signature.result, ports, missed)), [numbers[node] for node in graph.outputs]),
+            f"return {returned}",
+        ),
+    ]
+
+
+def _attributes(module: Owner) -> dict[str, object]:
+    """With the state as it is at first, since two streams of one model are the same model."""
+    return vars(module) | {cell.name: cell.first for cell in state_store.own_cells(module)}
+
+
+def _weights(path: str, module: Owner) -> dict[str, Array]:
+    held = dict(members(module)) | {cell.name: cell.first for cell in state_store.own_cells(module)}
+    return {join(path, name): value for name, value in held.items() if isinstance(value, np.ndarray)}
 
 
 def _settings(module: Owner) -> dict[str, str]:
     """The attributes that are neither weights nor children."""
-    plain = {name: value for name, value in vars(module).items() if not isinstance(value, np.ndarray | Owner)}
+    plain = {name: value for name, value in _attributes(module).items() if not isinstance(value, np.ndarray | Owner)}
     return {name: repr(serde.encode(value, [])) for name, value in plain.items() if value is not None}
 
 
@@ -130,7 +156,8 @@ def _module_change(a: Owner, b: Owner) -> str | None:
         return f"{type_name(a)} became {'a traced ' * (category_of(b) == 'traced')}{type_name(b)}"
     old, new = _settings(a), _settings(b)
     if names := [name for name in old | new if old.get(name) != new.get(name)]:
-        return ", ".join(f"{name} was {vars(a).get(name)!r}, and is {vars(b).get(name)!r}" for name in names)
+        before, after = _attributes(a), _attributes(b)
+        return ", ".join(f"{name} was {before.get(name)!r}, and is {after.get(name)!r}" for name in names)
     if len(graphs_of(a)) != len(graphs_of(b)):
         return f"it had {len(graphs_of(a))} graphs, and has {len(graphs_of(b))}"
     for one, other in zip(graphs_of(a), graphs_of(b), strict=True):
@@ -169,10 +196,31 @@ def _first_difference(
     return None, "the same"
 
 
+def _compare_runs(
+    a: TracedModule, b: TracedModule, args: Sequence[object], kwargs: Mapping[str, object], tolerance: float | None
+) -> tuple[str | None, str]:
+    """Models with state are compared on a second call too, which shows what the first one left."""
+    models = [from_first_state(model) if state_store.uses_state(model) else model for model in (a, b)]
+
+    def compare() -> tuple[str | None, str]:
+        one, other = (module_outputs(model, args, kwargs) for model in models)
+        return _first_difference(one, other, tolerance)
+
+    path, sentence = compare()
+    if path is None and any(map(state_store.uses_state, models)):
+        with suppress(GuardError):  # a stream need not take the same input twice
+            for model in filter(state_store.uses_state, models):
+                runtime_of(model).call(model.graph.method, *args, **kwargs)
+            path, sentence = compare()
+            return path, sentence if path is None else f"in the second call, they {sentence}"
+    return path, sentence
+
+
 def diff(a: TracedModule, b: TracedModule, /, *args: object, tolerance: float | None = None, **kwargs: object) -> Diff:
     """Compare two models' module trees, graphs and weights; and, given inputs, what each module returns.
 
-    Weights must be equal exactly, and outputs be the same answer within `tolerance`.
+    Weights must be equal exactly, and outputs be the same answer within `tolerance`. A model with state is taken at
+    its first state, and its own does not change.
 
     >>> import numpy as np, tracedmodule as tm
     >>> x = np.ones(2)
@@ -188,10 +236,9 @@ def diff(a: TracedModule, b: TracedModule, /, *args: object, tolerance: float | 
         require_traced(model)
         runtime_of(model).prepare()
         modules.append(dict(named_modules(model, repeats=True)))
-        held = [(join(path, name), member) for path, module in modules[-1].items() for name, member in members(module)]
-        weights.append({path: member for path, member in held if isinstance(member, np.ndarray)})
+        weights.append({key: array for place in modules[-1].items() for key, array in _weights(*place).items()})
     first, outputs = None, "not compared, since no inputs were given"
     if args or kwargs or not pytree.slot_count(a.graph.signature.arguments):
-        first, outputs = _first_difference(module_outputs(a, args, kwargs), module_outputs(b, args, kwargs), tolerance)
+        first, outputs = _compare_runs(a, b, args, kwargs, tolerance)
     structure = _changes(modules[0], modules[1], _module_change)
     return Diff(structure, _changes(weights[0], weights[1], _weight_change), first, outputs)

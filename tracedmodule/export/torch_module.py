@@ -12,9 +12,11 @@ import torch
 from tracedmodule.backends.torch.tensors import to_tensor
 from tracedmodule.errors import BackendError
 from tracedmodule.export.torch_plan import Blueprint
+from tracedmodule.export.torch_state import TorchState
 from tracedmodule.graph.module_base import Owner, all_modules, category_of, graphs_of, members, named_arrays, type_name
 from tracedmodule.graph.printer import printable
-from tracedmodule.nn.module import role_of
+from tracedmodule.nn.module import role_of, roles_of
+from tracedmodule.runtime import state, state_store
 
 
 class TorchModule(torch.nn.Module):  # type: ignore[misc]
@@ -69,10 +71,17 @@ def mirror(root: Any) -> TorchModule:
 
     def module(source: Any) -> TorchModule:
         result = TorchModule(top if source is root else Blueprint(source, top))
+        entries = {cell.name for cell in state_store.own_cells(source)}
+        hidden = [
+            name for name in entries if name in roles_of(source) and roles_of(source)[name].name == "non_persistent"
+        ]
+        result._non_persistent_buffers_set.update(hidden)
         for name, setting in vars(source).items():
             if isinstance(setting, int | float | str | None) and not hasattr(result, name):
                 setattr(result, name, setting)
         for name, member in members(source):
+            if name in entries:
+                continue
             holder, (*containers, key) = result, name.split(".")
             for container in containers:
                 holder = holder._modules.setdefault(container, TorchModule())
@@ -86,4 +95,18 @@ def mirror(root: Any) -> TorchModule:
                 holder._non_persistent_buffers_set.add(key)
         return result
 
-    return module(root)
+    result = module(root)
+    TorchState(root, result).load({path: cell.present for path, cell in state_store.cells(root).items()})
+    return result
+
+
+@state.reset.register
+def _reset(module: TorchModule) -> None:
+    blueprint = vars(module)["_blueprint"]
+    if blueprint is None:
+        for member in module.children():
+            state.reset(member)
+        return
+    source = blueprint.source
+    with state_store.held_still(all_modules(source)):
+        TorchState(source, module).load(state.first_values(source))

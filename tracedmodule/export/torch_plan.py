@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from tracedmodule.backends.program import Program, Step, UserCall, Var, new_var
 from tracedmodule.backends.torch.backend import BACKEND, DEVICE
 from tracedmodule.backends.torch.tensors import to_numpy, to_numpy_dtype, to_tensor, to_torch_dtype
 from tracedmodule.errors import BackendError, GraphError, GuardError
+from tracedmodule.export.torch_state import TorchState
 from tracedmodule.graph import pytree
 from tracedmodule.graph.calls import CallMethod
 from tracedmodule.graph.internal_graph import InternalGraph
@@ -23,6 +25,7 @@ from tracedmodule.graph.module_base import category_of, graphs_of, type_name
 from tracedmodule.ops import control_flow, dispatch
 from tracedmodule.ops.dtypes import DType
 from tracedmodule.ops.types import TensorType, Type
+from tracedmodule.runtime import state_store
 from tracedmodule.runtime.inputs import Entry, check_type, input_value
 from tracedmodule.runtime.lowering import Lowering, member_paths
 from tracedmodule.runtime.traced_module import runtime_of
@@ -75,12 +78,12 @@ class Blueprint:
             if category_of(self.source) == "layer":
                 result, outputs = self._run_layer(template, tensors)
             else:
-                result, outputs = self._run_graph(method, args, kwargs)
+                result, outputs = self._run_graph(module, method, args, kwargs)
         if not callers:  # a result may be a view of a weight, a constant or an input
             outputs = [value.clone() if torch.is_tensor(value) else value for value in outputs]
         return pytree.fill(result, outputs, registered=not callers)  # a type used only inside needs no class
 
-    def _run_graph(self, method: str, args: Any, kwargs: Any) -> tuple[Any, Sequence[Any]]:
+    def _run_graph(self, module: Any, method: str, args: Any, kwargs: Any) -> tuple[Any, Sequence[Any]]:
         """The result's template, and its values."""
         ports = _PORTS.get()
         if ports and ports.graph and ports.graph.owner is self.source:
@@ -93,9 +96,13 @@ class Blueprint:
 
         def attempt(graph: InternalGraph) -> tuple[Any, Sequence[Any]]:
             entry, plan = self._graph_plan(graph)
-            return graph.signature.result, plan(entry.values(args, kwargs, _input))
+            outputs = plan(entry.values(args, kwargs, _input, state.read))
+            state.write(state_store.new_state(graph, outputs))
+            return graph.signature.result, outputs
 
-        return runtime_of(self.source).first_that_fits(method, attempt)
+        runtime, state = runtime_of(self.source), TorchState(self.source, module)
+        with runtime.state.turn if state_store.uses_state(self.source) else nullcontext():
+            return runtime.first_that_fits(method, attempt)
 
     def _plan_graph(self, graph: InternalGraph) -> tuple[Entry, Plan]:
         return Entry(graph), _plan(_OneLevel(self.paths).lower(graph))

@@ -67,6 +67,8 @@ class TracedModule(Pickled, Module, TracedOwner):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _BOOKKEEPING:
             object.__setattr__(self, name, value)
+        elif name in self._runtime.state.first and dispatch.current() is dispatch.EAGER:
+            vars(self)[name] = state_store.as_value(name, value)  # no plan holds the state, so this is no edit
         else:
             replace_captured(self, name, value)
             super().__setattr__(name, value)

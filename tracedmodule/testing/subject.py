@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -9,7 +10,8 @@ from typing import Any
 from tracedmodule.editing import diff
 from tracedmodule.errors import TracedModuleError
 from tracedmodule.graph.module_base import Owner, category_of
-from tracedmodule.runtime import comparison
+from tracedmodule.runtime import comparison, state_store
+from tracedmodule.runtime.state import from_first_state
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.tracing import api, trace
 
@@ -22,6 +24,15 @@ class Subject:
     def __init__(self, model: Any, example: Call, further: Iterable[Any], tolerance: float | None) -> None:
         self.model, self.tolerance = model, tolerance
         self.calls: list[Call] = [example, *map(_as_call, further)]
+        self._stream: list[Any] | None = None  # the answers of a source with state, to the calls in order
+
+    def _answers_in_order(self) -> list[Any]:
+        """A copy of the source gives these, so that its own state stays as it is."""
+        if self._stream is None:
+            model = from_first_state(self.model) if isinstance(self.model, TracedModule) else copy.deepcopy(self.model)
+            answers = map(Subject(model, self.calls[0], (), self.tolerance)._answer, self.calls)  # noqa: SLF001
+            self._stream = list(map(copy.deepcopy, answers))  # a result may be the state itself
+        return self._stream
 
     def trace(self, call: Call | None = None) -> TracedModule:
         if isinstance(self.model, Owner) and category_of(self.model) == "traced":
@@ -30,16 +41,21 @@ class Subject:
         return trace(self.model, tuple(args), dict(kwargs), tolerance=self.tolerance)
 
     def check(self, traced: TracedModule, what: str) -> None:
-        """Raise `AssertionError` unless `traced` gives the source's answer for every call."""
+        """Raise `AssertionError` unless `traced` gives the source's answer for every call.
+
+        A model with state gets the calls in order, from its first state, and its own does not change.
+        """
         __tracebackhide__ = True
+        has_state, run = state_store.uses_state(traced), from_first_state(traced)
         for number, call in enumerate(self.calls):
             inputs = f"further input {number}" if number else "the example"
             args, kwargs = call
             try:
-                got = traced(*args, **kwargs)
+                got = run(*args, **kwargs)
             except TracedModuleError as error:
                 raise AssertionError(f"{what} refuses {inputs}: {error}") from error
-            if fault := comparison.difference(got, self._answer(call), self.tolerance):
+            want = self._answers_in_order()[number] if has_state else self._answer(call)
+            if fault := comparison.difference(got, want, self.tolerance):
                 raise AssertionError(
                     f"{what} disagrees with the source on {inputs}: {fault}{self._blame(traced, call)}"
                 )

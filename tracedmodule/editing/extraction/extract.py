@@ -20,8 +20,8 @@ from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import graphs_of, named_modules
 from tracedmodule.graph.nodes import Node
 from tracedmodule.graph.printer import printable
-from tracedmodule.graph.signature import Signature
 from tracedmodule.ops import scalars, types
+from tracedmodule.runtime import state, state_store
 from tracedmodule.runtime.copying import copy_model
 from tracedmodule.runtime.flatten import Chain, Inlining
 from tracedmodule.runtime.traced_module import TracedModule
@@ -57,7 +57,7 @@ class _Part(Inlining):
     """A copy of a graph with new inputs for the `given` sites, and what in it the `wanted` ones need.
 
     An item of `given` is a site's call, or None for the model's own argument of that name. All calls but
-    the `whole` ones are inlined.
+    the `whole` ones are inlined. With `keeps_state`, the new state is needed too.
     """
 
     def __init__(
@@ -66,6 +66,7 @@ class _Part(Inlining):
         wanted: Mapping[Key, Chain],
         given: Mapping[str, Chain | None],
         whole: Collection[Chain],
+        keeps_state: bool,
     ) -> None:
         super().__init__(source, lambda chain: chain not in whole)
         self._wanted, self._given = wanted, given
@@ -78,6 +79,11 @@ class _Part(Inlining):
         self._horizon: Expr | None = None  # the last Expr that runs before a wanted site is complete
         self._last_given: Expr | None = None  # the same for the given sites
         self.run()
+        self._keeps_state = keeps_state
+        self._old_state = [self.copies[node] for node in source.state_inputs().values()]
+        self._new_state = list(self.graph.state_outputs().values()) if keeps_state else []
+        if keeps_state and self.graph.body:
+            self._horizon = self.graph.return_expr.previous
         self._find_needs()
         self._keep_guards()
 
@@ -110,8 +116,9 @@ class _Part(Inlining):
         self._arguments = {name: own[name] if c is None else self._value(c) for name, c in self._given.items()}
         self._result = {key: self._value(chain) for key, chain in self._wanted.items()}
         named = set(pytree.flatten(self._arguments)[1]) if self._given else set(graph.inputs)
+        named.update(self._old_state)
         self._unnamed = {node.expr for node in graph.inputs[1:] if node not in named}
-        results = pytree.flatten(self._result)[1]
+        results = [*pytree.flatten(self._result)[1], *self._new_state]
         if self._crosses(results):
             if self._lacks_only_sizes(results):
                 restate_sizes(self._cut(), self._live)
@@ -146,7 +153,8 @@ class _Part(Inlining):
         sites = [chain for chain in self._starts if chain is not None]
         first_half = self._active_calls(sites, search.ancestors(node.expr for node in self._replaced.values()))
         early = {guard for guard in _guards(before) if self._matters(guard, first_half)}
-        inputs = [node for node in self.graph.inputs[1:] if node.expr not in self._unnamed]
+        gone = self._unnamed | {node.expr for node in self._old_state}
+        inputs = [node for node in self.graph.inputs[1:] if node.expr not in gone]
         return Cut(self.graph, inputs, self._replaced, self._lacking, set(before), early, self._originals)
 
     def _keep_guards(self) -> None:
@@ -188,6 +196,11 @@ class _Part(Inlining):
             f"Add the modules that give them, or the model's arguments that they come from: {arguments}"
         )
 
+    def needs_state(self) -> bool:
+        """Whether the state has a say in the results, or in a guard that matters to them."""
+        needed = self._live | search.ancestors(self._lost)
+        return any(node.expr in needed for node in self._old_state)
+
     def whole_calls(self) -> set[Chain]:
         """The calls that can stay calls, since all that they take and do is needed and no site is inside them."""
 
@@ -207,18 +220,21 @@ class _Part(Inlining):
         """Drop all that is not needed, and give the graph its signature."""
         graph = self.graph
         template, results = pytree.flatten(self._result)
-        graph.return_expr.set_inputs(results)
+        graph.return_expr.set_inputs([*results, *self._new_state])
         graph.signature = attrs.evolve(graph.signature, result=template)
         guards = restate_guards(self._cut(), self._lost) if self._lost else []
         live = self._live | search.ancestors(guards)
         for expr in reversed(graph.body):
             if expr not in live:
                 graph.erase(expr)
+        if self.source.signature.state and not self._keeps_state:
+            graph.keep_inputs([node for node in graph.inputs[1:] if node not in set(self._old_state)])
+            graph.signature = attrs.evolve(graph.signature, state=None, variant=None)
         if self._given:
             arguments, inputs = pytree.flatten(self._arguments)
             graph.keep_inputs(inputs)
-            old = graph.signature
-            graph.signature = Signature(tuple(arguments), arguments, {}, template, False, old.refusal, old.notes)
+            parameters = {"positional": tuple(arguments), "arguments": arguments, "defaults": {}, "ordered": False}
+            graph.signature = attrs.evolve(graph.signature, **parameters)
         self.replace_source()
 
 
@@ -263,6 +279,8 @@ def extract(
     from before the cut is computed from theirs, where that is proved right. Any other value that crosses the cut is a
     `GraphError`. The weights' arrays are shared, not copied.
 
+    If the outputs depend on a model's state, the new module has a copy of all of it, and all that updates it.
+
     >>> import numpy as np, tracedmodule as tm
     >>> x = np.ones((1, 2), "float32")
     >>> model = tm.trace_module(tm.nn.Sequential(tm.nn.Linear(2, 3), tm.nn.ReLU(), tm.nn.Linear(3, 1)), x)
@@ -275,15 +293,39 @@ def extract(
     if not outputs:
         raise GraphError("name at least one module whose output is wanted")
     with apart():
-        model = copy_model(traced)
-        graphs_of(model)[:] = entry_graphs(model)
-        for graph in list(graphs_of(model)):
-            sites = Sites(graph)
-            wanted, given = {key: sites.find(Site.of(key)) for key in outputs}, _given(sites, inputs)
-            flat = _Part(graph, wanted, given, whole=())
-            graphs_of(model).remove(flat.graph)
-            _Part(graph, wanted, given, flat.whole_calls()).finish()
-        pruning.prune(model)
+        model = _cut(traced, outputs, inputs, keeps_state=False)
+        if model is None and inputs:
+            raise GraphError(
+                "these outputs depend on the model's state, which only a whole call keeps up to date. "
+                "Leave out inputs=, or cut after the last module that uses the state"
+            )
+        model = model or _cut(traced, outputs, inputs, keeps_state=True)
+        assert model is not None
         if inputs and len(graphs_of(model)) > 1:
             _require_distinct(model)
         return pruning.finish(model)
+
+
+def _cut(traced: TracedModule, outputs: list[Key], inputs: list[Key], *, keeps_state: bool) -> TracedModule | None:
+    """The pruned copy; or None if it needs the state, and may not keep it."""
+    model = copy_model(traced)
+    graphs_of(model)[:] = entry_graphs(model)
+    drops_state = state_store.uses_state(model) and not keeps_state
+    for graph in list(graphs_of(model)):
+        sites = Sites(graph)
+        wanted, given = {key: sites.find(Site.of(key)) for key in outputs}, _given(sites, inputs)
+        flat = _Part(graph, wanted, given, (), keeps_state)
+        graphs_of(model).remove(flat.graph)
+        if drops_state and flat.needs_state():
+            return None
+        part = _Part(graph, wanted, given, flat.whole_calls(), keeps_state)
+        if drops_state and part.needs_state():
+            return None
+        part.finish()
+    if drops_state:
+        finalize.merge_equal_graphs(model)
+        if len(graphs_of(model)) > 1:  # the state chose between them
+            return None
+    state.remove_unused_entries(model)
+    pruning.prune(model)
+    return model

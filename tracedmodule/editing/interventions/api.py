@@ -273,7 +273,7 @@ def _graph_that_runs(
     prepared, several = runtime_of(traced).prepare(), len(entry_graphs(traced)) > 1
 
     def attempt(graph: InternalGraph) -> tuple[InternalGraph, list[Value]]:
-        inputs = prepared.entries[graph].values(args, kwargs)
+        inputs = prepared.entries[graph].values(args, kwargs, state=runtime_of(traced).read_state)
         if several:
             runtime_of(traced).runner(prepared, graph)(inputs)
         return graph, inputs
@@ -287,6 +287,7 @@ def intervene(traced: TracedModule, /, *args: object, **kwargs: object) -> Itera
 
     The block is only recorded, with proxies that act as arrays, and the model runs when it ends. So sites can be
     touched in any order that the data allows. A new value must have the old one's shape, unless it is only returned.
+    The run starts at a model's present state, and does not change it.
 
     >>> import numpy as np, tracedmodule as tm
     >>> x = np.array([-1.0, 2.0])
