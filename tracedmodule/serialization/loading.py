@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 from collections.abc import Collection
 from contextlib import ExitStack, nullcontext
+from importlib import import_module
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,15 @@ from tracedmodule.serialization.byte_streams import File, Source
 from tracedmodule.serialization.container import VERSION_KEY, WRITER_KEY, Layout, TensorInfo
 from tracedmodule.utils.garbage_collection import collect_if_worthwhile, collector_paused, note_memory
 
-FORMATS = ("tm", "megengine")
+_DESCRIPTIONS = {
+    "tm": "a .tm file",
+    "megengine": "a pickle, perhaps MegEngine's",
+    "torchscript": "a TorchScript archive",
+    "pt2": "a .pt2 archive",
+}
+FORMATS = tuple(_DESCRIPTIONS)
+# For each kind of torch archive, the module whose `read(archive, *, strict)` gives its model.
+_ARCHIVE_READERS: dict[str, str] = {}
 # The system can take back a mapped file's pages, so only a few dropped models together are worth a collection.
 _MAPPED_COST = 12 * 2**20
 
@@ -44,12 +53,30 @@ def _format_version(layout: Layout) -> int:
     return version
 
 
+def _check_allowed(found: str, formats: Collection[str]) -> None:
+    if found not in formats:
+        raise FormatError(f"it is {_DESCRIPTIONS[found]}, and formats={tuple(formats)} does not allow {found!r}")
+
+
+def _read_archive(source: Source, *, verify: bool, mmap: bool, strict: bool, formats: Collection[str]) -> Loaded:
+    from tracedmodule.compat.torch.zip_archive import ZipArchive
+
+    archive = ZipArchive(source, verify=verify, mmap=mmap)
+    found = archive.kind()
+    if found == "checkpoint":
+        raise FormatError(f"it is {sniffing.CHECKPOINT}.")
+    _check_allowed(found, formats)
+    if found not in _ARCHIVE_READERS:
+        raise FormatError(f"it is {_DESCRIPTIONS[found]}. Load it with torch, then trace the model.")
+    return Loaded(import_module(_ARCHIVE_READERS[found]).read(archive, strict=strict), found)
+
+
 def read(source: Source, *, verify: bool, mmap: bool | None, strict: bool, formats: Collection[str]) -> Loaded:
     """Load from a source. With `mmap` None, a .tm file's weights are not read, and zeros stand for them."""
     found = sniffing.format_of(source)
-    if found not in formats:
-        what = "a pickle, perhaps MegEngine's" if found == "megengine" else "a .tm file"
-        raise FormatError(f"it is {what}, and formats={tuple(formats)} does not allow {found!r}")
+    if found == "zip":
+        return _read_archive(source, verify=verify, mmap=mmap is not False, strict=strict, formats=formats)
+    _check_allowed(found, formats)
     if found == "megengine":
         from tracedmodule.compat.megengine import reader
 
@@ -88,10 +115,11 @@ def load(
     strict: bool = True,
     formats: Collection[str] = FORMATS,
 ) -> TracedModule:
-    """Open a .tm file or a MegEngine pickle, from a path or a binary stream. Nothing that it names is run.
+    """Open a .tm file, a TorchScript or .pt2 archive, or a MegEngine pickle, from a path or a binary stream.
 
-    `verify=False` skips the digests of the weights. `mmap=False` reads a large file where it would be mapped.
-    With `strict=False` a model opens although user code is missing or a MegEngine op is not supported, and raises
+    Nothing that the file names is imported or run. `verify=False` skips the digests of the weights.
+    `mmap=False` reads a large file where it would be mapped.
+    With `strict=False` a model opens although user code is missing or another library's op is not supported, and raises
     when that part runs.
     Raises `FormatError` or `MissingDefinitionError`; the operating system's errors pass through.
     """

@@ -14,7 +14,8 @@ from tests.compat.megengine.files import (
     recorded,
     stored,
 )
-from tracedmodule.compat.megengine.stand_ins import Global, StandIn
+from tracedmodule.compat.megengine.stand_ins import StandIn
+from tracedmodule.compat.unpickler import Global
 
 
 def children(module):

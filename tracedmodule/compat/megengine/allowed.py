@@ -10,7 +10,6 @@ from tracedmodule.compat.megengine.arrays import PickledArray, PickledDType
 from tracedmodule.compat.megengine.errors import malformed
 from tracedmodule.compat.megengine.stand_ins import (
     Device,
-    Global,
     StandIn,
     StoredExpr,
     StoredGraph,
@@ -19,6 +18,7 @@ from tracedmodule.compat.megengine.stand_ins import (
     StoredTensor,
     StoredTree,
 )
+from tracedmodule.compat.unpickler import Global
 
 
 def _under(prefix: str, names: str) -> list[str]:
@@ -86,11 +86,6 @@ _NAMES = {
     "abc.ABCMeta",
 }
 _PACKAGES = ("megengine.functional.", "megengine.module.", "megengine.core._imperative_rt.ops.")
-
-
-def canonical(module: str, name: str) -> str:
-    """A global's dotted name, whichever protocol and NumPy wrote it."""
-    return f"{'builtins' if module == '__builtin__' else module.replace('numpy._core', 'numpy.core')}.{name}"
 
 
 def is_known(name: str) -> bool:

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracedmodule.compat.megengine.errors import malformed, quoted
+from tracedmodule.compat.allowance import quoted
+from tracedmodule.compat.megengine.errors import malformed
 from tracedmodule.errors import FormatError
 from tracedmodule.ops.dtypes import Array, DType
 from tracedmodule.ops.types import MAX_RANK

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tracedmodule.compat.allowance import Allowance
 from tracedmodule.compat.megengine.arrays import Quantised
-from tracedmodule.compat.megengine.errors import Allowance, supported
+from tracedmodule.compat.megengine.errors import supported
 from tracedmodule.compat.megengine.module_tree import storable
 from tracedmodule.compat.megengine.structures import leaves_of, mapped
 from tracedmodule.compat.megengine.tensor import QParams, Tensor

@@ -9,19 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from tracedmodule.compat.allowance import BYTES_PER_STEP, Allowance, quoted
 from tracedmodule.compat.megengine import calls, shims
 from tracedmodule.compat.megengine.adapters.opdefs import Fields
 from tracedmodule.compat.megengine.adapters.registry import FORWARDS, FUNCTIONS, METHODS, OPDEFS, Adapter
 from tracedmodule.compat.megengine.calls import Arguments, Converted, Parameters, Port, Recorder
-from tracedmodule.compat.megengine.errors import (
-    BYTES_PER_STEP,
-    REFUSALS,
-    Allowance,
-    Unsupported,
-    malformed,
-    quoted,
-    supported,
-)
+from tracedmodule.compat.megengine.errors import REFUSALS, Unsupported, malformed, supported
 from tracedmodule.compat.megengine.module_tree import Members, ModuleTree
 from tracedmodule.compat.megengine.stand_ins import (
     Release,

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.compat import upgrades
+from tracedmodule.compat.allowance import quoted
 from tracedmodule.compat.megengine import shims
-from tracedmodule.compat.megengine.errors import REFUSALS, Unsupported, malformed, quoted, supported
+from tracedmodule.compat.megengine.errors import REFUSALS, Unsupported, malformed, supported
 from tracedmodule.compat.megengine.leaves import LEAVES, Leaf
-from tracedmodule.compat.megengine.stand_ins import Global, StandIn, StoredModule, StoredTensor
+from tracedmodule.compat.megengine.stand_ins import StandIn, StoredModule, StoredTensor
 from tracedmodule.compat.megengine.structures import Structures, mapped
 from tracedmodule.compat.megengine.tensor import Tensor
+from tracedmodule.compat.unpickler import Global
 from tracedmodule.graph.pytree import Token
 from tracedmodule.nn.missing import MissingModule
 from tracedmodule.nn.module import Module, set_member

@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from tracedmodule.compat import upgrades
+from tracedmodule.compat.allowance import quoted
 from tracedmodule.compat.megengine import unpickler
 from tracedmodule.compat.megengine.converter import Converter
-from tracedmodule.compat.megengine.errors import REFUSALS, malformed, quoted
+from tracedmodule.compat.megengine.errors import REFUSALS, malformed
 from tracedmodule.compat.megengine.stand_ins import StoredModule
 from tracedmodule.compat.megengine.unpickler import unpickle
 from tracedmodule.errors import FormatError

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from tracedmodule.compat.megengine.arrays import PickledArray, PickledDType, Quantised
 from tracedmodule.compat.megengine.errors import malformed
+from tracedmodule.compat.unpickler import Global
 from tracedmodule.ops.dtypes import Array
 
 T = TypeVar("T")
@@ -22,13 +23,6 @@ _FAMILIES = (
     ("megengine.quantization.", "quantization"),
     ("megengine.traced_module.fake_quant.", "quantization"),
 )
-
-
-class Global:
-    """The dotted name of a class or function. It is never imported."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
 
 
 class StandIn:

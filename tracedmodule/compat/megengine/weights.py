@@ -11,10 +11,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tracedmodule.compat.megengine.errors import Allowance
-from tracedmodule.compat.megengine.stand_ins import Global, StandIn, StoredModule, StoredTensor
+from tracedmodule.compat.allowance import Allowance
+from tracedmodule.compat.megengine.stand_ins import StandIn, StoredModule, StoredTensor
 from tracedmodule.compat.megengine.structures import Structures, mapped
 from tracedmodule.compat.megengine.unpickler import START, check_start, unpickle
+from tracedmodule.compat.unpickler import Global
 from tracedmodule.errors import FormatError
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.utils.streams import stream_errors

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from tracedmodule.compat.allowance import quoted
 from tracedmodule.compat.megengine.adapters.registry import FUNCTIONS, Adapter, Mode, adapter, as_tensor, function
-from tracedmodule.compat.megengine.errors import quoted, supported
+from tracedmodule.compat.megengine.errors import supported
 from tracedmodule.compat.megengine.tensor import INT32, Tensor, cast, promoted, together, wrapped
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import sizes

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tracedmodule.compat.allowance import quoted
 from tracedmodule.compat.megengine.adapters.registry import (
     Ints,
     Mode,
@@ -19,7 +20,7 @@ from tracedmodule.compat.megengine.adapters.registry import (
     as_tensor,
     function,
 )
-from tracedmodule.compat.megengine.errors import quoted, supported
+from tracedmodule.compat.megengine.errors import supported
 from tracedmodule.compat.megengine.tensor import INT32, MAX_SIZES, Tensor, cast, together, wrapped
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import sizes

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from tracedmodule.compat.allowance import quoted
 from tracedmodule.compat.megengine.adapters import indexing, layout, norms, qat, quantised, reduction, spatial, vision
 from tracedmodule.compat.megengine.adapters.elemwise import COMPARISONS, compare, elemwise
 from tracedmodule.compat.megengine.adapters.registry import FUNCTIONS, OPDEFS, Adapter, as_size, registered
-from tracedmodule.compat.megengine.errors import Unsupported, quoted, supported
+from tracedmodule.compat.megengine.errors import Unsupported, supported
 from tracedmodule.compat.megengine.tensor import Tensor
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import sizes

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from tracedmodule.compat.allowance import quoted
 from tracedmodule.compat.megengine.adapters import layout, modules, norms
 from tracedmodule.compat.megengine.adapters.elemwise import elemwise, round_away
 from tracedmodule.compat.megengine.adapters.registry import FORWARDS, FUNCTIONS, Adapter, Tensors, adapter, registered
-from tracedmodule.compat.megengine.errors import Unsupported, quoted, supported
+from tracedmodule.compat.megengine.errors import Unsupported, supported
 from tracedmodule.compat.megengine.stand_ins import StandIn
 from tracedmodule.compat.megengine.tensor import QParams, Tensor
 from tracedmodule.ops import catalog as F

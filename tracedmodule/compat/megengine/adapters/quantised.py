@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tracedmodule.compat.allowance import quoted
 from tracedmodule.compat.megengine.adapters import layout, reduction, spatial
 from tracedmodule.compat.megengine.adapters.elemwise import elemwise, round_away
 from tracedmodule.compat.megengine.adapters.registry import (
@@ -25,7 +26,7 @@ from tracedmodule.compat.megengine.adapters.registry import (
     registered,
 )
 from tracedmodule.compat.megengine.arrays import Quantised
-from tracedmodule.compat.megengine.errors import Unsupported, quoted, supported
+from tracedmodule.compat.megengine.errors import Unsupported, supported
 from tracedmodule.compat.megengine.tensor import Tensor, cast
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import FLOAT32

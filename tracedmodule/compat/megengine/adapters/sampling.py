@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from tracedmodule.compat.allowance import quoted
 from tracedmodule.compat.megengine.adapters.registry import Size
-from tracedmodule.compat.megengine.errors import quoted, supported
+from tracedmodule.compat.megengine.errors import supported
 from tracedmodule.compat.megengine.tensor import INT32, cast
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import sizes

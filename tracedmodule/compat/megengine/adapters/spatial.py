@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tracedmodule.compat.allowance import quoted
 from tracedmodule.compat.megengine.adapters.elemwise import elemwise, round_away
 from tracedmodule.compat.megengine.adapters.layout import counting, pad_axes
 from tracedmodule.compat.megengine.adapters.registry import (
@@ -17,7 +18,7 @@ from tracedmodule.compat.megengine.adapters.registry import (
     function,
     registered,
 )
-from tracedmodule.compat.megengine.errors import quoted, supported
+from tracedmodule.compat.megengine.errors import supported
 from tracedmodule.compat.megengine.tensor import Tensor, cast, together
 from tracedmodule.ops import accumulation, sizes
 from tracedmodule.ops import catalog as F

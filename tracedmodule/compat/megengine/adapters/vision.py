@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from tracedmodule.compat.allowance import quoted
 from tracedmodule.compat.megengine.adapters.elemwise import elemwise, round_away
 from tracedmodule.compat.megengine.adapters.layout import counting
 from tracedmodule.compat.megengine.adapters.reduction import argsort
 from tracedmodule.compat.megengine.adapters.registry import Ints, Mode, Size, Sizes, function
 from tracedmodule.compat.megengine.adapters.sampling import bilinear, channels_first, channels_last, pixels
 from tracedmodule.compat.megengine.adapters.spatial import check_conv_mode, padded, window_count, window_places
-from tracedmodule.compat.megengine.errors import quoted, supported
+from tracedmodule.compat.megengine.errors import supported
 from tracedmodule.compat.megengine.tensor import INT32, Tensor, cast
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import sizes

@@ -1,0 +1,1 @@
+"""Torch's files, read without torch. `tm.load` opens TorchScript and .pt2 archives."""
