@@ -25,7 +25,7 @@ def test_only_modules_that_are_alike_are_shown_once():
 def test_the_summary_has_the_signature_the_guards_and_the_needed_code():
     scaled = tm.wrap(lambda x: x * 2, name="report.scaled", version=3)
     lines = lines_of(lambda x: np.tanh(scaled(x)) if x.shape[0] > 1 else x)
-    assert lines[lines.index("Signatures") + 1].startswith("forward(x: float32[?, ")
+    assert lines[lines.index("Signatures") + 1].startswith("forward(x: float32[x_0, ")
     assert "x.shape[0] > 1" in lines[lines.index("Guards") + 1]
     assert "Trace again" not in lines[lines.index("Guards") + 1]
     assert lines[lines.index("Metadata") + 1].endswith("... (500 characters)")

@@ -30,7 +30,7 @@ def summary(info: Mapping[str, Any]) -> str:
             ("graphs", counted(info["exprs"], "Expr")),
             ("self-test", counted(info["examples"], "example")),
         ],
-        "Signatures": [(signature["text"],) for signature in info["signatures"]],
+        "Signatures": [(signature["sizes"]["text"],) for signature in info["signatures"]],
         "State": [(entry["path"], entry["present"], f"at first {entry['first']}") for entry in info["state"]],
         "Metadata": [(key, _shortened(value)) for key, value in info["metadata"].items()],
         "Guards": [(assumption(guard),) for guard in info["guards"]],

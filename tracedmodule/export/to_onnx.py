@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import warnings
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -19,6 +18,7 @@ from tracedmodule.graph import pytree
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import graphs_of
 from tracedmodule.graph.printer import printable
+from tracedmodule.graph.size_names import dotted
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.runtime.lowering import lower
 from tracedmodule.runtime.traced_module import TracedModule, runtime_of
@@ -49,8 +49,8 @@ def to_onnx(traced: TracedModule, f: str | os.PathLike[str] | BinaryIO, *, metho
     onnx_ports.require_exportable(graph)
     program = lower(graph)
     old_state, new_state = onnx_ports.connect_state(graph, program)
-    inputs = [_dotted(name) for name in (*graph.signature.input_names(), *old_state)]
-    outputs = [*output_names(graph.signature.result), *map(_dotted, new_state)]
+    inputs = [dotted(name) for name in (*graph.signature.input_names(), *old_state)]
+    outputs = [*output_names(graph.signature.result), *map(dotted, new_state)]
     if not outputs:
         raise BackendError("the model returns no tensor, and an ONNX model needs an output")
     model = Model(program, inputs, outputs)
@@ -58,7 +58,7 @@ def to_onnx(traced: TracedModule, f: str | os.PathLike[str] | BinaryIO, *, metho
         raise BackendError("ONNX cannot express:" + "".join(f"\n  {line}" for line in dict.fromkeys(model.lacking)))
     sizes = DeclaredSizes(program, model.inputs)
     _warn_of_losses(traced, graph, sizes.unchecked, chosen=method is not None)
-    proto, arrays = model.proto(sizes.shapes())
+    proto, arrays = model.proto(sizes.shapes() | dict(zip(model.outputs, sizes.output_shapes(), strict=True)))
     whole = proto.ByteSize() + sum(array.nbytes + 8 for array in arrays.values()) <= _EMBEDDED_LIMIT
     with ExitStack() as files:  # on leaving, the data is renamed into place first, and then the model
         stream = files.enter_context(atomic_write(f)) if isinstance(f, str | os.PathLike) else f
@@ -85,15 +85,10 @@ def _graph_of(traced: TracedModule, method: str | None) -> InternalGraph:
     return graphs[0]
 
 
-def _dotted(path: str) -> str:
-    """A place such as `batch['ids'][0]`, as `batch.ids.0`."""
-    return re.sub(r"""\[(['"]?)(.*?)\1\]""", r".\2", path).removeprefix(".")
-
-
 def output_names(result: Any) -> list[str]:
     """A name for each slot of a result's template: its key, such as `logits`, or else `output` or `output.0`."""
     paths = pytree.slot_paths(result)
-    names = (_dotted(paths[number]) for number in range(len(paths)))
+    names = (dotted(paths[number]) for number in range(len(paths)))
     return ["output" if not name else f"output.{name}" if name[0].isdigit() else name for name in names]
 
 

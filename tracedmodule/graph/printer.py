@@ -113,10 +113,13 @@ def format_expr(expr: Expr) -> str:
     return printable(f"%{expr.id}: {outputs}{' = ' * bool(outputs)}{format_computation(expr)}")
 
 
-def format_signature(graph: InternalGraph) -> str:
-    """The traced call with its types, such as `forward(x: float32[?, 6], scale=2) -> float32[?, 3]`."""
+def format_signature(graph: InternalGraph, texts: tuple[list[str], list[str]] | None = None) -> str:
+    """The traced call with its types, such as `forward(x: float32[?, 6], scale=2) -> float32[?, 3]`.
+
+    `texts` has what to write for the types of the inputs after `self`, and for those of the outputs.
+    """
     inputs, signature = graph._inputs[1:], graph.signature
-    types = [str(node.type) for node in inputs]
+    types, results = texts or ([str(node.type) for node in inputs], [str(node.type) for node in graph.outputs])
     listed = [
         f"{name}{': ' if pytree.slot_count(template) else '='}{format_template(template, types)}"
         for name, template in signature.arguments.items()
@@ -126,7 +129,7 @@ def format_signature(graph: InternalGraph) -> str:
     ports += [f"state {path}: {node.type}" for path, node in state.items()]
     ports += [f"state {path}={value!r}" for path, value in signature.state.expects.items()] if signature.state else []
     hidden = _hidden(ports)
-    result = format_template(signature.result, [str(node.type) for node in graph.outputs])
+    result = format_template(signature.result, results)
     return printable(f"{graph.method}({', '.join(listed)}{hidden}) -> {result}")
 
 

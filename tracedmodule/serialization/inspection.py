@@ -38,13 +38,20 @@ def _port(name: str, node: Node) -> dict[str, Any]:
 
 
 def _signature(graph: InternalGraph) -> dict[str, Any]:
-    signature = graph.signature
+    from tracedmodule.graph.size_names import NamedSignature  # a program that only loads needs no analysis
+
+    signature, named = graph.signature, NamedSignature(graph)
     places = pytree.slot_paths(signature.result, "output")
     return {
         "method": graph.method,
         "text": printer.format_signature(graph),
         "inputs": list(map(_port, signature.input_names(), graph.inputs[1:])),
         "outputs": [_port(place, graph.outputs[number]) for number, place in places.items()],
+        "sizes": {
+            "text": named.text,
+            "inputs": named.inputs[: len(signature.input_names())],
+            "outputs": [named.outputs[number] for number in places],
+        },
     }
 
 

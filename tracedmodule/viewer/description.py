@@ -31,6 +31,7 @@ from tracedmodule.graph.module_base import (
 )
 from tracedmodule.graph.nodes import ModuleNode, Node, SizeNode, TensorNode
 from tracedmodule.graph.printer import printable
+from tracedmodule.graph.size_names import NamedSignature
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.control_flow import LOOPS
 from tracedmodule.ops.types import type_of
@@ -115,7 +116,7 @@ class _Model:
         return self.numbers[graph]
 
     def top(self, graph: InternalGraph) -> Plain:
-        signature = _text(printer.format_signature(graph))
+        signature = _text(NamedSignature(graph).text)
         return _box("module", graph.name, inside=self.number(graph), signature=signature, **self.details(graph.owner))
 
     def details(self, module: Owner) -> Plain:
