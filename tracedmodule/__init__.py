@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from tracedmodule.runtime.control_flow import cond, scan, while_loop
     from tracedmodule.runtime.observers import add_global_observer, observe, record
     from tracedmodule.runtime.profiler import profile
+    from tracedmodule.runtime.seeding import seed
     from tracedmodule.runtime.state import fork, reset_state
     from tracedmodule.runtime.traced_module import TracedModule
     from tracedmodule.serialization.inspection import inspect, verify
@@ -74,6 +75,7 @@ _HOMES = {
     "nn.module": "register_as_builtin",
     "runtime.traced_module": "TracedModule",
     "runtime.attachments": "assets metadata",
+    "runtime.seeding": "seed",
     "runtime.state": "reset_state fork",
     "runtime.observers": "observe add_global_observer record",
     "runtime.control_flow": "cond while_loop scan",
@@ -98,7 +100,7 @@ __all__ = [
     "is_call_module", "is_call_tensor_method", "is_constant", "is_getattr", "is_input", "load", "loads", "metadata",
     "nn", "observe", "optimize", "profile", "record", "register_as_builtin", "register_backend",
     "register_functional_loader", "register_module_loader", "register_opdef_loader", "register_supported_type",
-    "register_tensor_method_loader", "reset_state", "save", "scan", "testing", "to_onnx", "to_torch", "trace",
+    "register_tensor_method_loader", "reset_state", "save", "scan", "seed", "testing", "to_onnx", "to_torch", "trace",
     "trace_module", "verify", "while_loop", "wrap",
 ]  # fmt: skip
 

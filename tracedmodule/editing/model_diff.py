@@ -22,6 +22,7 @@ from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import Owner, category_of, graphs_of, join, members, named_modules, type_name
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import Array
+from tracedmodule.ops.generator import known_draws
 from tracedmodule.ops.types import type_of
 from tracedmodule.runtime import state_store
 from tracedmodule.runtime.comparison import difference
@@ -53,7 +54,8 @@ def module_outputs(traced: TracedModule, args: Sequence[object], kwargs: Mapping
         inputs = prepared.entries[graph].values(args, kwargs, state=runtime_of(traced).read_state)
         program = lower(graph)
         program.outputs = [var for call in program.calls for var in call.outputs]
-        values = iter(Runner(program, get_backend(runtime_of(traced).backend))(inputs))
+        with known_draws():
+            values = iter(Runner(program, get_backend(runtime_of(traced).backend))(inputs))
         counts: Counter[str] = Counter()
         ended: list[ModuleOutput] = []
         running: list[ModuleOutput] = []

@@ -16,6 +16,7 @@ from tracedmodule.export.torch_state import TorchState
 from tracedmodule.graph.module_base import Owner, all_modules, category_of, graphs_of, members, named_arrays, type_name
 from tracedmodule.graph.printer import printable
 from tracedmodule.nn.module import role_of, roles_of
+from tracedmodule.ops.generator import Generator
 from tracedmodule.runtime import state, state_store
 
 
@@ -28,6 +29,7 @@ class TorchModule(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, blueprint: Blueprint | None = None) -> None:
         super().__init__()
         self._blueprint, self.training = blueprint, False
+        self._generator = Generator()
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._blueprint is None:

@@ -22,8 +22,10 @@ from tracedmodule.graph import pytree
 from tracedmodule.graph.calls import CallMethod
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import category_of, graphs_of, type_name
-from tracedmodule.ops import control_flow, dispatch
+from tracedmodule.ops import control_flow, dispatch, generator
 from tracedmodule.ops.dtypes import DType
+from tracedmodule.ops.generator import Generator
+from tracedmodule.ops.table import Op
 from tracedmodule.ops.types import TensorType, Type
 from tracedmodule.runtime import state_store
 from tracedmodule.runtime.inputs import Entry, check_type, input_value
@@ -77,8 +79,11 @@ class Blueprint:
         ):
             if category_of(self.source) == "layer":
                 result, outputs = self._run_layer(template, tensors)
-            else:
+            elif callers:
                 result, outputs = self._run_graph(module, method, args, kwargs)
+            else:
+                source = vars(module).setdefault("_generator", Generator()).source(_key_from_torch)
+                result, outputs = source.attempt(self._run_graph, module, method, args, kwargs)
         if not callers:  # a result may be a view of a weight, a constant or an input
             outputs = [value.clone() if torch.is_tensor(value) else value for value in outputs]
         return pytree.fill(result, outputs, registered=not callers)  # a type used only inside needs no class
@@ -96,7 +101,7 @@ class Blueprint:
 
         def attempt(graph: InternalGraph) -> tuple[Any, Sequence[Any]]:
             entry, plan = self._graph_plan(graph)
-            outputs = plan(entry.values(args, kwargs, _input, state.read))
+            outputs = generator.attempt(plan, entry.values(args, kwargs, _input, state.read))
             state.write(state_store.new_state(graph, outputs))
             return graph.signature.result, outputs
 
@@ -120,6 +125,16 @@ class Blueprint:
             self._layer_plans[key] = _plan(lowering.program), result
         plan, result = self._layer_plans[key]
         return result, plan(tensors)
+
+
+def _key_from_torch() -> generator.Key:
+    """Without `tm.seed`, the draws follow `torch.manual_seed`, as those of any torch module do."""
+    return int(torch.randint(2**63 - 1, (), device="cpu")), 0
+
+
+def _drawn_on_host(draw: Kernel, *values: Any) -> Any:
+    arrays = (to_numpy(value) if torch.is_tensor(value) else value for value in values)
+    return to_tensor(draw(*arrays)).to(DEVICE.get())
 
 
 def _member(module: Any, path: str) -> Any:
@@ -221,6 +236,8 @@ class _TorchPlan(Plan):
     def _function(self, step: Step) -> Kernel:
         if type(step.op) is UserCall:
             return functools.partial(_InNumpy.apply, step.op)
+        if isinstance(step.op, Op) and step.op.random:
+            return functools.partial(_drawn_on_host, super()._function(step))
         return super()._function(step)
 
     def _new_slots(self) -> list[Any]:

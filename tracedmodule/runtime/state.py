@@ -29,6 +29,7 @@ from tracedmodule.graph.nodes import Node
 from tracedmodule.graph.state_ports import CONSTANT_TYPES, StateConstant, StatePorts
 from tracedmodule.nn import weights
 from tracedmodule.nn.module import Role, roles_of
+from tracedmodule.ops.generator import Generator
 from tracedmodule.ops.types import type_of
 from tracedmodule.runtime import state_store
 from tracedmodule.runtime.copying import copy_model
@@ -152,15 +153,14 @@ def _tie_children(top: InternalGraph, paths: list[str]) -> None:
 
 
 def from_first_state(module: TracedModule) -> TracedModule:
-    """A view of the module whose calls start at the first state, and leave the module's own alone.
+    """A view of the module whose calls start at the first state and the seed 0, and leave the module's own alone.
 
-    It is only for calling. A module that has no state is returned as it is, unless end points would stop its calls.
+    It is only for calling.
     """
     runtime = runtime_of(module)
-    if not state_store.uses_state(module) and not runtime.watch.ends:
-        return module
     view = module.with_backend(runtime.backend)
-    runtime_of(view).private_state = {}
+    runtime_of(view).private_state, runtime_of(view).generator = {}, Generator()
+    runtime_of(view).generator.seed(0)
     if not runtime.watch.ends and not runtime.watch.points:
         runtime_of(view).prepared = runtime.prepare()
     return view

@@ -124,7 +124,7 @@ class TracedModule(Pickled, Module, TracedOwner):
         share_graphs(view, self)
         view._roles = self._roles
         view._runtime.attachments, view._runtime.backend = self._runtime.attachments, backend
-        view._runtime.state = self._runtime.state
+        view._runtime.state, view._runtime.generator = self._runtime.state, self._runtime.generator
         return view
 
     def flatten(self) -> TracedModule:

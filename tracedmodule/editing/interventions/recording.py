@@ -83,7 +83,9 @@ class BlockRecorder(dispatch.Interpreter):
         return pytree.fill(template, [self.proxy(self.builder.node_for(result)) for result in results])
 
     def _record_or_run(self, name: str, target: object, *arguments: object) -> Any:
-        if self._written is not None or pytree.flatten(arguments, lambda x: isinstance(x, Symbolic), opaque=True)[1]:
+        op = target.op if isinstance(target, OpDef) else target
+        is_needed = self._written is not None or (isinstance(op, Op) and op.random)  # a draw differs in every call
+        if is_needed or pytree.flatten(arguments, lambda x: isinstance(x, Symbolic), opaque=True)[1]:
             return self._record(getattr(self.builder, name), target, *arguments)
         with dispatch.interpreting(dispatch.EAGER):
             return getattr(dispatch.EAGER, name)(target, *arguments)
