@@ -7,13 +7,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from tracedmodule.editing import diff
 from tracedmodule.errors import TracedModuleError
 from tracedmodule.graph.module_base import Owner, category_of
+from tracedmodule.nn.weights import from_torch
 from tracedmodule.runtime import comparison, state_store
 from tracedmodule.runtime.state import from_first_state
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.tracing import api, trace
+from tracedmodule.tracing.leaves import map_leaves
+from tracedmodule.utils.extras import import_extra
 
 Call = tuple[Sequence[Any], Mapping[str, Any]]
 
@@ -30,8 +35,11 @@ class Subject:
         """A copy of the source gives these, so that its own state stays as it is."""
         if self._stream is None:
             model = from_first_state(self.model) if isinstance(self.model, TracedModule) else copy.deepcopy(self.model)
-            answers = map(Subject(model, self.calls[0], (), self.tolerance)._answer, self.calls)  # noqa: SLF001
-            self._stream = list(map(copy.deepcopy, answers))  # a result may be the state itself
+            on_copy, self._stream = Subject(model, self.calls[0], (), self.tolerance), []
+            for call in self.calls:
+                self._stream.append(copy.deepcopy(on_copy._answer(call)))
+                if api._is_torch(model, call):  # the tracer puts a torch model back after taking its answer
+                    _call_torch(model, call)
         return self._stream
 
     def trace(self, call: Call | None = None) -> TracedModule:
@@ -76,6 +84,14 @@ class Subject:
             if found.first_difference is not None:
                 return f".\nThe first module that differs is {found.first_difference or 'the top one'}.\n{found}"
         return ""
+
+
+def _call_torch(model: Any, call: Call) -> None:
+    from tracedmodule.backends.torch.tensors import to_tensor
+
+    args, kwargs = map_leaves(call, lambda tensor: to_tensor(np.array(from_torch(tensor))), comparison.is_tensor)
+    with import_extra("torch").no_grad():
+        model(*args, **kwargs)
 
 
 def _as_call(inputs: Any) -> Call:
