@@ -61,5 +61,9 @@ class InputIndexError(GuardError, IndexError):
     """A kernel's `IndexError` during a run: an index is out of range."""
 
 
+class PreprocessingError(GuardError, ValueError):
+    """A text, image or sound cannot become the model's inputs, or the model has no steps for it."""
+
+
 class StateNestingError(GraphError, TraceError):
     """A module that keeps state was called inside another model's trace, or inside an edit."""

@@ -7,7 +7,10 @@ from typing import Any
 
 from tracedmodule.errors import BackendError
 
-_EXTRA_OF = {"torch": "torch", "onnx": "onnx", "onnxruntime": "onnx", "transformers": "hub", "huggingface_hub": "hub"}
+_EXTRA_OF = {
+    "torch": "torch", "onnx": "onnx", "onnxruntime": "onnx", "transformers": "hub", "huggingface_hub": "hub",
+    "tokenizers": "text", "minijinja": "text", "PIL": "image", "soundfile": "audio", "soxr": "audio",
+}  # fmt: skip
 
 
 def import_extra(package: str) -> Any:
@@ -17,5 +20,5 @@ def import_extra(package: str) -> Any:
     except ImportError as error:
         raise BackendError(
             f"this needs {package}, which cannot be imported ({error}). "
-            f"Install it with: pip install 'tracedmodule[{_EXTRA_OF[package]}]'"
+            f"Install it with: pip install 'tracedmodule[{_EXTRA_OF[package.partition('.')[0]]}]'"
         ) from error

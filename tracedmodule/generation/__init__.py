@@ -1,0 +1,1 @@
+"""Tracing a generator, decoding, and preprocessing."""
