@@ -33,6 +33,7 @@ def summary(info: Mapping[str, Any]) -> str:
         "Signatures": [(signature["sizes"]["text"],) for signature in info["signatures"]],
         "State": [(entry["path"], entry["present"], f"at first {entry['first']}") for entry in info["state"]],
         "Metadata": [(key, _shortened(value)) for key, value in info["metadata"].items()],
+        "Assets": [(name, in_bytes(size)) for name, size in info["assets"].items()],
         "Guards": [(assumption(guard),) for guard in info["guards"]],
         "Assumed on evidence, without a guard": [(note,) for note in info["notes"]],
         "Needs this code registered": [(n["kind"], n["name"], f"version {n['version']}") for n in info["needs"]],

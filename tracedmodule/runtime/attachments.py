@@ -6,7 +6,7 @@ A reader or a tracer adds to them with `attach`. Copies, pickles and edits keep 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tracedmodule.errors import FormatError
 from tracedmodule.graph.module_base import Owner, Stamp, category_of
@@ -76,7 +76,7 @@ def _checked_assets(assets: Assets) -> dict[str, bytes]:
 def attachments_of(module: TracedModule) -> Attachments:
     if not isinstance(module, Owner) or category_of(module) != "traced":
         raise TypeError(f"expected a TracedModule, not a {type(module).__name__}. Open a file with tm.load first")
-    return cast(Attachments, module._runtime.attachments)
+    return module._runtime.attachments
 
 
 def attach(

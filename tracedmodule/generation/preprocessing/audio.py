@@ -134,8 +134,8 @@ def _log_mel(samples: Array, filters: Array, settings: SpectrogramSettings) -> A
     periodic_hann = np.hanning(settings.n_fft + 1)[:-1]
     power = np.abs(np.fft.rfft(frames * periodic_hann)) ** 2
     levels = np.log10(np.maximum(filters @ power.T, 1e-10))
-    within_80_decibels: Array = np.maximum(levels, levels.max() - 8)
-    return ((within_80_decibels + 4) / 4).astype(np.float32)
+    within_80_decibels = np.maximum(levels, levels.max() - 8)
+    return np.asarray((within_80_decibels + 4) / 4, np.float32)
 
 
 def spectrogram_inputs(sources: Sequence[object], settings: SpectrogramSettings) -> dict[str, Array]:

@@ -17,8 +17,9 @@ Side = Literal["left", "right"]
 
 _FLAG, _TEXT, _WHOLE, _NUMBER = instance_of(bool), instance_of(str), instance_of(int), instance_of((int, float))
 _SIZE = attrs.validators.and_(_WHOLE, gt(0))
-_PAIR = attrs.validators.and_(deep_iterable(_SIZE), attrs.validators.min_len(2), attrs.validators.max_len(2))
-_COLOUR = attrs.validators.and_(deep_iterable(_NUMBER), attrs.validators.min_len(3), attrs.validators.max_len(3))
+_PAIR: Any = attrs.validators.and_(deep_iterable(_SIZE), attrs.validators.min_len(2), attrs.validators.max_len(2))
+_TEXTS: Any = deep_mapping(_TEXT, _TEXT)
+_COLOUR: Any = attrs.validators.and_(deep_iterable(_NUMBER), attrs.validators.min_len(3), attrs.validators.max_len(3))
 
 
 @attrs.frozen(kw_only=True)
@@ -37,7 +38,7 @@ class TextSettings:
     cleans_spaces: bool = attrs.field(default=False, validator=_FLAG)  # decoding removes those before punctuation
     hidden_ids: list[int] = attrs.field(factory=list, validator=deep_iterable(_WHOLE))  # not special, yet not decoded
     # Such as `bos_token`, for the chat template. None stands for unknown.
-    special_tokens: dict[str, str] | None = attrs.field(default=None, validator=optional(deep_mapping(_TEXT, _TEXT)))
+    special_tokens: dict[str, str] | None = attrs.field(default=None, validator=optional(_TEXTS))
 
 
 @attrs.frozen(kw_only=True)
