@@ -10,7 +10,6 @@ from tests.conformance.samples import OPERATORS, UNDEFINED_OPERATORS, Batch, Sam
 from tracedmodule.backends.torch.tensors import to_numpy
 from tracedmodule.runtime.comparison import difference
 from tracedmodule.tracing.torch import aten_calls
-from tracedmodule.tracing.torch.exporting import exporting
 
 RIGHT, REFUSED, TIED, WRONG = "right", "refused", "tied", "wrong"
 NOT_EXPORTED, RANDOM, UNDEFINED, SPARSE = "not exported", "random", "undefined", "sparse"
@@ -122,10 +121,4 @@ def _refusal(sample, error):
         return WRONG, f"the error is not one of ours: {error!r}"
     if sample.is_random:
         return RANDOM, None
-    batch = Batch([sample])
-    try:
-        with exporting():
-            torch.export.export(batch, batch.inputs(), strict=False)
-    except tm.TraceError:
-        return NOT_EXPORTED, None
     return REFUSED, str(error)

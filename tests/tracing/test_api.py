@@ -117,7 +117,7 @@ def test_a_trace_that_an_earlier_one_would_hide_is_refused():
 
 def test_the_replay_can_be_switched_off():
     calls = itertools.count()
-    with pytest.raises(tm.TraceError, match="does not give the source's answer"):
+    with pytest.raises(tm.TraceError, match="does not give the original model's answer"):
         tm.trace_module(lambda x: x + next(calls), X)
     with tm.disable_default_checker():
         assert_same(tm.trace_module(lambda x: x + next(calls), X)(X), X + 2)

@@ -23,7 +23,8 @@ from tracedmodule.aten.dtypes import (
 )
 from tracedmodule.aten.elementwise import gcd, isfinite, mul, power, scaled
 from tracedmodule.aten.errors import FOR_GRADIENTS, Unsupported
-from tracedmodule.aten.registry import adapter, ordered
+from tracedmodule.aten.registry import adapter, aliasing, ordered
+from tracedmodule.aten.tensor import Tensor
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import BOOL, FLOAT32, FLOAT64, DType
@@ -179,6 +180,24 @@ def fake_quantize_channels(x: Any, scale: Any, zero_point: Any, axis: int, low: 
     if kind_of(zero_point) == "f":
         raise Unsupported("its zero points must be integers")
     return fake_quantize(x, along(scale, axis, rank(x)), along(zero_point, axis, rank(x)), low, high)
+
+
+@aliasing("fused_moving_avg_obs_fake_quant")
+def observe_and_fake_quantize(
+    x: Tensor, observes: Tensor, quantizes: Tensor, lowest: Tensor, highest: Tensor, scale: Tensor, zero_point: Tensor,
+    averaging: float, low: int, high: int, axis: int, per_channel: bool, symmetric: bool,
+) -> Tensor:  # fmt: skip
+    """With its observer off, it still works out `scale` and `zero_point` from the range, and writes the same again.
+
+    A calibrated model holds those values already, so they are read here, and the write is left out.
+    """
+    if bool(F.item(observes.value) != 0):
+        raise Unsupported("its observer is on; call model.apply(torch.ao.quantization.disable_observer)")
+    if not bool(F.item(quantizes.value) != 0):
+        return Tensor(x.value)
+    if per_channel:
+        return Tensor(fake_quantize_channels(x.value, scale.value, zero_point.value, axis, low, high))
+    return Tensor(fake_quantize(x.value, F.reshape(scale.value, ()), F.reshape(zero_point.value, ()), low, high))
 
 
 # These also give the mask of their gradient.

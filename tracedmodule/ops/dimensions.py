@@ -13,7 +13,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache
 from typing import Any, TypeAlias
 
 MAX_WEIGHT = 250  # of an expression, about its number of names. It bounds the time and the depth of all work on one
@@ -176,7 +175,6 @@ def polynomial(terms: Iterable[tuple[Monomial, int]]) -> Integer:
     return Dimension({monomial: sums[monomial] for monomial in order})
 
 
-@lru_cache(maxsize=1024)
 def dimension(atom: Atom) -> Dimension:
     """An integer atom, in the form that has arithmetic."""
     return Dimension({(atom,): 1})

@@ -9,6 +9,7 @@ its own in the same `Family`, and a write to one Memory leaves the rest of the f
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,14 +17,17 @@ from tracedmodule.ops import catalog as F
 from tracedmodule.ops import sizes
 from tracedmodule.ops.shaping import iota
 
+_serials = itertools.count(1)
+
 
 class Family:
     """The Memories that may overlap. A `constant` one holds nothing traced yet, so its real values are the truth."""
 
-    __slots__ = ("constant", "frozen", "writes", "written_at")
+    __slots__ = ("constant", "frozen", "serial", "writes", "written_at")
 
-    def __init__(self, *, constant: bool = False, frozen: str | None = None) -> None:
+    def __init__(self, *, constant: bool = False, frozen: str | None = None, serial: int | None = None) -> None:
         self.constant = constant
+        self.serial = next(_serials) if serial is None else serial  # a younger Family has a higher one; a weight's is 0
         self.frozen = frozen  # why no traced value may be written here
         self.writes, self.written_at = 0, ""  # how many so far, and the user's line of the last
 

@@ -20,6 +20,11 @@ from tracedmodule.ops.types import ScalarType, Symbolic, TensorType, Type
 RETRACE = "Trace again with such an input, or add it to this model with tm.add_trace."
 
 
+def fixed_size_note(name: str, axis: int, size: int, reason: str) -> str:
+    """The note in a signature that says why a size of an input is static. A call with another size is told it."""
+    return f"the trace assumed that {name}.shape[{axis}] == {size} {reason}"
+
+
 def _cast(name: str, value: Any, declared: TensorType) -> Array:
     """A list or Python number in the traced dtype, if nothing but float precision is lost."""
     lossy = GuardError(f"{name} cannot become {dtypes.name_of(declared.dtype)} without loss")
@@ -106,10 +111,15 @@ class Entry:
         try:
             values = list(map(convert, self.names, self.graph.signature.bind(args, kwargs), self.types))
         except GuardError as error:
-            raise GuardError(printable(f"{self.graph.qualname}: {error}. {RETRACE}")) from None
+            raise GuardError(printable(f"{self.graph.qualname}: {error}. {self._advice(str(error))}")) from None
         if self.missed_edit:
             raise GuardError(self.missed_edit)
         return values + from_state
+
+    def _advice(self, problem: str) -> str:
+        start = f"the trace assumed that {problem.partition(' is ')[0]} == "
+        notes = (note for note in self.graph.signature.notes if note.startswith(start))
+        return next((f"T{note[1:]}." for note in notes), RETRACE)
 
     def _state_values(self, read: ReadState | None, convert: Any) -> list[Any]:
         ports = self.graph.signature.state

@@ -72,9 +72,9 @@ class Subject:
         """The source's result, less what a trace leaves out of it."""
         args, kwargs = call
         if api._is_torch(self.model, (args, kwargs)):
-            from tracedmodule.tracing.torch import source_answer
+            from tracedmodule.tracing.torch.front_end import original_answer
 
-            return source_answer(self.model, args, kwargs)
+            return original_answer(self.model, args, kwargs)
         return self.model(*args, **kwargs)
 
     def _blame(self, traced: TracedModule, call: Call) -> str:

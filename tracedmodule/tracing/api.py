@@ -1,4 +1,4 @@
-"""The functions that trace, and the choice between the NumPy tracer and the torch importer."""
+"""The functions that trace, and the choice between the two front ends."""
 
 from __future__ import annotations
 
@@ -8,11 +8,14 @@ from collections.abc import Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
+import attrs
+
 from tracedmodule.graph import pytree
 from tracedmodule.nn.module import Module
 from tracedmodule.ops import dispatch
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.tracing.replay import SWITCHES
+from tracedmodule.tracing.session import Options
 
 
 def _is_torch(model: Any, example: Any) -> bool:
@@ -26,18 +29,18 @@ def _is_torch(model: Any, example: Any) -> bool:
     return callable(model) and bool(pytree.flatten(example, torch.is_tensor, opaque=True)[1])
 
 
-def _trace(model: Any, args: Any, kwargs: Any, *, check: bool = True, **options: Any) -> TracedModule:
+def _trace(model: Any, args: Any, kwargs: Any, options: Options, into: TracedModule | None = None) -> TracedModule:
     if _is_torch(model, (args, kwargs)):
-        tracer = import_module("tracedmodule.tracing.torch").trace_torch
+        front_end = import_module("tracedmodule.tracing.torch.front_end").trace_torch
     elif callable(model):
-        tracer = import_module("tracedmodule.tracing.numpy.front_end").trace_numpy
+        front_end = import_module("tracedmodule.tracing.numpy.front_end").trace_numpy
     else:
         raise TypeError(f"a model is a function, a tm.nn.Module or a torch.nn.Module, not a {type(model).__name__}")
     if not isinstance(args, tuple | list):
         raise TypeError(f"args must be a tuple of the example's arguments, not a {type(args).__name__}; write (x,)")
-    options |= {"check": check and SWITCHES["replay"], "expr_check": SWITCHES["exprs"]}
+    options = attrs.evolve(options, check=options.check and SWITCHES["replay"], expr_check=SWITCHES["exprs"])
     with dispatch.interpreting(dispatch.EAGER):
-        traced: TracedModule = tracer(model, tuple(args), dict(kwargs or {}), **options)
+        traced: TracedModule = front_end(model, (tuple(args), dict(kwargs or {})), options, into)
     return traced
 
 
@@ -49,11 +52,13 @@ def trace(
     dynamic_shapes: Any = None,
     check: bool = True,
     tolerance: float | None = None,
+    dynamic_scalars: Sequence[str] = (),
 ) -> TracedModule:
     """Run a model on an example, and give a TracedModule that repeats it. The model is left as it was.
 
     `model` is a NumPy function, a `tm.nn.Module`, a `torch.nn.Module`, a method of either, or an `ExportedProgram`.
     Every size that can stay dynamic does, unless `dynamic_shapes` lists those that may, as for `torch.export`.
+    `dynamic_scalars` names the arguments whose Python numbers become inputs; any other number is fixed at its value.
     With `check`, the graph must give the model's answer for the example, within `tolerance`.
     Raises `TraceError` for whatever a graph could not repeat.
 
@@ -62,7 +67,8 @@ def trace(
     >>> traced.graph.inputs[1].shape
     (None, 3)
     """
-    return _trace(model, args, kwargs, dynamic_shapes=dynamic_shapes, check=check, tolerance=tolerance, into=None)
+    names = (dynamic_scalars,) if isinstance(dynamic_scalars, str) else tuple(dynamic_scalars)
+    return _trace(model, args, kwargs, Options(dynamic_shapes, names, check, tolerance))
 
 
 def trace_module(model: Any, /, *args: Any, **kwargs: Any) -> TracedModule:
@@ -83,5 +89,5 @@ def add_trace(traced: TracedModule, model: Any, /, *args: Any, **kwargs: Any) ->
     """
     if not isinstance(traced, TracedModule):
         raise TypeError(f"add_trace takes a TracedModule first, not a {type(traced).__name__}")
-    _trace(model, args, kwargs, dynamic_shapes=None, tolerance=None, into=traced)
+    _trace(model, args, kwargs, Options(), traced)
     return traced

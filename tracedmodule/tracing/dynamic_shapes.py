@@ -13,6 +13,8 @@ from tracedmodule.graph.signature import Signature
 from tracedmodule.ops import sizes
 from tracedmodule.tracing.proxy import Proxy
 
+_UNBOUNDED = 2**62
+
 
 def _is_dynamic(marker: Any) -> bool:
     return not (
@@ -57,20 +59,27 @@ def _children(template: Any, ranks: list[int], *, named: bool) -> dict[Any, Any]
 
 
 def relate_sizes(inputs: list[Proxy], markers: list[dict[int, Any]]) -> None:
-    """Guard what the markers promise: equal sizes under one name, and a `Dim`'s limits."""
+    """Guard what the markers promise: equal sizes under one name, a `Dim`'s limits, and derived `Dim`s."""
     named: dict[str, Any] = {}
     for proxy, dynamic in zip(inputs, markers, strict=True):
         for axis, marker in dynamic.items():
             for attribute, compare in (("min", operator.ge), ("max", operator.le)):
-                if type(limit := getattr(marker, attribute, None)) is int:
+                if type(limit := getattr(marker, attribute, None)) is int and 0 < limit < _UNBOUNDED:
                     _promise(compare(sizes.dim(proxy, axis), limit))
-            if name := marker if isinstance(marker, str) else getattr(marker, "__name__", None):
-                size = sizes.dim(proxy, axis)
-                if named.setdefault(name, size) is not size:
-                    _promise(size == named[name])
+            size = sizes.dim(proxy, axis)
+            if hasattr(marker, "root"):  # such as `2 * batch + 1`
+                offset, factor = marker.fn(0), marker.fn(1) - marker.fn(0)
+                if factor != 1:
+                    _promise((size - offset) % factor == 0)
+                size, marker = (size - offset) // factor, marker.root
+            name = marker if isinstance(marker, str) else getattr(marker, "__name__", None)
+            if name and named.setdefault(name, size) is not size:
+                _promise(size == named[name])
 
 
-def _promise(holds: Proxy) -> None:
+def _promise(holds: Proxy | bool) -> None:
+    if not isinstance(holds, Proxy):  # the sizes are fixed
+        return
     holds._tracer.compute_steps()
     if not holds._value:
         raise TraceError(f"dynamic_shapes says {holds._text}, which is not true of the example")

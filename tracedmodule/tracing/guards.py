@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
+from tracedmodule.graph.nodes import Node
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import scalars, sizes
 from tracedmodule.ops.dtypes import FLOAT64
 from tracedmodule.ops.numpy_api import values
 from tracedmodule.ops.table import Op
 from tracedmodule.ops.types import BOOL, FLOAT
-from tracedmodule.tracing.proxy import FROM_VALUES, Proxy
+from tracedmodule.tracing.proxy import AS_COUNT, AS_LENGTH, FROM_VALUES, Proxy, input_bit
 from tracedmodule.tracing.reachable_state import Line
 
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**"}
@@ -20,12 +21,12 @@ _LONGEST_TEXT = 80
 
 
 def describe(value: Any, input_names: list[str]) -> str:
-    """A stand-in as the user might write it, or else by the inputs that it comes from."""
+    """A proxy as the user might write it, or else by the inputs that it comes from."""
     if not isinstance(value, Proxy):
         return repr(value)
     if value._text:
         return value._text
-    names = [name for bit, name in enumerate(input_names, 1) if value._origin >> bit & 1]
+    names = [name for number, name in enumerate(input_names) if value._origin & input_bit(number)]
     if not names:
         return "<a value computed from the weights>"
     return f"<a value computed from {'' if value._origin & FROM_VALUES else 'the sizes of '}{', '.join(names)}>"
@@ -43,25 +44,39 @@ def scalar_text(op: Op, args: tuple[Any, ...], input_names: list[str]) -> str | 
     return text if len(text) <= _LONGEST_TEXT else None
 
 
-def pin(proxy: Proxy, use: str, line: Line, input_names: list[str]) -> None:
-    """Record a guard that a scalar, or a tensor of one element, has the value that it has in the example."""
+class Assumption(NamedTuple):
+    """Why a guard is there: `use` on `line` needed the value of a proxy from `origin`, and `claim` is what it was."""
+
+    claim: str
+    use: str
+    line: Line
+    origin: int
+
+
+def pinned(proxy: Proxy, input_names: list[str]) -> tuple[Any, str]:
+    """The condition that a scalar, or a tensor of one element, has the example's value; and that in words."""
     scalar, subject = values.number(proxy), describe(proxy, input_names)
     seen = values.number(proxy._value)
     if scalar.type == BOOL:
-        condition, claim = scalar if seen else sizes.compute("not", scalar), f"is {seen}"
-    elif math.isnan(seen):
-        condition, claim = sizes.compute("ne", scalar, scalar), "is NaN"
-    else:
-        condition, claim = sizes.compute("eq", scalar, seen), f"== {seen!r}"
-        if seen == 0 and scalar.type == FLOAT:  # 0.0 equals -0.0, but the code that gets it can tell them apart
-            negative = F.item(F.signbit(F.full((), scalar, FLOAT64)))
-            condition = sizes.compute("and", condition, sizes.compute("eq", negative, math.copysign(1, seen) < 0))
-    if proxy._origin & FROM_VALUES:
-        advice = "keep the value in NumPy calls (np.where for a branch), or move that code into a tm.wrap function"
-    else:
-        advice = "pass the size itself to NumPy calls, which keeps it dynamic"
-    message = (
-        f"the trace assumed {subject} {claim}, because of {use} at {line}. "
-        f"Trace again with an example like this input (tm.add_trace keeps both), or {advice}"
-    )
-    scalars.guard(condition, message)
+        return scalar if seen else sizes.compute("not", scalar), f"{subject} is {seen}"
+    if math.isnan(seen):
+        return sizes.compute("ne", scalar, scalar), f"{subject} is NaN"
+    condition = sizes.compute("eq", scalar, seen)
+    if seen == 0 and scalar.type == FLOAT:  # 0.0 equals -0.0, but the code that gets it can tell them apart
+        negative = F.item(F.signbit(F.full((), scalar, FLOAT64)))
+        condition = sizes.compute("and", condition, sizes.compute("eq", negative, math.copysign(1, seen) < 0))
+    return condition, f"{subject} == {seen!r}"
+
+
+LOOP_ADVICE = "if this is the length of a loop, write that loop with tm.scan or tm.while_loop"
+
+
+def is_loop_length(assumption: Assumption) -> bool:
+    return assumption.use in (AS_COUNT, AS_LENGTH)
+
+
+def tests_equality(condition: Node) -> bool:
+    """Whether a guard's condition is `a == b` or `a != b`, or the negation of one."""
+    expr = condition.expr
+    function = expr.named_args["function"] if getattr(expr, "op", None) is scalars.size_math else None
+    return tests_equality(expr.inputs[0]) if function == "not" else function in ("eq", "ne")

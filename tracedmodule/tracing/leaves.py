@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+from collections import UserDict, deque
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tracedmodule.graph.module_base import MAX_NESTING, Owner
-from tracedmodule.graph.results import Record
+from tracedmodule.graph.module_base import Owner
+from tracedmodule.graph.pytree import MAX_NESTING
+from tracedmodule.graph.results import Record, absent_fields, name_of
 from tracedmodule.ops.types import is_value
 from tracedmodule.ops.user_code import CONTAINER_CLASSES
 
@@ -19,9 +21,9 @@ def map_leaves(
     is_leaf: Callable[[Any], bool] = is_value,
     finish: Callable[[Any], Any] = lambda container: container,
 ) -> Any:
-    """`value` with `function` applied to its leaves, in `trees.flatten`'s order.
+    """`value` with `function` applied to its leaves, in `pytree.flatten`'s order.
 
-    Unlike a filled template, it keeps the model's own classes. Each container is a copy, passed through `finish`.
+    Unlike a filled pytree spec, it keeps the model's own classes. Each container is a copy, passed through `finish`.
     """
 
     def visit(item: Any, within: tuple[int, ...]) -> Any:
@@ -29,34 +31,41 @@ def map_leaves(
             return function(item)
         if isinstance(item, Owner) or id(item) in within or len(within) > MAX_NESTING:
             return item
-        copied = _copy_with(item, lambda child: visit(child, (*within, id(item))))
+        copied = copy_with(item, lambda key, child: visit(child, (*within, id(item))))
         return item if copied is item else finish(copied)
 
     return visit(value, ())
 
 
-def _copy_with(item: Any, visit: Callable[[Any], Any]) -> Any:
+def copy_with(item: Any, visit: Callable[[Any, Any], Any]) -> Any:
+    """A copy of a container that has `visit(key, child)` for each child. Anything else comes back as it is."""
     cls = type(item)
     if cls in CONTAINER_CLASSES:
         container = CONTAINER_CLASSES[cls].value
         children, aux = container.flatten(item)
-        return container.unflatten([visit(child) for child in children], aux)
+        return container.unflatten([visit(*entry) for entry in enumerate(children)], aux)
     if cls is Record:
-        return Record({key: visit(child) for key, child in item.items()}, item._name, item._absent)
+        return Record({key: visit(key, child) for key, child in item.items()}, name_of(item), absent_fields(item))
     if issubclass(cls, Mapping):
-        mapping = copy.copy(item) if issubclass(cls, dict) else {}
-        mapping.update({key: visit(child) for key, child in item.items()})
+        mapping = copy.copy(item) if issubclass(cls, dict | UserDict) else {}
+        for key, child in list(item.items()):
+            mapping[key] = visit(key, child)
         return mapping
     if dataclasses.is_dataclass(cls):
         instance = copy.copy(item)
         for field in dataclasses.fields(item):
-            object.__setattr__(instance, field.name, visit(getattr(item, field.name)))
+            object.__setattr__(instance, field.name, visit(field.name, getattr(item, field.name)))
         return instance
     if issubclass(cls, tuple):
-        children = [visit(child) for child in item]
-        return tuple.__new__(cls, children) if hasattr(cls, "_fields") else cls(children)
-    if issubclass(cls, list):
+        children = [visit(*entry) for entry in enumerate(item)]
+        return (
+            cls(children) if hasattr(cls, "n_fields") or not hasattr(cls, "_fields") else tuple.__new__(cls, children)
+        )
+    if issubclass(cls, list | deque):
         items = copy.copy(item)
-        items[:] = map(visit, item)
+        for index, child in enumerate(item):
+            items[index] = visit(index, child)
         return items
-    return slice(visit(item.start), visit(item.stop), visit(item.step)) if cls is slice else item
+    if cls is slice:
+        return slice(*(visit(name, getattr(item, name)) for name in ("start", "stop", "step")))
+    return item

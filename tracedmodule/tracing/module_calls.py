@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Container
 from typing import Any
 
 import attrs
@@ -13,37 +14,39 @@ from tracedmodule.graph.calls import callee_name
 from tracedmodule.graph.expr import Expr
 from tracedmodule.graph.finalize import content_key
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.module_base import category_of, graphs_of
+from tracedmodule.graph.module_base import Owner, category_of, graphs_of
 from tracedmodule.graph.nodes import Node
+from tracedmodule.graph.pytree import MAX_NESTING
 from tracedmodule.graph.signature import Signature
-from tracedmodule.ops.types import is_value
+from tracedmodule.ops.types import TensorType, type_of
 from tracedmodule.ops.user_code import UserFunction
 from tracedmodule.ops.views import Family
 from tracedmodule.runtime.inputs import Entry
 from tracedmodule.runtime.traced_module import runtime_of
 from tracedmodule.tracing import views
-from tracedmodule.tracing.leaves import map_leaves
+from tracedmodule.tracing.leaves import copy_with, map_leaves
 from tracedmodule.tracing.module_copy import is_tensor
-from tracedmodule.tracing.proxy import FROM_VALUES, Proxy, real
+from tracedmodule.tracing.proxy import FROM_VALUES, FROM_WEIGHTS, SIZED_BY_VALUES, Proxy, real
 from tracedmodule.tracing.reachable_state import CONTAINERS, Found
 from tracedmodule.tracing.scope import Scope
-from tracedmodule.tracing.state import SavedContainer, write_refusal
+from tracedmodule.tracing.snapshot import SavedContainer
+from tracedmodule.tracing.subgraphs import SubgraphRecorder
 from tracedmodule.tracing.tracer import Tracer
 from tracedmodule.tracing.views import BARE_ARRAY
 
-_BYPASSED = "one of its arguments holds a bare array, or the same tensor as another"
+_BYPASSED = "it was traced with a bare array, or with one tensor as several of its arguments"
 _UNSAVED_RESULT = "its result holds an object that a file cannot"
 
 
 class ModelTracer(Tracer):
-    """The whole interpreter of a trace: ops, and the calls and attributes of modules."""
+    """The whole interpreter of a trace: ops, the graph's ends, and the calls and attributes of modules."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.scopes: dict[InternalGraph, Scope] = {}
-        self._weights: dict[int, Proxy] = {}
-        self._containers: dict[int, tuple[Any, Any]] = {}  # each with the copy that has proxies for its weights
-        self.copied_state: list[SavedContainer] = []  # a write to such a copy is one that the model meant for itself
+        self.weights: dict[int, Proxy] = {}  # by the id of the original's array, or of our copy of its tensor
+        self.notes: dict[str, None] = {}
+        self._containers: dict[int, tuple[Any, SavedContainer]] = {}  # each with its copy that has proxies for weights
 
     def enter(self, module: Any, method: str) -> Scope:
         """Start a graph of a traced module, and record into it from here on."""
@@ -51,37 +54,106 @@ class ModelTracer(Tracer):
         self.scope = Scope(graph, getattr(self, "scope", None), self.scopes)
         return self.scope
 
+    def discard(self, scope: Scope) -> None:
+        """Take a graph, and those of the calls in it, out of their modules again."""
+        for inner in [inner for inner in self.scopes.values() if scope in inner.open_scopes()]:
+            graph = inner.graph
+            del self.scopes[graph]
+            if graph in graphs_of(graph.owner):
+                graphs_of(graph.owner).remove(graph)
+            graph.mark_edited()
+
+    # The ends of a graph
+
+    def example_of(self, value: Any) -> Any:
+        """The array that one of the model's tensors now holds."""
+        return real(value)
+
+    def real_like(self, example: Any, like: Any) -> Any:
+        """A copy of an array or a number, as a real value of the library that `like` is from."""
+        return example.copy() if isinstance(example, np.ndarray) else example
+
+    def new_value(self, example: Any, node: Node, origin: int, family: Family) -> Any:
+        """What the model gets for a Node, whose real value is `example`."""
+        return self.housed(self.proxy(node, example, origin), family)
+
+    def unconnected(self, example: Any) -> Any:
+        """What the model gets for a tensor or number that `connect` will make an input."""
+        return self.proxy(None, example, type_=type_of(example))
+
+    def connect(self, proxy: Proxy, name: str, dynamic_axes: Container[int], origin: int, family: Family) -> None:
+        """Make a proxy an input of the graph that is being recorded."""
+        example = proxy._value
+        if isinstance(proxy._type, TensorType):
+            example = example.shape
+            proxy._type = proxy._type.with_shape(None if axis in dynamic_axes else n for axis, n in enumerate(example))
+        proxy._ref = self.scope.builder.input(name, proxy._type, example)
+        proxy._origin, proxy._text = origin, name
+        self.housed(proxy, family)
+
+    def flatten(self, value: Any) -> tuple[Any, list[Any]]:
+        """The pytree spec and the leaves of the arguments or the result of a child."""
+        return pytree.flatten(value, self.is_leaf, opaque=True)
+
+    def finish(self, signature: Signature, result: Any) -> None:
+        """Close the top graph."""
+        template, leaves = pytree.flatten_result(result)
+        self.scope.builder.finish(signature, pytree.fill(template, list(map(self.node_for, leaves)), registered=False))
+
     # Attributes
 
     def read_member(self, module: Any, name: str, value: Any) -> Any:
         if not self.is_watching() or isinstance(value, Proxy):
             return value
+        return self._with_weights(module, value, f"self.{name}", 0)
+
+    def _with_weights(self, module: Any, value: Any, path: str, depth: int) -> Any:
+        """The proxy for a weight, or a copy of a container that has those in place of its weights."""
         if is_tensor(value):
             return self._weight(module, value)
-        if id(value) not in self._containers:
-            self._containers[id(value)] = value, self._with_weights(module, name, value)
-        return self._containers[id(value)][1]
-
-    def _with_weights(self, module: Any, name: str, container: Any) -> Any:
-        def watched(copied: Any) -> Any:
-            if isinstance(copied, CONTAINERS):
-                self.copied_state.append(SavedContainer(Found(copied, f"self.{name}", True)))
-            return copied
-
-        return map_leaves(container, lambda array: self._weight(module, array), is_tensor, watched)
+        if id(value) in self._containers:
+            return self._containers[id(value)][1].value
+        if isinstance(value, Owner | Proxy) or depth > MAX_NESTING:
+            return value
+        copied = copy_with(value, lambda key, item: self._with_weights(module, item, path, depth + 1))
+        if copied is not value and isinstance(copied, CONTAINERS):
+            self._containers[id(value)] = value, SavedContainer(Found(copied, path, True))
+        return copied
 
     def _weight(self, module: Any, array: Any) -> Proxy:
-        if id(array) not in self._weights:
+        if id(array) not in self.weights:
             with self.recording():
                 self.mirror.module(module)
                 copied = self.mirror.constant(array)
-            family = Family(frozen=write_refusal(f"the weight {self.mirror.paths.get(id(copied), '')}".strip()))
-            self._weights[id(array)] = self.housed(self.proxy(copied, array), family)
-        return self._weights[id(array)]
+            self.weights[id(array)] = self.housed(self.proxy(copied, array, FROM_WEIGHTS), Family(serial=0))
+        return self.weights[id(array)]
 
-    def write_member(self, module: Any, name: str) -> None:
-        if self.is_watching() and module in self.mirror:
-            self.refuse(write_refusal(f"{self.mirror.paths.get(id(self.mirror.module(module)), 'self')}.{name}"))
+    def write_back(self) -> None:
+        """Repeat in the model's own containers what it wrote to their copies."""
+        originals = {id(saved.value): original for original, saved in self._containers.values()}
+        for original, saved in self._containers.values():
+            for place in saved.places(operator.is_not):
+                value = place.get()
+                attrs.evolve(place, holder=original).set(originals.get(id(value), value))
+
+    def weight_for(self, value: Any) -> Proxy | None:
+        """The proxy for a real tensor of the model's, if the run has used it as a weight."""
+        return self.weights.get(id(value))
+
+    # Control flow
+
+    def cond(self, test: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], operands: Any) -> Any:
+        if not self.is_watching():
+            return NotImplemented
+        return SubgraphRecorder(self, "cond").cond(test, if_true, if_false, operands)
+
+    def while_loop(self, test: Callable[..., Any], step: Callable[..., Any], carried: Any) -> Any:
+        if not self.is_watching():
+            return NotImplemented
+        return SubgraphRecorder(self, "while_loop").while_loop(test, step, carried)
+
+    def scan(self, step: Callable[..., Any], carry: Any, xs: Any) -> Any:
+        return SubgraphRecorder(self, "scan").scan(step, carry, xs) if self.is_watching() else NotImplemented
 
     # Calls
 
@@ -97,11 +169,15 @@ class ModelTracer(Tracer):
             return module.forward(*args, **kwargs)  # the model has just made it, from traced values
         with self.recording():
             mirrored = self.mirror.module(module)
-        if any(scope.graph.owner is mirrored for scope in self.scope.open_scopes()):
+        if self.is_running(mirrored):
             return module.forward(*args, **kwargs)
         if category_of(module) == "plain":
-            return self._call_inside(module, mirrored, args, kwargs)
+            return self.call_inside(module.forward, module.forward, mirrored, args, kwargs)
         return self._call_whole(module, args, kwargs)
+
+    def is_running(self, mirrored: Any) -> bool:
+        """Whether a call of this module is open. It cannot be a callee of itself."""
+        return any(scope.graph.owner is mirrored for scope in self.scope.open_scopes())
 
     def _call_whole(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call a wrapped function, a leaf or a model that is traced already, as one Expr."""
@@ -119,7 +195,7 @@ class ModelTracer(Tracer):
                     array[...] = saved
                     self.refuse(f"{callee_name(callee)} writes to its argument. Make it return a new array instead")
             expr = self._record_whole(callee, nodes, given, result, foreign)
-            origin = self.origin_of(leaves) | (FROM_VALUES if foreign else 0)
+            origin = self.origin_of(leaves) | (FROM_VALUES | SIZED_BY_VALUES if foreign else FROM_WEIGHTS)
             # A number in the result is an output, or else a constant of the template, which stays as it is.
             outputs = iter(pytree.flatten(expr.return_val, opaque_types.is_result)[1])
 
@@ -167,31 +243,37 @@ class ModelTracer(Tracer):
                 return argument._memory.family
         return Family()
 
-    def _call_inside(self, module: Any, mirrored: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Run a module's `forward` into a graph of its own.
+    def call_inside(
+        self,
+        run: Callable[..., Any],
+        forward: Callable[..., Any],
+        mirrored: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Any:
+        """Record `run(*args, **kwargs)`, which is a call of a module with this `forward`, as a graph of its own.
 
-        The module gets the caller's own proxies and containers, so that what it writes to them is seen outside.
+        The module gets the caller's own values and containers, so that what it writes to them is seen outside.
         """
         parent = self.scope
         with self.recording():
             args, kwargs = self._distinct(args, kwargs)
-            signature, leaves = Signature.of(module.forward, args, kwargs, opaque=True)
+            signature, leaves = self._child_signature(forward, args, kwargs)
             outer = [self.node_for(leaf) for leaf in leaves]
             scope, connected = self.enter(mirrored, "forward"), {}
-            for name, leaf, node in zip(signature.input_names(), leaves, outer, strict=True):
+            for name, leaf, node in zip(signature.input_names(), map(self.proxy_of, leaves), outer, strict=True):
                 port = scope.add_input(name, node)
                 if isinstance(leaf, Proxy) and leaf._tracer is self and id(leaf) not in connected:
                     connected[id(leaf)] = leaf, leaf._ref, port
                     self._repoint(leaf, port)
-            signature = attrs.evolve(
-                signature, ordered=True, refusal=_BYPASSED if len(connected) < len(outer) else None
-            )
+            if len(connected) < len(outer):
+                signature = attrs.evolve(signature, refusal=_BYPASSED)
         result = None
         try:
-            result = module.forward(*args, **kwargs)
+            result = run(*args, **kwargs)
         finally:  # the caller may catch an error, and then needs the guards that led to it
             with self.recording():
-                template, returned = pytree.flatten(result, opaque=True)
+                template, returned = self.flatten(result)
                 if pytree.tokens(template):
                     signature = attrs.evolve(signature, refusal=_UNSAVED_RESULT)
                 inner = [self.node_for(leaf) for leaf in returned]
@@ -200,37 +282,50 @@ class ModelTracer(Tracer):
             for leaf, ref, port in connected.values():
                 leaf._ref = ref if leaf._ref is port else leaf._ref
             with self.recording():
-                called = self.node_for(module)
+                called = parent.node_for(mirrored)
                 parent.builder.call_graph(called, scope.graph, *signature.call(outer, len(args)), scope.hidden)
                 outputs = scope.close(parent.builder.added[-1])
         with self.recording():
             ports = {id(leaf): output for leaf, output in zip(returned, outputs, strict=True)}
             written = {id(leaf): leaf for leaf, ref, _ in connected.values() if leaf._memory and leaf._ref is not ref}
-            result = _at_top_level(result, lambda leaf: self._returned(leaf, scope, ports[id(leaf)], written))
+            result = self._at_top_level(result, lambda leaf: self._returned(leaf, scope, ports[id(leaf)], written))
             taken = {leaf._memory for leaf, _, _ in connected.values() if leaf._memory}
-            for home in taken.intersection(leaf._memory for leaf in returned if isinstance(leaf, Proxy)):
+            given = [leaf._memory for leaf in map(self.proxy_of, returned) if isinstance(leaf, Proxy)]
+            for home in taken.intersection(given):
                 home.crossed.append(scope)
             for leaf in written.values():
                 leaf._ref = None  # so that `current` sees the caller read it again
             return result
 
+    def _child_signature(self, forward: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Signature, list[Any]]:
+        template, leaves = self.flatten((args, kwargs))
+        slots = pytree.fill(template, list(map(pytree.Slot, range(len(leaves)))), registered=False)
+        signature, order = Signature.of(forward, *slots, lambda item: type(item) is pytree.Slot, opaque=True)
+        return attrs.evolve(signature, ordered=True), [leaves[slot.number] for slot in order]
+
     def _returned(self, value: Any, scope: Scope, output: Node, written: dict[int, Proxy]) -> Any:
         """What the caller gets for a result. An argument that comes back is one array, but two Nodes."""
-        if isinstance(value, Proxy) and isinstance(value._ref, Node) and scope.outside.get(value._ref) is output:
-            return self._alias(value, output) if id(value) in written else value
-        return self._alias(value, output)
+        proxy = self.proxy_of(value)
+        is_own = isinstance(proxy, Proxy) and isinstance(proxy._ref, Node) and scope.outside.get(proxy._ref) is output
+        return value if is_own and id(proxy) not in written else self.alias(value, output)
 
     def _distinct(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The arguments, with a proxy of its own for each bare array and for each tensor that is passed again."""
         seen: set[int] = set()
 
         def distinct(value: Any) -> Any:
-            if id(value) in seen or not isinstance(value, Proxy):
-                return self._alias(value, self.node_for(value))
+            is_repeat = id(value) in seen and self.separates_repeats()
             seen.add(id(value))
+            if is_repeat or not isinstance(self.proxy_of(value), Proxy):
+                return self.alias(value, self.node_for(value))
             return value
 
-        return _at_top_level(args, distinct), {name: _at_top_level(value, distinct) for name, value in kwargs.items()}
+        args = self._at_top_level(args, distinct)
+        return args, {name: self._at_top_level(value, distinct) for name, value in kwargs.items()}
+
+    def separates_repeats(self) -> bool:
+        """Asked for each tensor that a module is given again: whether it should arrive as another object."""
+        return True
 
     def _repoint(self, proxy: Proxy, node: Node) -> Proxy:
         if proxy._memory is not None:
@@ -239,17 +334,17 @@ class ModelTracer(Tracer):
         proxy._ref = node
         return proxy
 
-    def _alias(self, value: Any, node: Node) -> Proxy:
-        """Another proxy for the same array or number, which `node` also holds."""
-        if not isinstance(value, Proxy) or value._tracer is not self:
+    def alias(self, value: Any, node: Node) -> Any:
+        """Another object for the same tensor or number, which `node` also holds."""
+        proxy = self.proxy_of(value)
+        if not isinstance(proxy, Proxy) or proxy._tracer is not self:
             return self.housed(self.proxy(node, real(value)), Family(frozen=BARE_ARRAY))
-        alias = self.proxy(node, value._value, value._origin)
-        alias._text, alias._memory, alias._view = value._text, value._memory, value._view
-        return self._repoint(alias, node)
+        alias = self.proxy(node, proxy._value, proxy._origin)
+        alias._text, alias._memory, alias._view = proxy._text, proxy._memory, proxy._view
+        return self.exposed(self._repoint(alias, node), value)
 
-
-def _at_top_level(value: Any, function: Callable[[Any], Any]) -> Any:
-    """Replace a tensor, or those in plain tuples. Other containers keep their identity, and so their contents."""
-    if type(value) is tuple:
-        return tuple(_at_top_level(item, function) for item in value)
-    return function(value) if is_value(value) else value
+    def _at_top_level(self, value: Any, function: Callable[[Any], Any]) -> Any:
+        """Replace a tensor, or those in plain tuples. Other containers keep their identity, and so their contents."""
+        if type(value) is tuple:
+            return tuple(self._at_top_level(item, function) for item in value)
+        return function(value) if self.is_leaf(value) else value

@@ -1,4 +1,4 @@
-"""The stand-ins that a model's code gets. Each has its place in the graph, and the example's real value."""
+"""The proxies that a model's code gets. Each has its place in the graph, and the example's real value."""
 
 from __future__ import annotations
 
@@ -13,13 +13,23 @@ from tracedmodule.ops import numpy_api
 from tracedmodule.ops.numpy_api import attributes
 from tracedmodule.ops.numpy_api.ufuncs import IN_PLACE, is_operand
 from tracedmodule.ops.operators import Operable, ScalarLike, TensorLike
-from tracedmodule.ops.views import View
-from tracedmodule.tracing.views import ArrayMemory, is_indexing, method_label
+from tracedmodule.ops.views import Memory, View
+from tracedmodule.tracing.views import is_indexing, method_label
 
 if TYPE_CHECKING:
     from tracedmodule.tracing.tracer import Tracer
 
-FROM_VALUES = 1  # the bit of `_origin` for the elements of any input; the higher bits are one for each input
+# The bits of a proxy's `_origin`, which say what it was computed from. The higher ones are one for each input.
+FROM_VALUES = 1  # the elements of an input or of the state, or a random draw
+FROM_WEIGHTS = 2
+SIZED_BY_VALUES = 4  # its sizes are FROM_VALUES too
+
+
+AS_COUNT, AS_LENGTH = "use as an index or a count", "a loop or len()"  # the uses that a Python loop makes of a size
+
+
+def input_bit(number: int) -> int:
+    return 8 << number
 
 
 def _python_operator(method: str) -> Callable[..., Any]:
@@ -42,7 +52,7 @@ class Proxy(Operable):
     def __init__(self, tracer: Tracer, type_: Any, ref: Any, value: Any, origin: int = 0) -> None:
         self._tracer, self._type, self._ref, self._value, self._origin = tracer, type_, ref, value, origin
         self._text: str | None = None  # how a message writes it, such as `x.shape[0] // 2`
-        self._memory: ArrayMemory | None = None
+        self._memory: Memory | None = None
         self._view: View | None = None
         self._writes = 0
 
@@ -53,13 +63,13 @@ class Proxy(Operable):
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
-        return type(self) if self._value is None else type(self._value)
+        return type(self) if self._value is None or self._tracer.in_adapter else type(self._value)
 
     @property
     def _is_constant(self) -> bool:
         return self._memory is not None and self._memory.family.constant
 
-    def _lives_in(self, memory: ArrayMemory, view: View | None = None) -> Proxy:
+    def _lives_in(self, memory: Memory, view: View | None = None) -> Proxy:
         self._memory, self._view, self._writes = memory, view, memory.writes
         return self
 
@@ -103,20 +113,20 @@ class Proxy(Operable):
     def __index__(self) -> int:
         if self._value is not None:
             operator.index(self._value)  # NumPy tries this on any index, and goes on after a TypeError
-        return operator.index(self._real("use as an index or a count"))
+        return operator.index(self._real(AS_COUNT))
 
     def __hash__(self) -> int:
         hash(self._value)
         return hash(self._real("hash()"))
 
     def __format__(self, spec: str) -> str:
-        return format(self._real("formatting"), spec) if self._tracer.is_watching() else repr(self)
+        return format(self._tracer.shown(self, "formatting"), spec) if self._tracer.shows_values() else repr(self)
 
     def __str__(self) -> str:
-        return str(self._real("str()")) if self._tracer.is_watching() else repr(self)
+        return str(self._tracer.shown(self, "str()")) if self._tracer.shows_values() else repr(self)
 
     def __repr__(self) -> str:
-        return repr(self._real("repr()")) if self._tracer.is_watching() else f"<traced {self._type}>"
+        return repr(self._tracer.shown(self, "repr()")) if self._tracer.shows_values() else f"<traced {self._type}>"
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return _same, (self._real("pickling"),)
@@ -203,7 +213,7 @@ class TensorProxy(Proxy, TensorLike):
 
     def __len__(self) -> int:
         length = self._length()
-        return int(length._real("a loop or len()") if isinstance(length, Proxy) else length)
+        return int(length._real(AS_LENGTH) if isinstance(length, Proxy) else length)
 
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(self.__len__()))

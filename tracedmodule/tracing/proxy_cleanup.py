@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from tracedmodule.tracing.leaves import map_leaves
@@ -48,13 +49,13 @@ class Leftovers:
             if function.cache_info().misses != misses:
                 function.cache_clear()
 
-    def take_back(self) -> None:
-        """After a failure, put back whatever a traced value replaced, so that the source still runs."""
+    def take_back(self, is_traced: Callable[[Any], Any] = _proxies) -> None:
+        """Put back whatever a traced value replaced, so that the original model still runs."""
         for name, before in self._variables:
-            if _proxies(name.get()):
+            if is_traced(name.get()):
                 name.set(before)
         for table, before in self._tables:
-            for key in [key for key, value in list(table.items()) if _proxies(value)]:
+            for key in [key for key, value in list(table.items()) if is_traced(value)]:
                 if key in before:
                     table[key] = before[key]
                 else:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dis
 import functools
+import inspect
+import itertools
 import os
 import random
 import sys
@@ -26,6 +28,7 @@ GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator
 _ATOMS = (type(None), bool, int, float, complex, str, bytes)
 _MEMOISED = type(functools.cache(int))
 _LIBRARIES = (sysconfig.get_path("stdlib"), os.path.dirname(np.__file__) + os.sep, "site-packages", "dist-packages")
+_FRAMEWORKS = frozenset({"builtins", "numpy", "torch", "tracedmodule"})
 _OURS: dict[int, Any] = {}  # the globals of our own modules, whose frames every traced call has to look past
 
 
@@ -44,14 +47,14 @@ class Line(NamedTuple):
 
 
 class Name(NamedTuple):
-    """A variable: an entry of a module's namespace, or a closure's cell, which has no key."""
+    """A variable: an entry of a module's namespace, an attribute of a class, or a closure's cell, which has no key."""
 
     holder: Any
     key: str | None
 
     def get(self) -> Any:
         if self.key is not None:
-            return self.holder.get(self.key)
+            return (vars(self.holder) if isinstance(self.holder, type) else self.holder).get(self.key)
         try:
             return self.holder.cell_contents
         except ValueError:  # the variable has no value yet
@@ -60,6 +63,8 @@ class Name(NamedTuple):
     def set(self, value: Any) -> None:
         if self.key is None:
             self.holder.cell_contents = value
+        elif isinstance(self.holder, type):
+            setattr(self.holder, self.key, value)
         else:
             self.holder[self.key] = value
 
@@ -77,13 +82,17 @@ def package_of(name: Any) -> str:
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_library(path: str) -> bool:
+def is_library(path: str) -> bool:
     return any(part in path for part in _LIBRARIES)
 
 
 @functools.lru_cache(maxsize=1024)
 def _handled_ranges(code: CodeType) -> list[range]:
-    """The offsets of the instructions whose exceptions the code may catch."""
+    """The offsets of the instructions whose exceptions the code may catch. `finally` and most `with` blocks do not."""
+    steps = [instruction.opname for instruction in dis.get_instructions(code)]
+    has_except = "CHECK_EXC_MATCH" in steps or ("PUSH_EXC_INFO", "POP_TOP") in itertools.pairwise(steps)
+    if not has_except and "suppress" not in code.co_names:
+        return []
     return [range(entry.start, entry.end) for entry in dis.Bytecode(code).exception_entries]  # type: ignore[attr-defined]
 
 
@@ -106,13 +115,25 @@ class Reach:
         self.state: list[Found] = []
         self.tables: list[dict[Any, Any]] = []  # dicts and attributes that are only in sight
         self.memoised: list[Any] = []
-        self._packages = {package_of(getattr(getattr(model, "func", model), "__module__", None))}
-        self._packages -= {"numpy", *sys.stdlib_module_names}
-        seen: set[int] = set()
-        queue = [Found(model, "self", True), *(Found(value, name, True) for name, value in arguments.items())]
+        self.bookkeeping: set[int] = set()  # the ids of containers that a framework changes for itself
+        self.seen: dict[int, Any] = {}
+        self._packages = self._own_packages(model)
+        self._walk([Found(value, name, True) for name, value in arguments.items()])
+        self.of_arguments = set(self.seen)
+        self._walk(self._starts(model))
+
+    def _own_packages(self, model: Any) -> set[str]:
+        """The installed packages whose code counts as the user's."""
+        package = package_of(getattr(getattr(model, "func", model), "__module__", None))
+        return {package} - {"numpy", *sys.stdlib_module_names}
+
+    def _starts(self, model: Any) -> list[Found]:
+        return [Found(model, "self", True)]
+
+    def _walk(self, queue: list[Found]) -> None:
         for found in queue:
-            if id(found.value) not in seen:
-                seen.add(id(found.value))
+            if id(found.value) not in self.seen:
+                self.seen[id(found.value)] = found.value
                 queue += [child for child in self._visit(found) if type(child.value) not in _ATOMS]
 
     def is_users(self, namespace: dict[str, Any]) -> bool:
@@ -126,7 +147,7 @@ class Reach:
             return id(namespace) not in _OURS
         if package in self._packages:
             return True
-        return package not in sys.builtin_module_names and not _is_library(str(namespace.get("__file__")))
+        return package not in sys.builtin_module_names and not is_library(str(namespace.get("__file__")))
 
     def line(self, frames: Iterable[tuple[FrameType, int]] | None = None) -> Line:
         """The first of `frames` that is the user's; by default, the line of theirs that is running."""
@@ -145,9 +166,27 @@ class Reach:
             frame = frame.f_back
         return False
 
+    def names_used_by(self, methods: set[str]) -> set[str]:
+        """The names and strings in these methods of the model's classes, and in the methods that those may call."""
+        classes = {base for value in self.seen.values() for base in type(value).__mro__}
+        tables = [vars(cls) for cls in classes if package_of(cls.__module__) not in _FRAMEWORKS]
+        found, pending = set(methods), list(methods)
+        for name in pending:
+            for member in (table[name] for table in tables if name in table):
+                function = inspect.unwrap(getattr(member, "fget", None) or getattr(member, "__func__", member))
+                if code := getattr(function, "__code__", None):
+                    new = {*_names_in(code), "__call__", *(x for x in code.co_consts if type(x) is str)} - found
+                    found |= new
+                    pending += new
+        return found
+
     def _defines(self, cls: type) -> bool:
         home = sys.modules.get(cls.__module__)
         return home is None or self.is_users(vars(home))
+
+    def _enters(self, found: Found) -> bool:
+        """Whether the walk goes through this object's attributes."""
+        return issubclass(type(found.value), Module | SimpleNamespace) or self._defines(type(found.value))
 
     def _visit(self, found: Found) -> Iterator[Found]:
         value, path, owned = found
@@ -169,7 +208,7 @@ class Reach:
         elif issubclass(cls, type):
             for base in filter(self._defines, value.__mro__):
                 yield from (Found(item, f"{base.__name__}.{name}", False) for name, item in list(vars(base).items()))
-        elif issubclass(cls, Module | SimpleNamespace) or self._defines(cls):
+        elif self._enters(found):
             yield from self._visit_instance(found)
         elif issubclass(cls, functools.partial):
             yield from (Found(part, path, False) for part in (value.func, value.args, value.keywords))

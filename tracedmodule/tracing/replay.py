@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.backends.registry import get_backend
-from tracedmodule.errors import TracedModuleError, TraceError
+from tracedmodule.errors import GuardError, TracedModuleError, TraceError
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.runtime.comparison import difference
 from tracedmodule.runtime.inputs import Entry
@@ -33,29 +33,67 @@ def disable_default_checker() -> AbstractContextManager[Any]:
 
 
 def enable_expr_checker() -> AbstractContextManager[Any]:
-    """Make traces compare each Expr with the source, to find the first that differs: from now on, or for one block."""
+    """Make traces compare each Expr with the model, to find the first that differs: from now on, or for one block."""
     return _switch("exprs", True)
 
 
-def replay(graph: InternalGraph, args: Sequence[Any], kwargs: Mapping[str, Any], want: Any, tolerance: Any) -> None:
-    """Run a new graph on the example. Raises `TraceError` unless it gives `want`, the source's answer."""
+def run_graph(
+    graph: InternalGraph, args: Sequence[Any], kwargs: Mapping[str, Any], state: dict[str, Any] | None = None
+) -> Any:
+    """Call one graph on NumPy, before the model is finished. It reads and updates `state`."""
+    state = {} if state is None else state
+    inputs = Entry(graph).values(args, kwargs, state=state.get)
+    with np.errstate(all="ignore"):
+        outputs = Runner(lower(graph), get_backend("numpy"))(inputs)
+    if ports := graph.signature.state:
+        state.update(zip(ports.writes, outputs[len(outputs) - len(ports.writes) :], strict=True), **ports.sets)
+    return graph.pack_result(outputs)
 
-    def run(each: InternalGraph) -> Any:
-        inputs = Entry(each).values(args, kwargs)
-        with np.errstate(all="ignore"):
-            return each.pack_result(Runner(lower(each), get_backend("numpy"))(inputs))
 
-    try:
-        got = run(graph)
-    except TracedModuleError as error:
-        raise TraceError(f"the traced {graph.name} fails on its own example: {error}") from error
-    if sentence := difference(got, want, tolerance):
-        raise TraceError(
-            f"the traced {graph.name} does not give the source's answer for the example: {sentence}. The model may be "
-            "random, keep state, or use what no tracer can see, such as `type(x)`. tm.enable_expr_checker() finds "
-            "the first step that differs, and tolerance= allows for more rounding"
-        )
-    traced: Any = graph.owner
-    has_earlier = len(runtime_of(traced).graphs_of(graph.method)) > 1
-    if has_earlier and (sentence := difference(runtime_of(traced).first_that_fits(graph.method, run), want, tolerance)):
-        raise TraceError(f"an earlier trace of {graph.name} takes this example, and gives another answer: {sentence}")
+class ReplayDiffers(TraceError):
+    """A new graph does not give the original model's answer for the example."""
+
+
+class Replay:
+    """Calls of a trace's new top graphs, from the state that the first of them was recorded in."""
+
+    def __init__(self, graphs: Sequence[InternalGraph], state: dict[str, Any], tolerance: float | None) -> None:
+        self._graphs, self._state, self._tolerance = graphs, state, tolerance
+
+    def check(self, args: Sequence[Any], kwargs: Mapping[str, Any], want: Any) -> None:
+        """Raise `TraceError` unless the first graph gives `want`, and so does whichever graph a call would choose."""
+        graph, first_state = self._graphs[0], dict(self._state)
+        try:
+            got = run_graph(graph, args, kwargs, self._state)
+        except TracedModuleError as error:
+            raise ReplayDiffers(f"the traced {graph.name} fails on its own example: {error}") from error
+        self._require_same(got, want, "the example")
+        runtime = runtime_of(graph.owner)
+        if len(runtime.graphs_of(graph.method)) > len(self._graphs):
+            chosen = runtime.first_that_fits(
+                graph.method, lambda each: run_graph(each, args, kwargs, dict(first_state))
+            )
+            if sentence := difference(chosen, want, self._tolerance):
+                raise TraceError(
+                    f"an earlier trace of {graph.name} takes this example, and gives a different answer: {sentence}"
+                )
+
+    def check_later_call(self, args: Sequence[Any], kwargs: Mapping[str, Any], want: Any) -> bool:
+        """As `check`, for the next call. Gives whether any graph takes it; a call that none takes gets an error."""
+        for graph in self._graphs:
+            try:
+                got = run_graph(graph, args, kwargs, self._state)
+            except GuardError:
+                continue
+            self._require_same(got, want, "a later call with the example")
+            return True
+        return False
+
+    def _require_same(self, got: Any, want: Any, what: str) -> None:
+        if sentence := difference(got, want, self._tolerance):
+            raise ReplayDiffers(
+                f"the traced {self._graphs[0].name} does not give the original model's answer for {what}: {sentence}. "
+                "The model may be random, keep state outside its attributes, or use what no tracer can see, such as "
+                "`type(x)`. tm.enable_expr_checker() finds the first step that differs, and tolerance= allows for "
+                "more rounding"
+            )

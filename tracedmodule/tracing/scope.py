@@ -1,16 +1,17 @@
-"""One graph for each call of a module, and the hidden ports by which a value gets from one to another."""
+"""One graph for each call of a module, and the captured inputs and outputs that carry values between them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from typing import Any
 
+from tracedmodule.errors import TraceError
 from tracedmodule.graph.builder import Builder
 from tracedmodule.graph.calls import Call
 from tracedmodule.graph.expr import Expr
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.nodes import Node
-from tracedmodule.ops.scalars import guard, size, size_math
+from tracedmodule.ops.scalars import size, size_math
 
 
 class Scope:
@@ -58,7 +59,10 @@ class Scope:
     def _imported(self, node: Node) -> Node:
         if node.top_graph is self.graph:
             return node
-        assert self.parent is not None
+        if self.parent is None:
+            raise TraceError(
+                "a value from inside a function of cond or of a loop is used after it. Return it from that function"
+            )
         outer = self.parent._imported(node)
         if outer not in self.inside:
             self.hidden.append(outer)
@@ -72,8 +76,8 @@ class Scope:
             self.outside[node] = self.parent.graph.new_output(self.call, node.type, node.name)
         return self.outside[node]
 
-    def drop_unused(self) -> None:
-        """Remove the sizes, weights and constants that were only looked at. Other ops stay, since they may raise.
+    def drop_unused(self, *, every_op: bool) -> None:
+        """Remove the sizes, weights and constants that were only looked at, and with `every_op` all unused ops.
 
         One that was tried only to see if it raises is as good as a guard, so no later pass may remove it either.
         """
@@ -81,11 +85,11 @@ class Scope:
         for expr in reversed(self.builder.added):
             users = [user for node in expr.outputs for user, _ in node.uses]
             op = expr.op if isinstance(expr, Call) else None
-            if op is guard or not idle.issuperset(users):
+            if expr.parent is None or (op and op.kept) or not idle.issuperset(users):
                 continue
             if op not in (None, size) and expr in self.tried:
                 expr.disable_remove()
-            elif not users and (op in (size, size_math) or not isinstance(expr, Call)):
+            elif not users and (op in (size, size_math) or not isinstance(expr, Call) or (op and every_op)):
                 self.graph.erase(expr)
             else:
                 idle.add(expr)

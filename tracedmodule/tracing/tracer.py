@@ -1,44 +1,68 @@
-"""The interpreter under which a NumPy model runs.
+"""The interpreter under which a model runs.
 
-Each call is made twice: its adapter records ops, and NumPy itself computes the example's value. So the model sees
-NumPy's own results, and an adapter that gets a dtype or a shape wrong is caught on the spot.
+Each call is made twice: its adapter records ops, and NumPy or torch computes the example's value. So the model sees
+its own library's results, and an adapter that gets a dtype or a shape wrong is caught on the spot.
 """
 
 from __future__ import annotations
 
+import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from types import FrameType
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from tracedmodule.errors import TracedModuleError, TraceError
+from tracedmodule.graph.expr import Expr
 from tracedmodule.graph.module_base import Owner
 from tracedmodule.graph.nodes import Node
+from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dispatch, scalars, types
 from tracedmodule.ops.numpy_api import values
 from tracedmodule.ops.table import Op, OpDef
 from tracedmodule.ops.types import TensorType, type_of
 from tracedmodule.ops.user_code import DEFINITIONS, UserFunction
-from tracedmodule.ops.views import Family
+from tracedmodule.ops.views import Family, Memory
 from tracedmodule.tracing import guards, views
+from tracedmodule.tracing.guards import Assumption
+from tracedmodule.tracing.messages import is_making_a_message
 from tracedmodule.tracing.module_copy import Mirror
 from tracedmodule.tracing.numpy.results import NumpyCall, outcome
-from tracedmodule.tracing.proxy import FROM_VALUES, Proxy, ScalarProxy, TensorProxy, arrays_in, mapped, real
-from tracedmodule.tracing.reachable_state import Reach, package_of
+from tracedmodule.tracing.proxy import (
+    FROM_VALUES,
+    SIZED_BY_VALUES,
+    Proxy,
+    ScalarProxy,
+    TensorProxy,
+    arrays_in,
+    mapped,
+    real,
+)
+from tracedmodule.tracing.reachable_state import Line, Reach, package_of
 from tracedmodule.tracing.scope import Scope
-from tracedmodule.tracing.state import located
+from tracedmodule.tracing.snapshot import located
 from tracedmodule.tracing.views import BARE_ARRAY, ArrayMemory
 
 
+class Body(NamedTuple):
+    """A function of `cond` or of a loop, while it is recorded. Any Family with a lower `serial` is from outside."""
+
+    serial: int
+    outside: Scope
+    is_taken: bool  # the example really gets there
+
+
 class Tracer(dispatch.Interpreter):
-    """Records the ops of one trace into `scope`. `boundaries.py` adds the calls of modules and wrapped functions."""
+    """Records the ops of one trace into `scope`. `ModelTracer` adds the calls of modules and wrapped functions."""
 
     scope: Scope
+    escape_advice: str  # what to do about code that needs all the elements of a traced tensor
+    handlers: Mapping[int, Callable[..., Any]]  # for the patcher, by the id of the function that each handles
 
     def __init__(self, reach: Reach, mirror: Mirror, *, expr_check: bool, tolerance: float | None) -> None:
         self.reach, self.mirror = reach, mirror
@@ -46,6 +70,12 @@ class Tracer(dispatch.Interpreter):
         self.refusal: TraceError | None = None  # the first one, kept because the model may catch it
         self.swallowed: TraceError | None = None  # counts only if the model returns all the same
         self.running = True
+        self.suspended = False  # the model's code is running on the example's values, which proxies then stand for
+        self.in_adapter = False  # proxies do not pass `isinstance` as their values
+        self.assumptions: dict[Expr, Assumption] = {}  # for each guard that the model's own code caused
+        self.unguarded: Collection[Line] = ()
+        self.bodies: list[Body] = []
+        self.keeps_tests = False  # a comparison stays a proxy in every front end, as the test of a loop
         self.caller: FrameType | None = None  # the frame of ours that calls the model
         self.expr_check, self.tolerance = expr_check, tolerance
         self._thread, self._raising = threading.get_ident(), _what_raises()
@@ -82,7 +112,7 @@ class Tracer(dispatch.Interpreter):
 
     def require_usable(self, proxy: Proxy) -> None:
         """Outside its trace, a proxy may stand only for what no input's elements decide, as in a cache of masks."""
-        if self._is_current() or proxy._is_constant:
+        if self._is_current() or proxy._is_constant or (self.suspended and threading.get_ident() == self._thread):
             return
         if self.running:
             self.refuse(
@@ -121,11 +151,34 @@ class Tracer(dispatch.Interpreter):
 
     # Proxies and their Nodes
 
+    def is_leaf(self, value: Any) -> bool:
+        """Whether this is one of the model's values that a graph's edges carry."""
+        return types.is_value(value)
+
+    def proxy_of(self, value: Any) -> Any:
+        """The proxy that the tracer keeps for one of the model's values; the value itself if it has none."""
+        return value
+
+    def exposed(self, proxy: Proxy, like: Any) -> Any:
+        """What the model gets for a new proxy, whose real value is that of `like`."""
+        return proxy
+
+    def as_arrays(self, arguments: Any) -> Any:
+        """The arguments of a NumPy function, with any tensors of another library as arrays."""
+        return arguments
+
+    def length(self, value: Any) -> Any:
+        """`len(value)`, which stays dynamic."""
+        return value._length() if isinstance(value, TensorProxy) else len(value)
+
+    def proxy_class(self, type_: Any, value: Any) -> type[Proxy]:
+        return TensorProxy if type(type_) is TensorType else ScalarProxy
+
     def proxy(self, ref: Any, value: Any, origin: int = 0, type_: Any = None) -> Proxy:
         type_ = type_ or type_of(ref)
         if isinstance(ref, Node) and value is not None and ref.example is None:
             ref.example = value.shape if isinstance(type_, TensorType) else value
-        return (TensorProxy if isinstance(type_, TensorType) else ScalarProxy)(self, type_, ref, value, origin)
+        return self.proxy_class(type_, value)(self, type_, ref, value, origin)
 
     def housed(self, proxy: Proxy, family: Family, *, c_order: bool = False) -> Proxy:
         """Give a new array a Memory of its own."""
@@ -134,19 +187,20 @@ class Tracer(dispatch.Interpreter):
         whole = None if proxy._ref is None else self.proxy(proxy._ref, None, proxy._origin, proxy._type)
         return proxy._lives_in(ArrayMemory(family, proxy._value, whole, c_order=c_order))
 
-    def settle(self, home: ArrayMemory) -> None:
+    def settle(self, home: Memory) -> None:
         """Make sure that the graph can say what a Memory holds. A constant one stops being so."""
         if home.writes != home.family.writes:
             self.refuse(
-                f"an array may share memory with one that was written to at {home.family.written_at}: NumPy decides by "
-                "sizes and layout whether a reshape is a view. Copy it before the write, or use only the written array"
+                f"an array may share memory with one that was written to at {home.family.written_at}: sizes and layout "
+                "decide whether a reshape is a view. Copy it before the write, or use only the written array"
             )
         home.family.constant = False
-        if home.whole is None:
+        if home.whole is None and isinstance(home, ArrayMemory):
             home.whole = self.proxy(self.mirror.constant(home.value), None)
 
     def current(self, value: Any) -> Any:
         """`value` as a proxy whose `_ref` is right after all the writes so far. Call this while recording."""
+        value = self.proxy_of(value)
         if isinstance(value, Proxy) and value._tracer is not self:
             value = value._real("use in another trace")
         if not isinstance(value, Proxy):
@@ -159,8 +213,13 @@ class Tracer(dispatch.Interpreter):
         self.settle(home)
         while home.crossed:  # a write on one side of such a call may be being read on the other
             home.crossed.pop().mark_bypassed()
-        fresh = home.read(value._view)
-        value._ref, value._origin, value._writes = self.current(fresh)._ref, fresh._origin, home.writes
+        inner = self.scope  # what is kept for later must not be a Node of a subgraph
+        self.scope = next((body.outside for body in self.bodies if body.serial > home.family.serial), inner)
+        try:
+            fresh = self.current(home.read(value._view))
+        finally:
+            self.scope = inner
+        value._ref, value._origin, value._writes = fresh._ref, fresh._origin, home.writes
         return value
 
     def node_for(self, value: Any) -> Node:
@@ -170,7 +229,7 @@ class Tracer(dispatch.Interpreter):
 
     def origin_of(self, operands: Sequence[Any]) -> int:
         origin = 0
-        for operand in operands:
+        for operand in map(self.proxy_of, operands):
             if isinstance(operand, Proxy) and operand._tracer is self:
                 origin |= operand._origin
         return origin
@@ -195,12 +254,23 @@ class Tracer(dispatch.Interpreter):
 
     def _record(self, op: Op, args: tuple[Any, ...], add: Callable[[tuple[Any, ...]], Any]) -> Any:
         nodes = op.unpack(add(op.map_values(args, self.node_for)))
-        origin = self.origin_of(arrays_in(args)) & ~(FROM_VALUES if op is scalars.size else 0)
+        origin = self._origin_of_result(op, arrays_in(args))
         proxies = [self.proxy(node, None, origin) for node in nodes]
         self._uncomputed.append((op, args, proxies))
         if op.host and proxies:
             proxies[0]._text = guards.scalar_text(op, args, self.input_names)
         return op.pack(proxies)
+
+    def _origin_of_result(self, op: Op, operands: list[Any]) -> int:
+        origin = self.origin_of(operands)
+        if op is scalars.size:
+            return origin if origin & SIZED_BY_VALUES else origin & ~FROM_VALUES
+        if op.random:
+            origin |= FROM_VALUES
+        numbers = [operand for operand in operands if isinstance(operand, ScalarProxy)]
+        if origin & FROM_VALUES and (op is F.nonzero or (numbers and self.origin_of(numbers) & FROM_VALUES)):
+            origin |= SIZED_BY_VALUES
+        return origin
 
     def compute_steps(self) -> None:
         """Give the running adapter's steps their values, with our kernels. Only guards and checks need them."""
@@ -221,9 +291,17 @@ class Tracer(dispatch.Interpreter):
         if home.family.frozen:
             self.refuse(home.family.frozen)
         self.settle(home)
-        home.family.written_at = str(self.reach.line())
+        self.note_write(home.family)
         home.write(target._view, self.proxy(new._ref, None, new._origin, target._type))
         target._ref, target._origin, target._writes, target._text = new._ref, new._origin, home.writes, None
+
+    def note_write(self, family: Family) -> None:
+        if self.bodies and family.serial < self.bodies[-1].serial:
+            self.refuse(
+                "a function of cond or of a loop writes to a tensor from outside it. Pass that tensor in as an operand "
+                "or a carried value, and return it"
+            )
+        family.written_at = str(self.reach.line())
 
     # Real values
 
@@ -235,30 +313,46 @@ class Tracer(dispatch.Interpreter):
         self.require_usable(value)
         if value._is_constant and value._memory:
             value._memory.family.frozen = value._memory.family.frozen or BARE_ARRAY
-        elif self.running:
+        elif self.running and not self.suspended:
             with self.recording():
                 self._pin(self.current(value), use)
         return value._value
+
+    def shows_values(self) -> bool:
+        """Whether the text of a proxy is that of its value."""
+        return self.is_watching() or self.suspended
+
+    def shown(self, proxy: Proxy, use: str) -> Any:
+        """The value of a proxy for a piece of text. One that is only a log's or an error's message needs no guard."""
+        return proxy._value if is_making_a_message(sys._getframe(2)) else self.concretize(proxy, use)
 
     def _pin(self, proxy: Proxy, use: str) -> None:
         self.compute_steps()
         if proxy._value is None or np.ndim(proxy._value) or np.iscomplexobj(proxy._value):
             self.refuse(
                 f"{use} needs the elements of {guards.describe(proxy, self.input_names)}, which a graph cannot follow "
-                "from there. On a bare array, write np.take(table, ids, axis=0) for `table[ids]` and np.dot(w, x) for "
-                "`w.dot(x)`, or make it an attribute of a tm.nn.Module. Write x.astype(np.float32) for "
-                "`np.float32(x)`, and np.stack a list before a ufunc gets it. Move any other such code into a "
-                "tm.wrap function"
+                f"from there. {self.escape_advice}"
             )
         if proxy._memory is not None:  # the real array is about to be out of our sight
             proxy._memory.family.frozen = proxy._memory.family.frozen or BARE_ARRAY
-        guards.pin(proxy, use, self.reach.line(), self.input_names)
+        condition, claim = guards.pinned(proxy, self.input_names)
+        assumption = Assumption(claim, use, self.reach.line(), proxy._origin)
+        if assumption.line in self.unguarded and guards.tests_equality(self.node_for(condition)):
+            return
+        count = len(self.scope.builder.added)
+        scalars.guard(condition, self.guard_message(assumption))
+        if len(self.scope.builder.added) > count:
+            self.assumptions[self.scope.builder.added[-1]] = assumption
+
+    def guard_message(self, assumption: Assumption) -> str:
+        """What a guard says when it fails."""
+        raise NotImplementedError
 
     def truth(self, proxy: Proxy) -> bool:
         """`bool(proxy)`, which assumes less than its value does."""
         self.require_usable(proxy)
-        if self.running and not proxy._is_constant:
-            if isinstance(proxy, TensorProxy):
+        if self.running and not self.suspended and not proxy._is_constant:
+            if isinstance(proxy, TensorProxy) and not self._recording:
                 self.run_for_real(bool, [proxy._value], {})
             with self.recording():
                 scalar = values.number(proxy)
@@ -298,11 +392,15 @@ class Tracer(dispatch.Interpreter):
             spelled = spell(*given[0], **given[1])
             if self.expr_check:
                 self.compute_steps()
-            if self.reach.may_catch(self.caller):
-                self.scope.tried.update(self.scope.builder.added[start:])
+            self.note_if_tried(start)
         result = self.run_for_real(function, mapped(args, real), mapped(kwargs, real))
         with self.recording():
             return outcome(self, call, result, spelled)
+
+    def note_if_tried(self, start: int) -> None:
+        """Keep the Exprs from number `start` on, if the model might be running them only to see if they raise."""
+        if self.reach.may_catch(self.caller):
+            self.scope.tried.update(self.scope.builder.added[start:])
 
 
 def _what_raises() -> set[Any]:

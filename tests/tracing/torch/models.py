@@ -1,4 +1,4 @@
-"""Small torch models for the importer's tests, and the comparison that they all make."""
+"""Small torch models for the torch tracer's tests, and the comparison that they all make."""
 
 import inspect
 import re

@@ -31,10 +31,13 @@ def test_a_wrapped_function_is_one_expr():
     assert_same(traced, model, rand(5, 3))
 
 
-def test_a_wrong_guess_at_the_size_of_its_result_is_a_guard_error():
-    traced = trace(lambda x: first_two(x).shape[0] * x, rand(2))
-    with pytest.raises(tm.GuardError, match="first_two"):
-        traced(rand(5))
+def test_the_size_of_its_result_is_dynamic():
+    def model(x):
+        return first_two(x).shape[0] * x
+
+    traced = trace(model, rand(2))
+    for length in (1, 5):
+        assert_same(traced, model, rand(length))
 
 
 def test_a_wrapped_function_must_work_on_arrays():

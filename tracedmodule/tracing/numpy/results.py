@@ -15,7 +15,7 @@ from tracedmodule.runtime.comparison import array_difference
 from tracedmodule.tracing import views
 from tracedmodule.tracing.module_copy import is_tensor
 from tracedmodule.tracing.proxy import Proxy, real
-from tracedmodule.tracing.views import BARE_ARRAY
+from tracedmodule.tracing.views import BARE_ARRAY, ArrayMemory
 
 if TYPE_CHECKING:
     from tracedmodule.tracing.tracer import Tracer
@@ -87,7 +87,7 @@ def _is_always_a_view(call: NumpyCall, base: Proxy, arrays: list[Any]) -> bool:
     if len(arrays) > 1 or not call.args or call.args[0] is not base:
         return False
     if call.name in views.RESHAPES:
-        whole = base._view is None and base._memory is not None and base._memory.c_order
+        whole = base._view is None and isinstance(base._memory, ArrayMemory) and base._memory.c_order
         return whole and views.leaves_order_alone(call.args, call.kwargs)
     return call.name in views.ALWAYS_VIEWS
 

@@ -1,0 +1,108 @@
+"""State at the two ends of a recording: the model's attributes as inputs, and what it left in them as outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tracedmodule.graph.module_base import Owner
+from tracedmodule.ops import types
+from tracedmodule.ops.views import Family
+from tracedmodule.tracing.module_calls import ModelTracer
+from tracedmodule.tracing.proxy import FROM_VALUES, SIZED_BY_VALUES, Proxy, real
+from tracedmodule.tracing.snapshot import Snapshot, state_refusal, write_refusal
+from tracedmodule.tracing.state_values import Place, StateValue, StateWalk
+
+_EVERY_AXIS = range(types.MAX_RANK)
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in types.SCALAR_TYPES
+
+
+def walk(tracer: ModelTracer, place: Place, replace: Callable[[str, Any], Any]) -> StateWalk:
+    """Go through the tensors and numbers of a place's value."""
+
+    def is_leaf(value: Any) -> bool:
+        return tracer.is_leaf(value) or types.is_value(value) or _is_number(value)
+
+    def is_fixed(value: Any) -> bool:
+        return isinstance(value, Owner) or id(value) in tracer.reach.seen
+
+    return StateWalk(place.get(), place.path, replace, is_leaf, is_fixed)
+
+
+def take_state(tracer: ModelTracer, place: Place) -> StateValue:
+    """Put inputs of the graph in the place of the tensors and numbers that the model holds there."""
+
+    def copied(leaf: Any) -> Any:
+        return leaf if _is_number(leaf) else tracer.real_like(tracer.example_of(leaf), leaf)
+
+    nodes: dict[str, Any] = {}
+    examples: dict[str, Any] = {}
+    before = walk(tracer, place, lambda path, leaf: examples.setdefault(path, copied(leaf)))
+
+    def new_input(path: str, leaf: Any) -> Any:
+        value = tracer.unconnected(copied(leaf))
+        proxy = tracer.proxy_of(value)
+        tracer.connect(proxy, path, _EVERY_AXIS, FROM_VALUES | SIZED_BY_VALUES, Family())
+        nodes[path] = proxy._ref
+        return value
+
+    place.set(walk(tracer, place, new_input).result)
+    return StateValue(nodes, tuple(before.structure), before.result, examples)
+
+
+def state_after(tracer: ModelTracer, start: Snapshot, state: Sequence[Place]) -> dict[Place, StateValue]:
+    """The values at the places of `state`, with Nodes for their leaves, and at any others that the run has changed."""
+    tracer.write_back()
+    in_place = places_written_in_place(tracer, start)
+    places = dict.fromkeys([*state, *start.changed_places(), *in_place])
+    return {place: _value(tracer, place, place in state, place in in_place) for place in places}
+
+
+def _value(tracer: ModelTracer, place: Place, wants_nodes: bool, in_place: bool) -> StateValue:
+    leaves: dict[str, Any] = {}
+    examples: dict[str, Any] = {}
+    origin = FROM_VALUES if in_place else 0
+
+    def note(path: str, leaf: Any) -> Any:
+        nonlocal origin
+        examples[path] = real(leaf)
+        leaves[path] = tracer.node_for(leaf) if wants_nodes and not _is_number(leaf) else examples[path]
+        origin |= tracer.origin_of([leaf])
+        return real(leaf)
+
+    found = walk(tracer, place, note)
+    return StateValue(leaves, tuple(found.structure), found.result, examples, origin)
+
+
+def places_written_in_place(tracer: ModelTracer, start: Snapshot) -> list[Place]:
+    """The places that hold a tensor whose elements the run has written to."""
+    changed = [saved for saved in start.arrays if saved.changed() and tracer.weight_for(saved.value) is None]
+    arrays = {id(saved.value): saved.path for saved in changed}
+    weights = {id(proxy): proxy for proxy in tracer.weights.values() if _is_written(proxy)}
+    if not arrays and not weights:
+        return []
+    holders: dict[int, int] = {}
+
+    def holds_one(value: Any) -> bool:
+        if isinstance(value, tuple):
+            return any(list(map(holds_one, value)))
+        weight = tracer.weight_for(value)
+        key = id(weight) if id(weight) in weights else id(value)
+        if key in weights or key in arrays:
+            holders[key] = holders.get(key, 0) + 1
+        return key in holders
+
+    places = start.places_of(holds_one)
+    for key in arrays.keys() | weights.keys():
+        if key not in holders:
+            tracer.refuse(write_refusal(arrays.get(key, "a tensor that outlives the call")))
+        if holders[key] > 1:
+            tracer.refuse(state_refusal(places[0].path, "the same tensor is held in several places"))
+    return places
+
+
+def _is_written(weight: Proxy) -> bool:
+    return weight._memory is not None and weight._memory.family.writes > 0

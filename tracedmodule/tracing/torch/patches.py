@@ -1,0 +1,78 @@
+"""The functions of torch that no mode sees, and what a trace does in their place."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tracedmodule.tracing.numpy import calls
+from tracedmodule.tracing.patcher import Handler, unpatched
+from tracedmodule.tracing.proxy import Proxy
+from tracedmodule.tracing.reachable_state import Name, package_of
+from tracedmodule.tracing.torch import higher_order, private
+from tracedmodule.tracing.torch.tensors import with_real_values
+from tracedmodule.tracing.torch.tracer import TorchTracer
+
+
+def _call_module(tracer: TorchTracer, call: Any, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    return tracer.call_torch_module(module, args, kwargs)
+
+
+def _from_numpy(tracer: TorchTracer, function: Any, array: Any) -> Any:
+    return tracer.from_numpy(array) if isinstance(array, Proxy) else function(array)
+
+
+def _is_exporting(tracer: TorchTracer, function: Any) -> bool:
+    """torch itself is told the truth, since it would look for its own tracers."""
+    is_torch = package_of(sys._getframe(2).f_globals.get("__name__")) == "torch"
+    return bool(function()) or (not is_torch and tracer.departures.take())
+
+
+def _is_causal_mask(tracer: TorchTracer, function: Any, mask: Any, is_causal: Any = None, size: Any = None) -> bool:
+    """Attention with the mask itself gives the same answer as with the hint, so this branch needs no guard."""
+    return is_causal is True
+
+
+def _call_scripted(tracer: TorchTracer, call: Any, scripted: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if original := private.python_original(scripted):
+        return original(*args, **kwargs)
+    tracer.fix_arguments((args, kwargs), f"the TorchScript function {scripted.name}")
+    return call(scripted, *with_real_values(args), **with_real_values(kwargs))
+
+
+def _patches() -> list[tuple[Name, Handler]]:
+    flags = [name for name in ("is_compiling", "is_exporting") if hasattr(torch.compiler, name)]
+    return [
+        (Name(torch.nn.Module, "__call__"), _call_module),
+        (Name(torch.jit.ScriptFunction, "__call__"), _call_scripted),
+        (Name(vars(torch), "from_numpy"), _from_numpy),
+        (private.causal_mask_test(), _is_causal_mask),
+        *((Name(vars(torch.compiler), name), _is_exporting) for name in flags),
+    ]
+
+
+def names() -> list[Name]:
+    """The names that are patched for all code."""
+    return [*calls.DRAWS, *(name for name, _ in _patches()), *substituted_names()]
+
+
+def handlers() -> dict[int, Handler]:
+    return calls.HANDLERS | {id(unpatched(name.get())): handler for name, handler in _patches()}
+
+
+def _substitutes() -> list[tuple[Name, Callable[..., Any]]]:
+    """torch's control flow would need its compiler. The fast path of its transformer layers uses nested tensors."""
+    control_flow = [(name, higher_order.FUNCTIONS[function]) for function, name in private.control_flow_functions()]
+    return [*control_flow, (Name(vars(torch.backends.mha), "get_fastpath_enabled"), lambda: False)]
+
+
+def substituted_names() -> list[Name]:
+    return [name for name, _ in _substitutes()]
+
+
+def substitutes() -> dict[int, Callable[..., Any]]:
+    """What runs in place of some functions, in a trace and in a real run alike."""
+    return {id(unpatched(name.get())): function for name, function in _substitutes()}
