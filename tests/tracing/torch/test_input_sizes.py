@@ -18,9 +18,9 @@ def test_the_batch_of_a_batch_one_example_stays_dynamic():
         assert_same(traced, model, rand(batch, 1, 11))
 
 
-def test_an_example_that_takes_the_branch_for_size_one_keeps_that_size():
+def test_an_example_that_loops_over_an_axis_of_size_one_keeps_that_size():
     def model(x):
-        return x + 1 if x.shape[0] == 1 else x - 1
+        return torch.stack([row + number for number, row in enumerate(x)])
 
     traced = trace(model, rand(1, 3))
     assert traced.graph.inputs[1].shape == (1, None)

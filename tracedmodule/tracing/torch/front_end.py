@@ -20,8 +20,10 @@ from tracedmodule.tracing.replay import ReplayDiffers
 from tracedmodule.tracing.session import Arguments, NeedsRealValues, Options, Recording
 from tracedmodule.tracing.snapshot import located, state_refusal
 from tracedmodule.tracing.torch.exported_program import ExportedProgram
+from tracedmodule.tracing.torch.guard_wording import Rewording, reworded
 from tracedmodule.tracing.torch.input_sizes import fix_input_sizes
 from tracedmodule.tracing.torch.session import LayersDiffer, TorchSession
+from tracedmodule.tracing.torch.size_one import cover_size_one
 from tracedmodule.tracing.torch.tensors import leaves_of
 
 OLDEST_TORCH = (2, 4)
@@ -73,12 +75,16 @@ def _give_up_something(session: TorchSession, error: TraceError) -> bool:
 def _record(session: TorchSession, examples: Arguments, earlier_error: TraceError | None) -> state.Calls:
     calls = state.record_calls(session, examples)
     _require_nothing_escaped(session, calls)
-    analyses = [fix_input_sizes(recording) for recording in calls.recordings]
-    if analyses[0].compared and session.may_hold_a_cache(calls.recordings[0]) and not (calls.state or calls.caches):
-        calls = _with_cache_filled(session, calls, analyses[0].compared) or calls
+    analysis = reworded(calls.recordings[0])
+    if analysis.compared and not (calls.state or calls.caches) and session.may_hold_a_cache(calls.recordings[0]):
+        calls, analysis = _with_cache_filled(session, calls, analysis.compared) or (calls, analysis)
     for recording in calls.recordings:
         if recording.graph.signature.ordered and not calls.state and _is_same_in_reverse(session, recording):
             recording.graph.signature = attrs.evolve(recording.graph.signature, ordered=False)
+        if recording is not calls.recordings[0] or (not calls.state and cover_size_one(session, recording, analysis)):
+            analysis = reworded(recording)
+        analysis.drop_looser_limits()
+        fix_input_sizes(recording, analysis)
         if session.dynamic_rank <= 1:
             sizes = "every size but the first" if session.dynamic_rank else "every size"
             recording.tracer.notes[f"the trace fixed {sizes} of each input, because at {earlier_error}"] = None
@@ -101,7 +107,7 @@ def _require_nothing_escaped(session: TorchSession, calls: state.Calls) -> None:
     second: Any = again.tracer
     kept = {id(tensor) for tensor in (*survivors, *second.traced_survivors())}
     session.leftovers.take_back(lambda value: any(id(leaf) in kept for leaf in leaves_of(value)))
-    known = {id(tensor) for tensor, _ in first.unexplained}
+    known = session.explained = {id(tensor) for tensor, _ in first.unexplained}
     for tensor, line in second.unexplained:
         if id(tensor) in kept:
             raise located(state_refusal("a variable outside its modules", "later calls read it"), line)
@@ -113,7 +119,9 @@ def _require_nothing_escaped(session: TorchSession, calls: state.Calls) -> None:
             )
 
 
-def _with_cache_filled(session: TorchSession, calls: state.Calls, fixed: set[Any]) -> state.Calls | None:
+def _with_cache_filled(
+    session: TorchSession, calls: state.Calls, fixed: set[Any]
+) -> tuple[state.Calls, Rewording] | None:
     """Sizes may be fixed only because a cache is warm for the example. The path that fills it is the general one."""
     args, kwargs = session.examples
     signature, tensors = session.signature(args, kwargs)
@@ -129,9 +137,10 @@ def _with_cache_filled(session: TorchSession, calls: state.Calls, fixed: set[Any
         session.run_original(examples)
         if session.snapshot.changed_places():
             filled = state.record_calls(session, examples)
-            if filled.caches and not filled.state and not fixed & fix_input_sizes(filled.recordings[0]).causes.keys():
+            analysis = reworded(filled.recordings[0])
+            if filled.caches and not filled.state and not fixed & analysis.compared:
                 session.discard(*calls.recordings)
-                return filled
+                return filled, analysis
     session.discard(*(recording for recording in session.recordings if not any(recording is old for old in before)))
     return None
 
@@ -146,7 +155,6 @@ def _is_same_in_reverse(session: TorchSession, recording: Recording) -> bool:
     count = len(session.recordings)
     try:
         other = session.record(map_leaves(recording.examples, lambda leaf: leaf, session.is_tensor, in_reverse))
-        fix_input_sizes(other)
         return fingerprints(other.graph)[0] == fingerprints(recording.graph)[0]
     except Exception:  # the model's way of saying that the order matters
         return False

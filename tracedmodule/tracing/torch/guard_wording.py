@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from tracedmodule.graph.calls import Call
-from tracedmodule.graph.dimension_analysis import Description, DimensionAnalysis
+from tracedmodule.graph.dimension_analysis import Description, DimensionAnalysis, describe_inputs
 from tracedmodule.graph.expr import Expr
 from tracedmodule.ops import dimensions, scalars
 from tracedmodule.ops.dimensions import Expression, Formula, Term
 from tracedmodule.tracing import guards
 from tracedmodule.tracing.guards import Assumption
 from tracedmodule.tracing.proxy import FROM_VALUES
+from tracedmodule.tracing.session import Recording
 
 _LONGEST_CLAIM = 120
 
@@ -56,13 +57,13 @@ class Rewording(DimensionAnalysis):
 
     def __init__(self, assumptions: Mapping[Expr, Assumption]) -> None:
         super().__init__()
-        self._assumptions = assumptions
+        self.assumptions = assumptions
         self.conditions: dict[Call, Term] = {}  # of the guards, given all that comes before each
         self.compared: set[tuple[str, int | None]] = set()
         self.causes: dict[tuple[str, int | None], Assumption] = {}
 
     def run_op(self, call: Call, inputs: list[Description]) -> Sequence[Description]:
-        assumption = self._assumptions.get(call)
+        assumption = self.assumptions.get(call)
         if assumption is None:
             return super().run_op(call, inputs)
         condition = self.value(inputs[0])
@@ -90,3 +91,10 @@ class Rewording(DimensionAnalysis):
                 if key in latest and function != "not":  # had the first been the tighter, this one would be proved
                     guard.top_graph.erase(latest[key])
                 latest[key] = guard
+
+
+def reworded(recording: Recording) -> Rewording:
+    """Reword the guards of a recording. Gives the analysis behind that."""
+    analysis = Rewording(recording.tracer.assumptions)
+    analysis.run(recording.graph, describe_inputs(analysis, recording.graph))
+    return analysis

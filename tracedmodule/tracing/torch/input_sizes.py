@@ -5,17 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from tracedmodule.errors import TraceError
-from tracedmodule.graph.dimension_analysis import describe_inputs
 from tracedmodule.runtime.inputs import fixed_size_note
 from tracedmodule.tracing.session import Recording
 from tracedmodule.tracing.torch.guard_wording import Rewording, reason
 
 
-def fix_input_sizes(recording: Recording) -> Rewording:
-    """Reword the guards, and make static each size that a weight or a guard fixes. Gives the analysis behind that."""
-    graph, analysis = recording.graph, Rewording(recording.tracer.assumptions)
-    analysis.run(graph, describe_inputs(analysis, graph))
-    analysis.drop_looser_limits()
+def fix_input_sizes(recording: Recording, analysis: Rewording) -> None:
+    """Make static each size that a weight or a guard fixes."""
+    graph = recording.graph
     for name, node in zip(graph.signature.input_names(), graph.inputs[1:], strict=False):
         for axis, marker in recording.markers[name].items():
             size = analysis.size(node, axis)
@@ -28,7 +25,6 @@ def fix_input_sizes(recording: Recording) -> Rewording:
             node.type = node.type.with_shape((*node.type.shape[:axis], size, *node.type.shape[axis + 1 :]))
             if cause := analysis.causes.get((name, axis)):
                 recording.tracer.notes[fixed_size_note(name, axis, size, reason(cause))] = None
-    return analysis
 
 
 def _may_be_fixed(marker: Any) -> bool:

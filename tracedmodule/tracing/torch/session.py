@@ -59,6 +59,7 @@ class TorchSession(Session):
         super().__init__(Original(self.root, function, described, method, type(self.root).__name__), call, options)
         self.departures, self.misfits = Departures(), set[int]()
         self._weights: dict[Any, tuple[torch.Tensor, Array]] = {}
+        self.explained: set[int] = set()  # the tensors from out of reach that proved to be constants, by their ids
         self._backups = Backups()
         self._outer = {identity(found.value): found for found in reversed(self.reach.tensors)}
         for found in self.reach.tensors:
