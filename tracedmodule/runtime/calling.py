@@ -43,13 +43,24 @@ class Prepared(NamedTuple):
 class Runtime:
     """The internals of one traced module, which other layers get from `runtime_of(module)`."""
 
-    __slots__ = ("attachments", "backend", "generator", "module", "prepared", "private_state", "state", "watch")
+    __slots__ = (
+        "attachments",
+        "backend",
+        "generator",
+        "may_draw",
+        "module",
+        "prepared",
+        "private_state",
+        "state",
+        "watch",
+    )
 
     def __init__(self, module: Owner) -> None:
         self.module, self.backend = module, "numpy"
         self.attachments, self.watch = Attachments({}, {}), Watch()
         self.prepared: Prepared | None = None
         self.state, self.generator = StateStore(), Generator()
+        self.may_draw = False  # it was traced with `random=True`, and so is each trace that is added
         # If set, calls write here and not to the module, and an entry that is not here has its first value.
         self.private_state: dict[str, StateValue] | None = None
 

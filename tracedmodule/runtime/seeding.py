@@ -15,9 +15,7 @@ def seed(module: object, seed: int) -> None:
 
     >>> import numpy as np, tracedmodule as tm
     >>> x = np.zeros(3)
-    >>> with tm.edit(tm.trace_module(tm.nn.Sequential(tm.nn.ReLU()), x)) as edit:
-    ...     edit["0"].output = tm.functional.random_normal(edit["0"].output, 0.1, [3])
-    >>> noisy = edit.module
+    >>> noisy = tm.trace(lambda x: np.random.normal(x, 0.1), (x,), random=True)
     >>> tm.seed(noisy, 7)
     >>> first = noisy(x)
     >>> tm.seed(noisy, 7)

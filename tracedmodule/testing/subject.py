@@ -62,7 +62,11 @@ class Subject:
                 got = run(*args, **kwargs)
             except TracedModuleError as error:
                 raise AssertionError(f"{what} refuses {inputs}: {error}") from error
-            want = self._answers_in_order()[number] if has_state else self._answer(call)
+            want = (
+                self._answers_in_order()[number]
+                if has_state or isinstance(self.model, TracedModule)
+                else self._answer(call)
+            )
             if fault := comparison.difference(got, want, self.tolerance):
                 raise AssertionError(
                     f"{what} disagrees with the source on {inputs}: {fault}{self._blame(traced, call)}"

@@ -11,9 +11,12 @@ from typing import Any
 import attrs
 
 from tracedmodule.graph import pytree
+from tracedmodule.graph.calls import Call
+from tracedmodule.graph.module_base import all_modules, graphs_of
 from tracedmodule.nn.module import Module
 from tracedmodule.ops import dispatch
-from tracedmodule.runtime.traced_module import TracedModule
+from tracedmodule.runtime.traced_module import TracedModule, runtime_of
+from tracedmodule.tracing import draws
 from tracedmodule.tracing.replay import SWITCHES
 from tracedmodule.tracing.session import Options
 
@@ -39,9 +42,16 @@ def _trace(model: Any, args: Any, kwargs: Any, options: Options, into: TracedMod
     if not isinstance(args, tuple | list):
         raise TypeError(f"args must be a tuple of the example's arguments, not a {type(args).__name__}; write (x,)")
     options = attrs.evolve(options, check=options.check and SWITCHES["replay"], expr_check=SWITCHES["exprs"])
-    with dispatch.interpreting(dispatch.EAGER):
+    with dispatch.interpreting(dispatch.EAGER), draws.allowed(options.random):
         traced: TracedModule = front_end(model, (tuple(args), dict(kwargs or {})), options, into)
+    runtime_of(traced).may_draw |= options.random
     return traced
+
+
+def _may_draw(traced: TracedModule) -> bool:
+    """Whether it was traced with `random=True`. Of a loaded module, only its ops tell."""
+    exprs = (expr for module in all_modules(traced) for graph in graphs_of(module) for expr in graph.body)
+    return runtime_of(traced).may_draw or any(isinstance(expr, Call) and expr.op and expr.op.random for expr in exprs)
 
 
 def trace(
@@ -53,12 +63,14 @@ def trace(
     check: bool = True,
     tolerance: float | None = None,
     dynamic_scalars: Sequence[str] = (),
+    random: bool = False,
 ) -> TracedModule:
     """Run a model on an example, and give a TracedModule that repeats it. The model is left as it was.
 
     `model` is a NumPy function, a `tm.nn.Module`, a `torch.nn.Module`, a method of either, or an `ExportedProgram`.
     Every size that can stay dynamic does, unless `dynamic_shapes` lists those that may, as for `torch.export`.
     `dynamic_scalars` names the arguments whose Python numbers become inputs; any other number is fixed at its value.
+    With `random`, the model may draw random numbers, which then come from the module's own generator; see `seed`.
     With `check`, the graph must give the model's answer for the example, within `tolerance`.
     Raises `TraceError` for whatever a graph could not repeat.
 
@@ -68,7 +80,7 @@ def trace(
     (None, 3)
     """
     names = (dynamic_scalars,) if isinstance(dynamic_scalars, str) else tuple(dynamic_scalars)
-    return _trace(model, args, kwargs, Options(dynamic_shapes, names, check, tolerance))
+    return _trace(model, args, kwargs, Options(dynamic_shapes, names, check, tolerance, random=random))
 
 
 def trace_module(model: Any, /, *args: Any, **kwargs: Any) -> TracedModule:
@@ -89,5 +101,5 @@ def add_trace(traced: TracedModule, model: Any, /, *args: Any, **kwargs: Any) ->
     """
     if not isinstance(traced, TracedModule):
         raise TypeError(f"add_trace takes a TracedModule first, not a {type(traced).__name__}")
-    _trace(model, args, kwargs, Options(), traced)
+    _trace(model, args, kwargs, Options(random=_may_draw(traced)), traced)
     return traced

@@ -168,7 +168,7 @@ def _bind(name: Name, tracer: Tracer) -> _Binding | None:
 @contextmanager
 def substituting(substitutes: Mapping[int, Callable[..., Any]]) -> Iterator[None]:
     """A context in which the patched functions with these ids are replaced, also while the model runs for real."""
-    token = _substitutes.set(substitutes)
+    token = _substitutes.set({**_substitutes.get(), **substitutes})
     try:
         yield
     finally:

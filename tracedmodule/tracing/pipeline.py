@@ -57,11 +57,11 @@ def _check(session: Session, calls: state.Calls, entries: Entries) -> None:
     first = session.arrays(entries.contents(calls.recordings[0].before, real=True))
     replay = Replay([recording.graph for recording in calls.recordings], first, session.options.tolerance)
     args, kwargs = session.arrays(session.examples)
-    replay.check(args, kwargs, session.answer())
+    replay.check(args, kwargs, session.answer(), session.drawn)
     for _ in calls.recordings if calls.state else ():
         try:
             answer = session.answer()
         except Exception:  # the model itself does not take its example again
             return
-        if not replay.check_later_call(args, kwargs, answer):
+        if not replay.check_later_call(args, kwargs, answer, session.drawn):
             return

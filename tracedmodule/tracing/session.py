@@ -23,6 +23,7 @@ from tracedmodule.graph.signature import Signature
 from tracedmodule.ops import dispatch, dtypes, types
 from tracedmodule.ops.views import Family
 from tracedmodule.runtime.traced_module import TracedModule
+from tracedmodule.tracing import draws
 from tracedmodule.tracing.dynamic_shapes import dynamic_axes, relate_sizes
 from tracedmodule.tracing.leaves import map_leaves
 from tracedmodule.tracing.module_calls import ModelTracer
@@ -46,6 +47,7 @@ class Options:
     check: bool = True
     tolerance: float | None = None
     expr_check: bool = False
+    random: bool = False
 
 
 @attrs.frozen
@@ -119,6 +121,7 @@ class Session:
         self.reach = self.new_reach(dict(zip(signature.positional, args, strict=False)) | kwargs)
         self.snapshot, self.leftovers = Snapshot(self.reach), Leftovers(self.reach)
         self.recordings: list[Recording] = []
+        self.drawn: list[Any] = []  # the results of the latest real run's random draws
         self.is_restored = True
 
     # What a front end provides
@@ -152,7 +155,8 @@ class Session:
         """Call the model for real. This may change its state."""
         args, kwargs = examples or self.examples
         self.is_restored = False
-        return self.original.function(*args, **kwargs)
+        with draws.real_run(self.reach) as self.drawn:
+            return self.original.function(*args, **kwargs)
 
     # Real runs
 
@@ -263,7 +267,7 @@ class Session:
                     start = self.snapshot if self.is_restored and not state else Snapshot(self.reach)
                 self.is_restored = False
                 tracer.caller = sys._getframe()
-                with self.intercepting(tracer):
+                with self.intercepting(tracer), draws.run_on_proxies(self.reach):
                     result = self.original.function(*args, **kwargs)
                 with tracer.recording():
                     signature = attrs.evolve(signature, ordered=self._order_matters(signature, containers))

@@ -36,7 +36,8 @@ def state_refusal(what: str, reason: str) -> str:
 def randomness_refusal(what: str) -> str:
     return (
         f"the model draws random numbers from {what}, and a trace would freeze one draw. "
-        "Draw them outside the model, and pass them in as an argument"
+        "Pass them in as an argument, or trace with random=True, which follows the usual distributions of np.random, "
+        "and of NumPy's generators in attributes and variables"
     )
 
 

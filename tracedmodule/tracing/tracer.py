@@ -23,6 +23,7 @@ from tracedmodule.graph.module_base import Owner
 from tracedmodule.graph.nodes import Node
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dispatch, scalars, types
+from tracedmodule.ops.generator import are_draws_allowed
 from tracedmodule.ops.numpy_api import values
 from tracedmodule.ops.table import Op, OpDef
 from tracedmodule.ops.types import TensorType, type_of
@@ -45,7 +46,7 @@ from tracedmodule.tracing.proxy import (
 )
 from tracedmodule.tracing.reachable_state import Line, Reach, package_of
 from tracedmodule.tracing.scope import Scope
-from tracedmodule.tracing.snapshot import located
+from tracedmodule.tracing.snapshot import located, randomness_refusal
 from tracedmodule.tracing.views import BARE_ARRAY, ArrayMemory
 
 
@@ -55,6 +56,9 @@ class Body(NamedTuple):
     serial: int
     outside: Scope
     is_taken: bool  # the example really gets there
+
+
+DRAW = "a random draw"  # the name of a call that is recorded even if all its arguments are constants
 
 
 class Tracer(dispatch.Interpreter):
@@ -246,13 +250,15 @@ class Tracer(dispatch.Interpreter):
         if self._recording and self._is_current():
             return self._record(op, args, add)
         return self.call(
-            views.VIEW_OP if op.view else "op",
+            views.VIEW_OP if op.view else DRAW if op.random else "op",
             lambda *args: dispatch.EAGER.apply(op, args),
             lambda *args: self._record(op, args, add),
             args,
         )
 
     def _record(self, op: Op, args: tuple[Any, ...], add: Callable[[tuple[Any, ...]], Any]) -> Any:
+        if op.random and not are_draws_allowed():
+            self.refuse(randomness_refusal(op.name))
         nodes = op.unpack(add(op.map_values(args, self.node_for)))
         origin = self._origin_of_result(op, arrays_in(args))
         proxies = [self.proxy(node, None, origin) for node in nodes]
@@ -277,7 +283,7 @@ class Tracer(dispatch.Interpreter):
         steps, self._uncomputed = self._uncomputed, []
         with dispatch.interpreting(dispatch.EAGER), np.errstate(all="ignore"):
             for op, args, proxies in steps:
-                if proxies and all(real(operand) is not None for operand in arrays_in(args)):
+                if proxies and not op.random and all(real(operand) is not None for operand in arrays_in(args)):
                     results = op.unpack(dispatch.EAGER.apply(op, op.map_values(args, real)))
                     for proxy, value in zip(proxies, results, strict=True):
                         proxy._value = value
@@ -378,7 +384,7 @@ class Tracer(dispatch.Interpreter):
         if not self._is_current() or any(proxy._tracer is not self for proxy in proxies):
             return _call_across_traces(call, function)
         self._constants = [proxy for proxy in proxies if proxy._is_constant]
-        if len(self._constants) == len(proxies):
+        if len(self._constants) == len(proxies) and name != DRAW:
             with dispatch.interpreting(dispatch.EAGER):
                 return outcome(self, call, function(*mapped(args, real), **mapped(kwargs, real)), None)
         start = len(self.scope.builder.added)

@@ -27,7 +27,7 @@ from tracedmodule.tracing.proxy import Proxy
 from tracedmodule.tracing.reachable_state import Line
 from tracedmodule.tracing.session import Arguments, Options, Original, Recording, Session
 from tracedmodule.tracing.state_values import Place
-from tracedmodule.tracing.torch import patches, private
+from tracedmodule.tracing.torch import draws, patches, private
 from tracedmodule.tracing.torch.dispatch_mode import Backups, OpWatcher
 from tracedmodule.tracing.torch.function_mode import CallWatcher
 from tracedmodule.tracing.torch.module_copy import TorchMirror
@@ -114,12 +114,26 @@ class TorchSession(Session):
         assert isinstance(tracer, TorchTracer)
         mode = self._watchers[tracer] = CallWatcher(tracer)
         default = aten.default_dtype(to_numpy_dtype(torch.get_default_dtype()))
-        with _evaluating(), default, patched(tracer, patches.names()), mode.recorder.watcher, mode:
+        names = [*patches.names(), *draws.SEEDERS]
+        with (
+            _evaluating(),
+            default,
+            draws.refusing_seeds(self.reach),
+            patched(tracer, names),
+            mode.recorder.watcher,
+            mode,
+        ):
             yield
 
     def run_original(self, examples: Arguments | None = None) -> Any:
         copies = self.copied(examples or self.examples)
-        with _evaluating(), patched(self._idle_tracer(), patches.substituted_names()), OpWatcher(self._backups):
+        names = [*patches.substituted_names(), *draws.SEEDERS]
+        with (
+            _evaluating(),
+            draws.listing_draws(self.reach) as note,
+            patched(self._idle_tracer(), names),
+            OpWatcher(self._backups, note),
+        ):
             return super().run_original(copies)
 
     def _idle_tracer(self) -> Tracer:
