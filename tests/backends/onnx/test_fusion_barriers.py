@@ -55,3 +55,18 @@ def test_look_alike(run, name):
     with np.errstate(all="ignore"):
         traced, want = tm.trace(model, (x,), dynamic_shapes=({0: "batch"},), check=False), model(x)
     np.testing.assert_allclose(run(traced, x), want, 1e-4, 1e-4, strict=True)
+
+
+@both_ways
+def test_a_linear_layer_after_a_recurrent_cell_in_a_loop(run):
+    gates, hidden = weights(18, 6) / 9, weights(2, 6)
+
+    def step(state, row):
+        _, state = F.gru(row[None], state, gates, gates)
+        return state, F.linear(state, gates, gates[:, 0].copy())
+
+    def model(steps):
+        return tm.scan(step, hidden, steps)[1]
+
+    steps = weights(5, 2, 6)
+    np.testing.assert_allclose(run(tm.trace_module(model, steps), steps), model(steps), 1e-4, 1e-4)

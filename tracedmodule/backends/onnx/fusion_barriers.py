@@ -18,8 +18,10 @@ from tracedmodule.ops.types import TensorType
 # The role of a node, and the roles of the readers that it would be fused with.
 _FUSED = {
     # The factor moves to the other side of the sum, which may then overflow, or meet an infinity.
-    "scale": {"MatMul"},
+    "scale": {"MatMul", "inner MatMul"},
     "MatMul": {"scale"},
+    # In a subgraph, a Gemm that takes a Transpose in may then run before its other input is made.
+    "inner MatMul": {"scale", "Add"},
     "Conv": {"scale"},
     # `1 / x * y` becomes `y / x`, which loses the overflow and the axes of the 1.
     "reciprocal": {"Mul", "scale"},
@@ -42,7 +44,9 @@ class Barriers:
         self._initializers = initializers
         self._makers: dict[str, str] = {}
 
-    def role(self, operator: str, inputs: Sequence[Var]) -> str:
+    def role(self, operator: str, inputs: Sequence[Var], *, in_subgraph: bool) -> str:
+        if operator == "MatMul" and in_subgraph:
+            return "inner MatMul"
         if operator == "Div" and _is_single(inputs[0]):
             return "reciprocal"
         if operator in ("Mul", "Div") and any(_is_single(x) or self._is_unbounded(x) for x in inputs):

@@ -31,7 +31,7 @@ class Graph(dispatch.Interpreter):
     """The nodes of a model or of one of its subgraphs. As the interpreter, it hands each op to `translate`."""
 
     def __init__(self, translate: Translate, parent: Graph | None = None) -> None:
-        self.translate = translate
+        self.translate, self.is_subgraph = translate, parent is not None
         self.nodes: list[onnx.NodeProto] = []
         self.checks: list[Value] = []  # bools that are false where the NumPy backend would raise
         self.place: str = parent.place if parent else ""  # the module being translated, for naming
@@ -151,7 +151,7 @@ def emit_all(operator: str, inputs: Sequence[Any], results: Sequence[Type], **at
     """Add a node in the inputs' own dtypes. An input of None is left out."""
     graph = current()
     values: list[Value] = [None if x is None else tensor(x) for x in inputs]
-    role = graph.barriers.role(operator, values)
+    role = graph.barriers.role(operator, values, in_subgraph=graph.is_subgraph)
 
     def name_of(x: Value) -> str:
         if not graph.barriers.separates(x, operator, role):
