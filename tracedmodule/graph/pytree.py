@@ -105,7 +105,10 @@ def flatten(
             "tuples, lists, dicts and dataclasses, or register the class with tm.register_supported_type"
         )
 
-    return visit(value, 0), leaves
+    try:
+        return visit(value, 0), leaves
+    finally:
+        visit = None  # type: ignore[assignment]  # it refers to itself, which would keep the leaves alive
 
 
 def flatten_result(value: object) -> tuple[Any, list[Any]]:

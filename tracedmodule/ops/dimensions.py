@@ -15,7 +15,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
-MAX_WEIGHT = 250  # of an expression, about its number of names. It bounds the time and the depth of all work on one
+MAX_WEIGHT = 48  # of an expression, about its number of names. It bounds the time and the depth of all work on one
 
 Number: TypeAlias = bool | int | float
 Monomial: TypeAlias = tuple["Atom", ...]  # a product, with its greatest atom first; () is 1

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tracedmodule.graph.module_base import Owner
-from tracedmodule.graph.pytree import MAX_NESTING
+from tracedmodule.graph.pytree import ATOMS, MAX_NESTING
 from tracedmodule.graph.results import Record, absent_fields, name_of
 from tracedmodule.ops.types import is_value
 from tracedmodule.ops.user_code import CONTAINER_CLASSES
@@ -20,21 +20,18 @@ def map_leaves(
     function: Callable[[Any], Any],
     is_leaf: Callable[[Any], bool] = is_value,
     finish: Callable[[Any], Any] = lambda container: container,
+    within: tuple[int, ...] = (),
 ) -> Any:
     """`value` with `function` applied to its leaves, in `pytree.flatten`'s order.
 
     Unlike a filled pytree spec, it keeps the model's own classes. Each container is a copy, passed through `finish`.
     """
-
-    def visit(item: Any, within: tuple[int, ...]) -> Any:
-        if is_leaf(item):
-            return function(item)
-        if isinstance(item, Owner) or id(item) in within or len(within) > MAX_NESTING:
-            return item
-        copied = copy_with(item, lambda key, child: visit(child, (*within, id(item))))
-        return item if copied is item else finish(copied)
-
-    return visit(value, ())
+    if is_leaf(value):
+        return function(value)
+    if type(value) in ATOMS or isinstance(value, Owner) or id(value) in within or len(within) > MAX_NESTING:
+        return value
+    copied = copy_with(value, lambda key, child: map_leaves(child, function, is_leaf, finish, (*within, id(value))))
+    return value if copied is value else finish(copied)
 
 
 def copy_with(item: Any, visit: Callable[[Any, Any], Any]) -> Any:
