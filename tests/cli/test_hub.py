@@ -107,7 +107,7 @@ def test_the_processors_crop_sets_the_size_of_the_image(file, text):
     config = hf.ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1])
     hf.ResNetModel(config).save_pretrained("saved")
     Path("saved", file).write_text(text % '{"crop_size": {"height": 20, "width": 24}}')
-    _, (_, example), _ = hub.load("saved", "saved", None)
+    _, example = hub.load("saved", "saved", None).example
     assert example["pixel_values"].shape == (2, 3, 20, 24)
 
 

@@ -83,7 +83,7 @@ def weight(model):
 def test_all_files_and_the_revision_are_of_one_commit_although_main_moves(server):
     old, _ = text_model(OLD), text_model(NEW)
     server.moves_to = NEW
-    model, _, metadata = hub.load("me/model", "me/model", None)
+    model, _, metadata, _ = hub.load("me/model", "me/model", None)
     assert (weight(model), metadata["revision"]) == (weight(old), OLD)
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -35,6 +37,30 @@ def arguments(model: TracedModule, method: str, given: Arguments) -> Arguments:
         return examples[0][:2]
     call: Arguments = runtime_of(model).first_that_fits(method, lambda graph: _call_of(model, graph, given))
     return call
+
+
+def with_preprocessed(
+    model: TracedModule,
+    method: str,
+    given: Arguments,
+    texts: Sequence[object],
+    images: Sequence[Path],
+    clips: Sequence[Path],
+) -> Arguments:
+    """The arrays of `--input`, and those that the model's preprocessing makes of the other options."""
+    from tracedmodule.generation.preprocessing.inputs import inputs_for
+
+    args, kwargs = given
+    made = inputs_for(model, method, list(texts) or None, list(images) or None, list(clips) or None)
+    if twice := made.keys() & kwargs.keys():
+        raise CommandError(f"--input gives {min(twice)!r}, which preprocessing also makes")
+    takes = {name for graph in runtime_of(model).graphs_of(method) for name in graph.signature.input_names()}
+    if "decoder_input_ids" in takes - kwargs.keys():
+        raise CommandError(
+            "the model also takes decoder_input_ids. Use `tracedmodule generate` for its text, "
+            "or give them with --input decoder_input_ids=FILE"
+        )
+    return args, kwargs | made
 
 
 def _call_of(model: TracedModule, graph: InternalGraph, given: Arguments) -> Arguments:

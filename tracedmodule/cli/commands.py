@@ -120,6 +120,11 @@ def demo() -> None:
 @_code
 @_tolerance
 @click.option("--revision", metavar="NAME", help="The branch, tag or commit of a model on the Hugging Face Hub.")
+@click.option(
+    "--dtype",
+    type=click.Choice(["float32", "float16", "bfloat16", "float64"]),
+    help="The dtype of a Hugging Face model. By default the one that it was saved in; float32 runs fastest.",
+)
 @click.option("--no-self-test", is_flag=True, help="Leave the example and its result out of the file.")
 def trace(
     source: str,
@@ -128,6 +133,7 @@ def trace(
     code: tuple[Path, ...],
     tolerance: float | None,
     revision: str | None,
+    dtype: str | None,
     no_self_test: bool,
 ) -> None:
     """Trace a model into a file.
@@ -135,15 +141,16 @@ def trace(
     SOURCE is a Hugging Face name or folder, a .pt2 file from torch.export, or FILE.py:OBJECT. A Hugging Face
     model's own code is never run. The other two kinds do run code, so use only those that you trust.
 
-    Text, image and audio models from Hugging Face and .pt2 files need no --input.
+    Text, image and audio models from Hugging Face and .pt2 files need no --input. A Hugging Face model's
+    tokenizer or processor goes into the file too, and so does its generation or its pooling of sentences.
     """
-    from tracedmodule.cli import arrays, model_arguments, python_files
+    from tracedmodule.cli import arrays, hub_parts, model_arguments, python_files
     from tracedmodule.graph.printer import format_signature
 
     paths.check_output(output, ".tm", [*model_arguments.files_of(source), *arrays.files_of(inputs), *code])
     example = arrays.read(inputs) if inputs else None
     python_files.run(code)
-    model, (args, kwargs), metadata = model_arguments.load(source, example, revision)
+    model, (args, kwargs), metadata, checkpoint = model_arguments.load(source, example, revision, dtype)
     try:
         with console.progress("tracing"):
             traced = tm.trace(model, args, kwargs, tolerance=tolerance)
@@ -151,6 +158,8 @@ def trace(
         if example and not isinstance(error, TracedModuleError):  # the model's own, most often about its input
             error.add_note(f"--input gave the model {arrays.described(example)}.")
         raise
+    if checkpoint:
+        hub_parts.add_parts(traced, model, kwargs, checkpoint)
     with console.progress("saving"):
         tm.save(traced, output, metadata=metadata, examples=[] if no_self_test else [(args, kwargs)])
     console.show(format_signature(traced.graph))
@@ -202,6 +211,10 @@ def verify(ctx: click.Context, files: tuple[Path, ...], code: tuple[Path, ...], 
 @main.command()
 @_file
 @_inputs
+@click.option("--text", multiple=True, metavar="TEXT", help="A text, or - for stdin. Repeat it for a batch.")
+@click.option("--text-pair", multiple=True, metavar="TEXT", help="The second part of each --text, such as a passage.")
+@click.option("--image", multiple=True, type=_PATH, metavar="FILE", help="A picture. Repeat it for a batch.")
+@click.option("--audio", multiple=True, type=_PATH, metavar="FILE", help="A sound file. Repeat it for a batch.")
 @_output("The .npz file to write. Without it, the outputs are only described.", required=False)
 @click.option("--method", default="forward", metavar="NAME", help="Another traced method to call.")
 @click.option("--backend", default="numpy", metavar="NAME", help="numpy (the default), torch, onnxruntime or your own.")
@@ -210,27 +223,38 @@ def verify(ctx: click.Context, files: tuple[Path, ...], code: tuple[Path, ...], 
 def run(
     file: Path,
     inputs: tuple[str, ...],
+    text: tuple[str, ...],
+    text_pair: tuple[str, ...],
+    image: tuple[Path, ...],
+    audio: tuple[Path, ...],
     output: Path | None,
     method: str,
     backend: str,
     profile: bool,
     code: tuple[Path, ...],
 ) -> None:
-    """Run a file on arrays, or on its embedded example."""
-    from tracedmodule.cli import arrays, calling, python_files, report
+    """Run a file on arrays, texts, images or sounds, or on its embedded example.
+
+    For a classifier, the best labels are printed too.
+    """
+    from tracedmodule.cli import arrays, calling, labels, python_files, report, texts
     from tracedmodule.runtime.traced_module import runtime_of
 
     if output:
-        paths.check_output(output, ".npz", [file, *arrays.files_of(inputs), *code])
+        paths.check_output(output, ".npz", [file, *arrays.files_of(inputs), *image, *audio, *code])
+    batch = texts.batch(text, text_pair)
     python_files.run(code)
     model = tm.load(file, backend=backend)
-    args, kwargs = calling.arguments(model, method, arrays.read(inputs))
+    given = arrays.read(inputs)
+    if batch or image or audio:
+        given = calling.with_preprocessed(model, method, given, batch, image, audio)
+    args, kwargs = calling.arguments(model, method, given)
     with console.progress("running"):
         outputs = calling.named_outputs(runtime_of(model).call(method, *args, **kwargs))
     if output:
         arrays.write(output, outputs)
         paths.announce(output)
-    console.show(report.outputs(outputs))
+    console.show("\n\n".join([report.outputs(outputs), *labels.best(outputs, tm.metadata(model))]))
     if profile:  # of a second call, since the first one also builds the plan
         with console.progress("profiling"), tm.profile() as profiled:
             runtime_of(model).call(method, *args, **kwargs)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import textwrap
 import warnings
 from collections.abc import Collection
 from pathlib import Path
@@ -12,63 +11,27 @@ from typing import Any, NamedTuple
 
 from tracedmodule.cli import console
 from tracedmodule.cli.arrays import Arguments
+from tracedmodule.cli.checkpoint import Checkpoint, UnreachableError, reason
 from tracedmodule.cli.console import CommandError, escaped
 from tracedmodule.cli.hub_examples import example_for, needs_preprocessing
 from tracedmodule.utils.extras import import_extra
 
 _OWN_CODE = "If you trust its code, build the model in a Python file and trace FILE.py:OBJECT"
-_LONGEST_REASON = 400  # some of its errors go on to list every model that transformers has
 _LANGUAGE_HEADS = ("withlmheadmodel", "lmheadmodel", "formaskedlm", "forcausallm")  # as classes were once named
 
 
-class _Unreachable(CommandError):
-    """Neither the Hub nor the cache says whether a file exists."""
+class Original(NamedTuple):
+    """A model to trace, with its example and the metadata for its file. One from Hugging Face has a checkpoint."""
 
-
-class _Checkpoint(NamedTuple):
-    """A folder, or a repository on the Hub at one commit."""
-
-    source: str
-    commit: str | None
-
-    @classmethod
-    def of(cls, source: str, revision: str | None) -> _Checkpoint:
-        """A branch is resolved here and never again, since it may move while the files are being fetched."""
-        if Path(source).is_dir():
-            if not Path(source, "config.json").is_file():
-                raise CommandError("the folder has no config.json, so `save_pretrained` did not write it")
-            return cls(source, None)
-        config = import_extra("transformers").utils.cached_file(source, "config.json", revision=revision)
-        if config is None:
-            raise CommandError("it has no config.json, so it is not a model of transformers")
-        return cls(source, Path(config).parent.name)  # the cache keeps each commit in a folder of its name
-
-    def settings(self, name: str) -> dict[str, Any]:
-        """The content of a JSON file, or nothing if it surely does not exist. Raises where that cannot be told."""
-        path = Path(self.source, name) if self.commit is None else self._fetched(name)
-        try:
-            return dict(json.loads(path.read_bytes())) if path and path.is_file() else {}
-        except (ValueError, TypeError) as error:
-            raise CommandError(f"the {name} of {escaped(self.source)} is not a JSON object: {error}") from None
-
-    def _fetched(self, name: str) -> Path | None:
-        hub = import_extra("huggingface_hub")
-        if hub.try_to_load_from_cache(self.source, name, revision=self.commit) is hub._CACHED_NO_EXIST:
-            return None
-        try:
-            return Path(hub.hf_hub_download(self.source, name, revision=self.commit))
-        except hub.errors.RemoteEntryNotFoundError:
-            return None
-        except Exception as error:  # the Hub, the network and the cache have errors of their own
-            raise _Unreachable(
-                f"cannot tell whether {escaped(self.source)} has a {name}, which decides the model's inputs: "
-                f"{_reason(error)}\nTry again when the Hub can be reached, or give an example with --input"
-            ) from error
+    model: Any
+    example: Arguments
+    metadata: dict[str, str]
+    checkpoint: Checkpoint | None = None
 
 
 def load(
-    source: str, label: str, example: Arguments | None, revision: str | None = None
-) -> tuple[Any, Arguments, dict[str, str]]:
+    source: str, label: str, example: Arguments | None, revision: str | None = None, dtype: str | None = None
+) -> Original:
     """The model, an example unless one is given, and metadata in which `label` names the source."""
     with console.progress("importing transformers"):
         transformers = import_extra("transformers")
@@ -80,30 +43,27 @@ def load(
     os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
     torch.manual_seed(0)  # for any weight that the checkpoint lacks
     try:
-        checkpoint = _Checkpoint.of(source, revision)
-        model = _model(transformers, checkpoint)
+        checkpoint = Checkpoint.of(source, revision)
+        model = _model(transformers, checkpoint, dtype)
     except Exception as error:  # a hub, a network and three file formats have errors of their own
         origin = "" if Path(source).is_dir() else ", which is no file or folder here, from Hugging Face"
-        raise CommandError(f"cannot load {escaped(source)}{origin}: {_reason(error)}") from error
+        raise CommandError(f"cannot load {escaped(source)}{origin}: {reason(error)}") from error
     if example is None:
         example = (), example_for(model, _preprocessing(checkpoint) if needs_preprocessing(model) else {})
     metadata = {"source": label, **_description(model)}
     if checkpoint.commit:
         metadata["revision"] = checkpoint.commit
-    return model.eval(), example, metadata
+    return Original(model.eval(), example, metadata, checkpoint)
 
 
-def _reason(error: Exception) -> str:
-    return textwrap.shorten(str(error), _LONGEST_REASON) or type(error).__name__
-
-
-def _model(transformers: Any, checkpoint: _Checkpoint) -> Any:
+def _model(transformers: Any, checkpoint: Checkpoint, dtype: str | None) -> Any:
     config = _config(transformers, checkpoint)
     named = config.architectures[0] if config.architectures else None
     model, loading = _head(transformers, config).from_pretrained(
         checkpoint.source,
         revision=checkpoint.commit,
         config=config,
+        dtype=dtype or "auto",
         trust_remote_code=False,
         weights_only=True,
         output_loading_info=True,
@@ -122,7 +82,7 @@ def _model(transformers: Any, checkpoint: _Checkpoint) -> Any:
     return model
 
 
-def _config(transformers: Any, checkpoint: _Checkpoint) -> Any:
+def _config(transformers: Any, checkpoint: Checkpoint) -> Any:
     source, commit = checkpoint
     stored, _ = transformers.PreTrainedConfig.get_config_dict(source, revision=commit)
     if "auto_map" in stored and stored.get("model_type") not in transformers.CONFIG_MAPPING:
@@ -174,11 +134,21 @@ def _listed(keys: Collection[str]) -> str:
     return ", ".join(sorted(keys)[:5]) + ", ..." * (len(keys) > 5)
 
 
-def _preprocessing(checkpoint: _Checkpoint) -> dict[str, Any]:
-    """The settings of the model's image or audio processor. (Building one would need Pillow or torchvision.)"""
+def _preprocessing(checkpoint: Checkpoint) -> dict[str, Any]:
+    """The settings of the model's image or audio processor. (Building one may need torchvision or timm.)"""
+    try:
+        return _processor_settings(checkpoint)
+    except UnreachableError as error:
+        error.add_note(
+            "That decides the model's inputs. Try again when the Hub can be reached, or give an example with --input"
+        )
+        raise
+
+
+def _processor_settings(checkpoint: Checkpoint) -> dict[str, Any]:
     try:
         combined = checkpoint.settings("processor_config.json")  # a processor with a tokenizer nests them in this one
-    except _Unreachable:
+    except UnreachableError:
         if settings := checkpoint.settings("preprocessor_config.json"):  # an older client cached only this one
             return settings
         raise
@@ -191,4 +161,6 @@ def _description(model: Any) -> dict[str, str]:
     labels = getattr(model.config, "id2label", None) or {}
     if any(name != f"LABEL_{index}" for index, name in labels.items()):
         metadata["labels"] = json.dumps([labels.get(index) for index in range(len(labels))])
+    if getattr(model.config, "problem_type", None) in ("regression", "multi_label_classification"):
+        metadata["problem_type"] = model.config.problem_type
     return metadata

@@ -10,6 +10,7 @@ from typing import Any
 from tracedmodule.cli import console, hub, python_files
 from tracedmodule.cli.arrays import Arguments
 from tracedmodule.cli.console import CommandError, escaped
+from tracedmodule.cli.hub import Original
 from tracedmodule.utils.extras import import_extra
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
@@ -27,22 +28,26 @@ def files_of(source: str) -> list[Path]:
     return [file for file in path.iterdir() if file.suffix != ".tm"] if path.is_dir() else [path]
 
 
-def load(source: str, example: Arguments | None, revision: str | None = None) -> tuple[Any, Arguments, dict[str, str]]:
+def load(source: str, example: Arguments | None, revision: str | None = None, dtype: str | None = None) -> Original:
     """The model in eval mode, the source's own example unless one is given, and metadata for the file."""
     path, name = _split(source)
     label = escaped(path.resolve().name)  # the folders above it are nobody else's business
     if revision is not None and (path.exists() or path.suffix.lower() in (".py", ".pt2")):
         raise CommandError(f"--revision is for a model on the Hugging Face Hub, but {escaped(source)} is a local one")
     if path.is_dir():
-        return hub.load(source, label, example)
+        return hub.load(source, label, example, dtype=dtype)
+    if dtype is not None and path.suffix.lower() in (".py", ".pt2"):
+        raise CommandError(
+            f"--dtype is for a Hugging Face model. Convert the one in {escaped(source)} where it is made"
+        )
     if path.suffix.lower() == ".py":
         if not name:
             raise CommandError(f"name the model too, as in {escaped(str(path))}:model")
         model = python_files.model_in(path, name)
-        return model, _required(example), {"source": f"{label}:{escaped(name)}"}
+        return Original(model, _required(example), {"source": f"{label}:{escaped(name)}"})
     if path.suffix == ".pt2":
         program = _from_pt2(path)
-        return program, _required(example or program.example_inputs), {"source": label}
+        return Original(program, _required(example or program.example_inputs), {"source": label})
     if path.exists():
         raise CommandError(
             f"cannot trace {escaped(source)}: give a Hugging Face name or folder, a .pt2 file or FILE.py:OBJECT. "
@@ -53,7 +58,7 @@ def load(source: str, example: Arguments | None, revision: str | None = None) ->
             f"there is no file or folder {escaped(source)}, and it is neither a Hugging Face name "
             "(OWNER/NAME) nor FILE.py:OBJECT"
         )
-    return hub.load(source, source, example, revision)
+    return hub.load(source, source, example, revision, dtype)
 
 
 def _required(example: Arguments | None) -> Arguments:

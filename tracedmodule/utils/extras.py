@@ -9,7 +9,8 @@ from tracedmodule.errors import BackendError
 
 _EXTRA_OF = {
     "torch": "torch", "onnx": "onnx", "onnxruntime": "onnx", "transformers": "hub", "huggingface_hub": "hub",
-    "tokenizers": "text", "minijinja": "text", "PIL": "image", "soundfile": "audio", "soxr": "audio",
+    "safetensors": "hub", "tokenizers": "text", "minijinja": "text", "PIL": "image",
+    "soundfile": "audio", "soxr": "audio",
 }  # fmt: skip
 
 

@@ -32,8 +32,6 @@ class TextSettings:
     max_length: int | None = attrs.field(default=None, validator=optional(_SIZE))
     truncates: bool = attrs.field(default=False, validator=_FLAG)  # a longer text is cut, with a warning
     prefix: str = attrs.field(default="", validator=_TEXT)  # goes before each text
-    strips: bool = attrs.field(default=False, validator=_FLAG)  # takes the white space from both ends of a text
-    lowers: bool = attrs.field(default=False, validator=_FLAG)
     splits_special_tokens: bool = attrs.field(default=False, validator=_FLAG)
     cleans_spaces: bool = attrs.field(default=False, validator=_FLAG)  # decoding removes those before punctuation
     hidden_ids: list[int] = attrs.field(factory=list, validator=deep_iterable(_WHOLE))  # not special, yet not decoded

@@ -119,21 +119,16 @@ class Tokenizer:
         if prompt.chats:  # a template writes the special tokens itself
             encodings = self._encodings(self.render(prompt.chats), add_special_tokens=False)
         else:
-            encodings = self._encodings(list(map(self._prepared, prompt.texts)), add_special_tokens=True)
+            encodings = self._encodings(list(map(self._prefixed, prompt.texts)), add_special_tokens=True)
         rows = {"input_ids": [each.ids for each in encodings], "attention_mask": [[1] * len(e) for e in encodings]}
         if types:
             rows["token_type_ids"] = [each.type_ids for each in encodings]
         side, fills = padding_side or self.settings.padding_side, {"input_ids": self.settings.pad_id}
         return {name: _padded(values, fills.get(name, 0), side) for name, values in rows.items()}
 
-    def _prepared(self, text: Text) -> Text:
-        def prepared(part: str) -> str:
-            part = part.strip() if self.settings.strips else part
-            return part.lower() if self.settings.lowers else part
-
-        if isinstance(text, str):
-            return prepared(self.settings.prefix + text)
-        return prepared(self.settings.prefix + text[0]), prepared(text[1])
+    def _prefixed(self, text: Text) -> Text:
+        prefix = self.settings.prefix
+        return prefix + text if isinstance(text, str) else (prefix + text[0], text[1])
 
     def _encodings(self, texts: Sequence[Text], add_special_tokens: bool) -> list[Any]:
         for text in texts:
