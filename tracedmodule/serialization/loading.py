@@ -28,7 +28,9 @@ _DESCRIPTIONS = {
 }
 FORMATS = tuple(_DESCRIPTIONS)
 # For each kind of torch archive, the module whose `read(archive, *, strict)` gives its model.
-_ARCHIVE_READERS: dict[str, str] = {}
+_ARCHIVE_READERS = {
+    "pt2": "tracedmodule.compat.torch.exported.reader",
+}
 # The system can take back a mapped file's pages, so only a few dropped models together are worth a collection.
 _MAPPED_COST = 12 * 2**20
 
@@ -68,7 +70,8 @@ def _read_archive(source: Source, *, verify: bool, mmap: bool, strict: bool, for
     _check_allowed(found, formats)
     if found not in _ARCHIVE_READERS:
         raise FormatError(f"it is {_DESCRIPTIONS[found]}. Load it with torch, then trace the model.")
-    return Loaded(import_module(_ARCHIVE_READERS[found]).read(archive, strict=strict), found)
+    with archive.checking():
+        return Loaded(import_module(_ARCHIVE_READERS[found]).read(archive, strict=strict), found)
 
 
 def read(source: Source, *, verify: bool, mmap: bool | None, strict: bool, formats: Collection[str]) -> Loaded:

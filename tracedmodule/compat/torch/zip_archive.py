@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import io
+import os
 import struct
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import NamedTuple, Protocol
 
@@ -15,6 +17,7 @@ import numpy as np
 from tracedmodule.compat.allowance import malformed, quoted
 from tracedmodule.errors import CorruptFileError, FormatError
 from tracedmodule.utils.mapped_file import Read
+from tracedmodule.utils.threads import start_helpers
 
 MAX_ENTRIES = 200_000
 MAX_DIRECTORY = 64 * 2**20  # bytes of the list of entries
@@ -22,7 +25,7 @@ MAX_TEXT = 256 * 2**20  # bytes of one entry that is not a tensor's data
 # All entries together may unpack to UNPACKED_BASE bytes, and UNPACKED_RATIO more for each byte of the file.
 UNPACKED_BASE, UNPACKED_RATIO = 256 * 2**20, 20
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # the signature, then the lengths of the name and the extra field
-_PIECE = 2**22
+_PIECE, _LARGE = 2**22, 2**16
 
 
 class Bytes(Protocol):
@@ -80,9 +83,9 @@ class _Span(NamedTuple):
     crc: int
 
 
-def _is_intact(spans: list[_Span], read: Read) -> bool:
+def _is_intact(spans: Mapping[str, _Span], read: Read) -> bool:
     """Whether the file still has the bytes of the entries that were mapped."""
-    for span in spans:
+    for span in spans.values():
         crc = 0
         for offset in range(0, span.size, _PIECE):
             crc = zlib.crc32(read(span.start + offset, min(_PIECE, span.size - offset)), crc)
@@ -126,7 +129,8 @@ class ZipArchive:
         self._source, self._verify, self._mmap = source, verify, mmap
         self._entries = _by_name(_listed(source))
         self._has_crcs = any(entry.CRC for entry in self._entries.values())  # torch can be told to write none
-        self._mapped: list[_Span] = []
+        self._mapped: dict[str, _Span] = {}
+        self._checked: set[str] = set()  # or being checked
         self.size = source.size
 
     def __contains__(self, name: str) -> bool:
@@ -163,12 +167,32 @@ class ZipArchive:
         entry = self._entry(name)
         if entry.compress_type != zipfile.ZIP_STORED:
             return np.frombuffer(self._unpacked(entry), np.uint8).copy().data
-        span = _Span(self._start(entry), entry.compress_size, entry.CRC)
-        content = self._whole[span.start : span.start + span.size]
-        self._mapped.append(span)
-        if self._verify:
+        content = self._stored(name)
+        if self._verify and name not in self._checked:
             self._check(entry, content)
         return content
+
+    @contextmanager
+    def checking(self) -> Iterator[None]:
+        """Check the CRCs of the large, plainly stored entries. Other cores start on that while the block runs."""
+        stored = (name for name, entry in self._entries.items() if entry.compress_type == zipfile.ZIP_STORED)
+        large = [name for name in stored if self._verify and self.size_of(name) >= _LARGE]
+        pending = iter([(self._entries[name], self._stored(name)) for name in large])
+        self._checked.update(large)
+        damaged: list[zipfile.ZipInfo] = []
+
+        def work() -> None:
+            damaged.extend(entry for entry, content in pending if not self._is_sound(entry, content))
+
+        threads = start_helpers(work, min(len(large), os.cpu_count() or 1, 8) - 1)
+        try:
+            yield
+        finally:  # damage may be the cause of the block's own error
+            work()
+            for thread in threads:
+                thread.join()
+            if damaged:
+                raise _damaged(damaged[0])
 
     def nested(self, name: str) -> ZipArchive:
         """An entry that is an archive. The entry's own CRC covers its tensors."""
@@ -177,6 +201,13 @@ class ZipArchive:
     def files(self, folder: str) -> dict[str, bytes]:
         """The entries under a folder, by their names inside it."""
         return {name.removeprefix(folder): self.read(name) for name in self.names(folder)}
+
+    def _stored(self, name: str) -> memoryview:
+        if name not in self._mapped:
+            entry = self._entries[name]
+            self._mapped[name] = _Span(self._start(entry), entry.compress_size, entry.CRC)
+        start, size, _ = self._mapped[name]
+        return self._whole[start : start + size]
 
     @cached_property
     def _whole(self) -> memoryview:
@@ -212,8 +243,11 @@ class ZipArchive:
         return content
 
     def _check(self, entry: zipfile.ZipInfo, content: bytes | memoryview) -> None:
-        if len(content) != entry.file_size or (self._has_crcs and zlib.crc32(content) != entry.CRC):
+        if not self._is_sound(entry, content):
             raise _damaged(entry)
+
+    def _is_sound(self, entry: zipfile.ZipInfo, content: bytes | memoryview) -> bool:
+        return len(content) == entry.file_size and (not self._has_crcs or zlib.crc32(content) == entry.CRC)
 
 
 def _damaged(entry: zipfile.ZipInfo) -> CorruptFileError:
