@@ -139,11 +139,8 @@ def _log_mel(samples: Array, filters: Array, settings: SpectrogramSettings) -> A
 
 
 def spectrogram_inputs(sources: Sequence[object], settings: SpectrogramSettings) -> dict[str, Array]:
-    """`input_features` of clips that are padded to the window, and their `attention_mask` if the model takes one."""
+    """`input_features` of clips that are padded to the window. Whisper's encoder reads no mask."""
     clips = [read(source, settings.sampling_rate, settings.window) for source in sources]
-    batch, mask = _padded(clips, settings.window)
+    batch, _ = _padded(clips, settings.window)
     filters = _mel_filters(settings)
-    features = np.stack([_log_mel(samples, filters, settings) for samples in batch])
-    if not settings.mask:
-        return {"input_features": features}
-    return {"input_features": features, "attention_mask": mask[:, :: settings.hop_length][:, : features.shape[-1]]}
+    return {"input_features": np.stack([_log_mel(samples, filters, settings) for samples in batch])}

@@ -56,6 +56,8 @@ def _as_shown(picture: Picture) -> Picture:
     pillow = import_extra("PIL.Image")
     if 0 in picture.size:
         raise PreprocessingError("the image has no pixels")
+    if picture.format == "PPM" and picture.mode == "I":  # Pillow widens that format's 16 bits
+        picture = picture.convert("I;16")
     picture = import_extra("PIL.ImageOps").exif_transpose(picture)
     if picture.mode.startswith(("I", "F")):
         picture = pillow.fromarray(_eight_bits(picture))

@@ -82,8 +82,7 @@ def _fitted(inputs: dict[str, Array], declared: dict[str, TensorType]) -> dict[s
     if not inputs.keys() & declared.keys():  # it has its own names, so its caller must match them
         return inputs
     for name in _NEUTRAL.keys() & inputs.keys() - declared.keys():
-        is_unread = "input_features" in inputs  # by Whisper's encoder
-        if not is_unread and (inputs[name] != _NEUTRAL[name]).any():
+        if (inputs[name] != _NEUTRAL[name]).any():
             advice = "Give it single texts" if name == "token_type_ids" else "Give it one input at a time"
             raise PreprocessingError(f"these inputs need {name}, but the model was traced without it. {advice}")
     return {

@@ -24,7 +24,8 @@ def name_of(source: object, otherwise: str) -> str:
 def opened(source: Any) -> Iterator[IO[bytes]]:
     """A stream that can seek. A string is always a path, and never an address to fetch."""
     if isinstance(source, str | os.PathLike):
-        with open(source, "rb") as stream:
+        with open(source, "rb", buffering=0) as raw, io.BufferedReader(raw) as stream:
+            raw.name = ""  # so that a library tells the format by the content alone
             yield stream if stream.seekable() else io.BytesIO(stream.read())
     else:
         yield io.BytesIO(source.read() if hasattr(source, "read") else source)

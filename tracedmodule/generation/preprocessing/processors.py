@@ -102,7 +102,7 @@ def _compare(ours: Mapping[str, Array] | None, theirs: Mapping[str, Any] | None,
     for name, array in ours.items():
         wanted = np.asarray(theirs[name])
         allowed = tolerance if array.dtype.kind == "f" else 0
-        if array.shape != wanted.shape or not np.allclose(array, wanted, rtol=0, atol=allowed):
+        if array.shape != wanted.shape or not (np.abs(array - wanted) <= allowed).all():
             raise _Differs(f"ours gives other {name} for a sample")
 
 
@@ -297,7 +297,7 @@ def _only_combines(module: TracedModule, processor: Original) -> bool:
 
 
 def _audio_settings(original: Original) -> SpectrogramSettings | WaveformSettings:
-    rate, mask = original.sampling_rate, bool(original.return_attention_mask)
+    rate = original.sampling_rate
     if all(hasattr(original, name) for name in ("n_samples", "n_fft", "hop_length")):
         spectrogram = SpectrogramSettings(
             sampling_rate=rate,
@@ -305,17 +305,16 @@ def _audio_settings(original: Original) -> SpectrogramSettings | WaveformSetting
             n_fft=original.n_fft,
             hop_length=original.hop_length,
             mel_bins=original.feature_size,
-            mask=mask,
         )
         clips = samples.sounds(rate, spectrogram.window)
-        theirs = dict(original(clips, sampling_rate=rate, return_tensors="np"))
+        theirs = dict(original(clips, sampling_rate=rate, return_attention_mask=False, return_tensors="np"))
         _compare(audio.spectrogram_inputs(clips, spectrogram), theirs, _AUDIO_TOLERANCE)
         return spectrogram
     waveform = WaveformSettings(
         sampling_rate=rate,
         normalizes=bool(getattr(original, "do_normalize", False)),
         padding_value=float(original.padding_value),
-        mask=mask,
+        mask=bool(original.return_attention_mask),
     )
     clips = samples.sounds(rate, None)
     for batch in (clips[:1], clips):

@@ -65,7 +65,6 @@ class SpectrogramSettings:
     n_fft: int = attrs.field(validator=_SIZE)
     hop_length: int = attrs.field(validator=_SIZE)
     mel_bins: int = attrs.field(validator=_SIZE)
-    mask: bool = attrs.field(default=False, validator=_FLAG)
 
 
 @attrs.frozen(kw_only=True)
