@@ -17,7 +17,7 @@ from tests.loop_models import CELL, MODELS, F, built, cond, model_of, recorded, 
 from tests.models import weights
 from tracedmodule.ops.types import TensorType
 
-BACKENDS = ["numpy", "torch", "onnxruntime"]
+BACKENDS = ["numpy", "torch", "onnxruntime", "onnxruntime-frozen"]
 ON_ARRAYS = ["numpy", "torch"]
 
 

@@ -18,9 +18,9 @@ F = tm.functional
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 
 
-@pytest.fixture(params=["torch", "onnxruntime"])
+@pytest.fixture(params=["torch", "onnxruntime", "onnxruntime-frozen"])
 def backend(request):
-    pytest.importorskip(request.param)
+    pytest.importorskip(request.param.removesuffix("-frozen"))
     return request.param
 
 
@@ -132,6 +132,7 @@ def test_index_out_of_range_names_the_step(backend):
             running(np.array([0, bad]))
 
 
+@pytest.mark.parametrize("backend", ["torch", "onnxruntime"], indirect=True)
 def test_weights_are_shared_and_results_are_not(backend):
     traced = traced_net()
     running = traced.with_backend(backend)

@@ -98,11 +98,12 @@ class Executor:
 class WholeExecutor(Executor):
     """Hands a whole program to one function, such as a session of ONNX Runtime. Only an instrument gets the steps.
 
-    That function need not tell why it failed: on a `BackendError`, `reference` repeats the call to find the step.
+    That function gives arrays that are the caller's own. It need not tell why it failed: on a `BackendError`,
+    `reference` repeats the call to find the step.
     """
 
     def __init__(self, program: Program, backend: Backend, whole: Callable[..., Sequence[Any]], reference: Backend):
-        self._whole, self._outputs = whole, program.outputs
+        self._whole = whole
         self._stepwise = functools.cache(lambda: Executor(program, backend))
         self._reference = functools.cache(lambda: Executor(program, reference))
 
@@ -110,8 +111,7 @@ class WholeExecutor(Executor):
         if instrument:
             return self._stepwise()(inputs, instrument)
         try:
-            results = zip(self._outputs, self._whole(*inputs), strict=True)
-            return [np.array(value) if type(var.type) is TensorType else value for var, value in results]
+            return list(self._whole(*inputs))
         except BackendError as error:
             failure = error
         self._reference()(inputs)  # raises for the guard or the step at fault, if there is one

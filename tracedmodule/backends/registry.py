@@ -15,7 +15,7 @@ from tracedmodule.ops.table import OPS, Op
 Kernel = Callable[..., Any]
 K = TypeVar("K", bound=Kernel)
 
-_OURS = {"numpy": "numpy", "torch": "torch", "onnxruntime": "onnx"}
+_OURS = {"numpy": "numpy", "torch": "torch", "onnxruntime": "onnx", "onnxruntime-frozen": "onnx"}
 _ENTRY_POINTS = "tracedmodule.backends"
 _BACKENDS: dict[str, Backend] = {}
 

@@ -217,7 +217,12 @@ def verify(ctx: click.Context, files: tuple[Path, ...], code: tuple[Path, ...], 
 @click.option("--audio", multiple=True, type=_PATH, metavar="FILE", help="A sound file. Repeat it for a batch.")
 @_output("The .npz file to write. Without it, the outputs are only described.", required=False)
 @click.option("--method", default="forward", metavar="NAME", help="Another traced method to call.")
-@click.option("--backend", default="numpy", metavar="NAME", help="numpy (the default), torch, onnxruntime or your own.")
+@click.option(
+    "--backend",
+    default="numpy",
+    metavar="NAME",
+    help="numpy (the default), torch, onnxruntime, onnxruntime-frozen or your own.",
+)
 @click.option("--profile", is_flag=True, help="Show where the time goes.")
 @_code
 def run(

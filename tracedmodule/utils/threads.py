@@ -34,6 +34,18 @@ def after_fork(callback: Callable[[], None]) -> None:
 after_fork(_free_locks)
 
 
+def cpu_count() -> int:
+    """The machine's cores, whether or not this process may use them all."""
+    return os.cpu_count() or 1
+
+
+def usable_cores() -> int:
+    """How many threads may compute at once, by the process's CPU affinity and `OMP_NUM_THREADS`."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else cpu_count()
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()  # a list is for nested levels
+    return min(cores, int(limit) or cores) if limit.isdecimal() else cores
+
+
 def start_helpers(work: Callable[[], None], count: int = 1) -> list[threading.Thread]:
     """Up to `count` running threads. There are none in Pyodide, at a limit on processes, or while Python exits."""
     threads = []

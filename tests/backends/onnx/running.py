@@ -1,4 +1,4 @@
-"""The two ways in which ONNX Runtime runs a model of ours."""
+"""The ways in which ONNX Runtime runs a model of ours."""
 
 import io
 import warnings
@@ -14,6 +14,10 @@ def on_backend(traced, *inputs):
     return traced.with_backend("onnxruntime")(*inputs)
 
 
+def on_frozen(traced, *inputs):
+    return traced.with_backend("onnxruntime-frozen")(*inputs)
+
+
 def from_file(traced, *inputs):
     """With the default settings, under which the weights are constants that the optimiser can see."""
     stream = io.BytesIO()
@@ -24,4 +28,4 @@ def from_file(traced, *inputs):
     return results[0] if len(results) == 1 else results
 
 
-both_ways = pytest.mark.parametrize("run", [on_backend, from_file])
+each_way = pytest.mark.parametrize("run", [on_backend, on_frozen, from_file])

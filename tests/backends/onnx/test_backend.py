@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tracedmodule as tm
-from tests.backends.onnx.running import both_ways, on_backend
+from tests.backends.onnx.running import each_way, on_backend
 from tests.models import weights
 
 F = tm.functional
@@ -40,7 +40,7 @@ def test_a_call_copies_no_weight(kind):
     assert (got.dtype, got.tolist()) == (model.table.dtype, model.table[ids].tolist())
 
 
-@both_ways
+@each_way
 @pytest.mark.parametrize("shapes", [((0, 3, 4), (0, 5, 4)), ((2, 3, 0), (2, 5, 0)), ((1, 0, 4), (2, 5, 4))])
 def test_einsum_of_empty_tensors(run, shapes):
     traced = tm.trace_module(lambda a, b: F.einsum([a, b], "btd,bsd->bts"), weights(2, 3, 4), weights(2, 5, 4))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tracedmodule as tm
-from tests.backends.onnx.running import both_ways
+from tests.backends.onnx.running import each_way
 from tests.models import weights
 
 F = tm.functional
@@ -48,7 +48,7 @@ LOOK_ALIKES = {
 }
 
 
-@both_ways
+@each_way
 @pytest.mark.parametrize("name", LOOK_ALIKES)
 def test_look_alike(run, name):
     model, x = LOOK_ALIKES[name]

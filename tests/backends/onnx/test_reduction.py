@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tracedmodule as tm
-from tests.backends.onnx.running import both_ways, on_backend
+from tests.backends.onnx.running import each_way, on_backend
 
 F = tm.functional
 LONG = 1 << 20
@@ -33,7 +33,7 @@ EXACT = {
 }
 
 
-@both_ways
+@each_way
 @pytest.mark.parametrize("name", EXACT)
 def test_a_long_sum_does_not_drift(run, name):
     model, shape, exact = EXACT[name]

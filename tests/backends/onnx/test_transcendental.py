@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tracedmodule as tm
-from tests.backends.onnx.running import both_ways
+from tests.backends.onnx.running import each_way
 
 F = tm.functional
 CORNERS = [np.inf, -np.inf, np.nan, 3e38, -3e38, 1e4, -1e4]
@@ -20,7 +20,7 @@ ANSWERS = {
 }
 
 
-@both_ways
+@each_way
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_corners_alone_and_fused_with_a_bias(run, dtype):
     x = np.tile(np.array(CORNERS, dtype), (2, 5))  # long enough for a processor's vectors, and with a tail

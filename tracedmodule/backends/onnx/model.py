@@ -38,14 +38,20 @@ Sizes = Sequence[int | str | None]
 class Model:
     """The translation of a program. What ONNX cannot express is in `lacking`, and then nothing else is of use.
 
-    A model for export stands alone. One for `running` here takes the arrays in `fed` after its inputs, so that it
-    holds no copy of a weight, and gives one more output: whether every guard and check held.
+    A model for `running` here gives one more output: whether every guard and check held. One that is not `frozen` has
+    no initializers for its weights. It takes the arrays in `fed` after its inputs, so that it holds no copy of them.
     """
 
     def __init__(
-        self, program: Program, inputs: Sequence[str], outputs: Sequence[str], *, running: bool = False
+        self,
+        program: Program,
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        *,
+        running: bool = False,
+        frozen: bool = True,
     ) -> None:
-        self.running = running
+        self.running, self.frozen = running, frozen
         self.lacking: list[str] = []
         self.fed: dict[str, Array] = {}
         self._graph = graph = Graph(translate)
@@ -75,7 +81,8 @@ class Model:
                     setattr(axis, "dim_value" if isinstance(size, int) else "dim_param", size)
         used = set(names_read(graph.node))
         arrays = {name: array for name, array in self._graph.initializers.items() if name in used}
-        fold_transposes(graph, arrays)
+        if not self.running:  # ONNX Runtime folds them itself, with one copy fewer
+            fold_transposes(graph, arrays)
         for name, array in arrays.items():
             graph.initializer.add(name=name, data_type=element_type(array.dtype), dims=array.shape)
         model = helper.make_model(
@@ -99,7 +106,7 @@ class Model:
         assert array is not None
         if not var.name and array.ndim == 0:
             return as_variable(array)
-        if not self.running:
+        if self.frozen:
             return self._entering(self._graph.initializer(to_port(array), var.name or "constant"), var.type)
         # ONNX Runtime would copy, on every call, a weight whose axes lie in memory in another order.
         order = [] if array.flags.c_contiguous else np.argsort([-stride for stride in array.strides]).tolist()
