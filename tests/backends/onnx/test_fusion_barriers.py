@@ -57,7 +57,7 @@ def test_look_alike(run, name):
     np.testing.assert_allclose(run(traced, x), want, 1e-4, 1e-4, strict=True)
 
 
-@both_ways
+@each_way
 def test_a_linear_layer_after_a_recurrent_cell_in_a_loop(run):
     gates, hidden = weights(18, 6) / 9, weights(2, 6)
 
