@@ -32,6 +32,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
             return self.answer(503, {})
         if commit not in (OLD, NEW):
             return self.answer(404, {"X-Error-Code": "RevisionNotFound"})
+        if not file.is_file() and self.server.is_mirror:
+            return self.answer(404, {})
         if not file.is_file():
             return self.answer(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
         data = file.read_bytes()
@@ -54,6 +56,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 def server(monkeypatch, folder):
     served = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     served.refs, served.failing, served.moves_to = {"main": OLD, "v2": NEW}, set(), None
+    served.is_mirror = False
     address = f"http://127.0.0.1:{served.server_port}"
     monkeypatch.setattr(constants, "ENDPOINT", address)
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}")
@@ -133,3 +136,15 @@ def test_a_model_with_no_processor_loads_offline_too(server, monkeypatch):
     for offline in (False, True):
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", offline)
         assert inputs() == ["input_values"]
+
+
+def test_a_mirrors_plain_404_means_that_a_file_is_missing(server, command):
+    text_model(OLD)
+    server.is_mirror = True
+    assert "left out" not in command("trace", "me/model", "-o", "model.tm").stderr
+
+
+def test_an_outage_leaves_out_the_tokenizer_and_says_so(server, command):
+    text_model(OLD)
+    server.failing = {"tokenizer_config.json"}
+    assert "tokenizer is left out: cannot tell" in command("trace", "me/model", "-o", "model.tm").stderr

@@ -69,6 +69,8 @@ class Checkpoint(NamedTuple):
         except hub.errors.RemoteEntryNotFoundError:
             return None
         except Exception as error:  # the Hub, the network and the cache have errors of their own
+            if getattr(getattr(error.__cause__, "response", None), "status_code", None) == 404:
+                return None  # a mirror's answer, which lacks the Hub's own header for a missing file
             raise UnreachableError(
                 f"cannot tell whether {escaped(self.source)} has a {name}: {reason(error)}"
             ) from error
