@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     )
     from tracedmodule.export.to_onnx import to_onnx
     from tracedmodule.export.to_torch import to_torch
+    from tracedmodule.generation.api import generate, stream, trace_generation
     from tracedmodule.generation.preprocessing.inputs import preprocess
     from tracedmodule.graph.calls import Apply, CallFunction, CallMethod
     from tracedmodule.graph.expr import Constant, Expr, GetAttr, Input
@@ -85,6 +86,7 @@ _HOMES = {
     "export.to_onnx": "to_onnx",
     "tracing": "trace trace_module add_trace disable_default_checker enable_expr_checker",
     "editing": "intervene edit extract optimize diff",
+    "generation.api": "trace_generation generate stream",
     "generation.preprocessing.inputs": "preprocess",
     "compat.loaders": "register_functional_loader register_module_loader register_opdef_loader "
     "register_tensor_method_loader",
@@ -98,12 +100,12 @@ __all__ = [
     "GetAttr", "GraphError", "GuardError", "Input", "InternalGraph", "MissingDefinitionError", "ModuleNode", "Node",
     "OpDef", "TensorNode", "TraceError", "TracedModule", "TracedModuleError", "VersionError", "add_global_observer",
     "add_trace", "apply", "assets", "compat", "cond", "diff", "disable_default_checker", "dumps", "edit",
-    "enable_expr_checker", "extract", "fork", "functional", "inspect", "intervene", "is_apply_def", "is_call_function",
-    "is_call_module", "is_call_tensor_method", "is_constant", "is_getattr", "is_input", "load", "loads", "metadata",
-    "nn", "observe", "optimize", "preprocess", "profile", "record", "register_as_builtin", "register_backend",
-    "register_functional_loader", "register_module_loader", "register_opdef_loader", "register_supported_type",
-    "register_tensor_method_loader", "reset_state", "save", "scan", "seed", "testing", "to_onnx", "to_torch", "trace",
-    "trace_module", "verify", "while_loop", "wrap",
+    "enable_expr_checker", "extract", "fork", "functional", "generate", "inspect", "intervene", "is_apply_def",
+    "is_call_function", "is_call_module", "is_call_tensor_method", "is_constant", "is_getattr", "is_input", "load",
+    "loads", "metadata", "nn", "observe", "optimize", "preprocess", "profile", "record", "register_as_builtin",
+    "register_backend", "register_functional_loader", "register_module_loader", "register_opdef_loader",
+    "register_supported_type", "register_tensor_method_loader", "reset_state", "save", "scan", "seed", "stream",
+    "testing", "to_onnx", "to_torch", "trace", "trace_generation", "trace_module", "verify", "while_loop", "wrap",
 ]  # fmt: skip
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,9 +17,17 @@ from tracedmodule.ops.table import Op
 Kernel = Callable[..., Any]
 _WORTH_GROWING = 2**12  # bytes; a smaller array is copied faster than its room is found
 
-# The newest view of each buffer that has room to grow, by its id: a weak reference, its start, and the axis.
-# Nothing can see the rest of such a buffer, so filling that changes no value.
-_newest: dict[int, tuple[weakref.ref[Array], int, int]] = {}
+
+class _Filled(NamedTuple):
+    """The part of a buffer that holds values. Nothing can see the rest, so filling that changes no value."""
+
+    axis: int
+    start: int
+    stop: int
+    reference: weakref.ref[Array]
+
+
+_filled: dict[int, _Filled] = {}  # for each buffer that has room to grow, by its id
 
 
 def reusing(step: Step, kernel: Kernel) -> Kernel:
@@ -77,7 +85,7 @@ def _growing(kernel: Kernel, place: int) -> Kernel:
         before, total = sum(lengths[:place]), sum(lengths)
         whole = (slice(None),) * axis
 
-        buffer, start = _room(grown, axis, before, total)
+        buffer, start, filled = _room(grown, axis, before, total)
         is_new = buffer is None
         if buffer is None:
             start = total if place else 0
@@ -88,22 +96,36 @@ def _growing(kernel: Kernel, place: int) -> Kernel:
             stop += length
             if is_new or number != place:
                 buffer[(*whole, slice(stop - length, stop))] = tensor
-        return _remembered(buffer[(*whole, slice(start, stop))], start, axis)
+        _remember(buffer, axis, start, stop, filled)
+        return buffer[(*whole, slice(start, stop))]
 
     return concatenate
 
 
-def _room(grown: Array, axis: int, before: int, total: int) -> tuple[Array | None, int]:
-    """The buffer round `grown` and the result's start in it, if the result fits there. The room is then taken."""
-    entry = _newest.pop(id(grown), None)
-    if entry is None or entry[2] != axis:
-        return None, 0
-    buffer, start = grown.base, entry[1] - before
-    assert buffer is not None
-    return (buffer, start) if start >= 0 and start + total <= buffer.shape[axis] else (None, 0)
+def _room(grown: Array, axis: int, before: int, total: int) -> tuple[Array | None, int, _Filled | None]:
+    """The buffer round `grown` and the result's start in it, if the new parts fit in its room. That is then taken.
+
+    `grown` may be a slice of what is filled, as when a window drops its oldest entries.
+    """
+    buffer, filled = grown.base, _filled.pop(id(grown.base), None)
+    if buffer is None or filled is None or filled.axis != axis or not _is_slice(grown, buffer, axis):
+        return None, 0, None
+    first = (grown.ctypes.data - buffer.ctypes.data) // buffer.strides[axis]
+    last, start = first + grown.shape[axis], first - before
+    fits_before = start == first or (first == filled.start and start >= 0)
+    fits_after = start + total == last or (last == filled.stop and start + total <= buffer.shape[axis])
+    return (buffer, start, filled) if fits_before and fits_after else (None, 0, None)
 
 
-def _remembered(view: Array, start: int, axis: int) -> Array:
-    key = id(view)
-    _newest[key] = weakref.ref(view, lambda _: _newest.pop(key, None)), start, axis
-    return view
+def _is_slice(view: Array, buffer: Array, axis: int) -> bool:
+    """Whether a view of a buffer has all of it, but for a range of one axis."""
+    whole = (*view.shape[:axis], buffer.shape[axis], *view.shape[axis + 1 :])
+    return whole == buffer.shape and view.strides == buffer.strides and view.dtype == buffer.dtype
+
+
+def _remember(buffer: Array, axis: int, start: int, stop: int, earlier: _Filled | None) -> None:
+    key = id(buffer)
+    if earlier:
+        _filled[key] = _Filled(axis, min(start, earlier.start), max(stop, earlier.stop), earlier.reference)
+    else:
+        _filled[key] = _Filled(axis, start, stop, weakref.ref(buffer, lambda _: _filled.pop(key, None)))

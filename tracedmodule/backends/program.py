@@ -133,6 +133,7 @@ class Program:
         self.calls: list[ModuleCall] = []
         self.hoisted = 0  # in a loop, this many steps at the front run in the first pass only
         self.owned: frozenset[int] = frozenset()  # the numbers of the inputs that it may write over
+        self.carries = False  # its caller is a loop, which only reads the outputs and hands them back as inputs
 
     def all_programs(self) -> Iterator[Program]:
         """This program, and its subgraphs at any depth."""

@@ -13,7 +13,7 @@ from tracedmodule.cli import console
 from tracedmodule.cli.arrays import Arguments
 from tracedmodule.cli.checkpoint import Checkpoint, UnreachableError, reason
 from tracedmodule.cli.console import CommandError, escaped
-from tracedmodule.cli.hub_examples import example_for, needs_preprocessing
+from tracedmodule.generation.examples import example_for, needs_preprocessing
 from tracedmodule.utils.extras import import_extra
 
 _OWN_CODE = "If you trust its code, build the model in a Python file and trace FILE.py:OBJECT"

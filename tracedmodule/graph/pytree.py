@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from tracedmodule.errors import GraphError, GuardError, TraceError
+from tracedmodule.graph.cache_objects import cache_fields, is_cache_class
 from tracedmodule.graph.results import Record, named_tuple
 from tracedmodule.ops import user_code
 from tracedmodule.ops.types import is_value
@@ -53,7 +54,7 @@ def _token(value: object) -> Token:
 
 
 def _unpack(value: Any) -> Packed | None:
-    """One level of a namedtuple, dataclass or registered type, with its real items."""
+    """One level of a namedtuple, dataclass, registered type or cache of transformers, with its real items."""
     cls = type(value)
     if cls is Packed:
         return value  # type: ignore[no-any-return]
@@ -70,6 +71,9 @@ def _unpack(value: Any) -> Packed | None:
         return Packed("record", cls.__name__, (tuple(items), absent), tuple(items.values()))
     if isinstance(value, tuple) and (fields := getattr(cls, "_fields", None) or getattr(cls, "__match_args__", None)):
         return Packed("namedtuple", getattr(cls, "_name", cls.__name__), (tuple(fields), ()), tuple(value))
+    if is_cache_class(cls):  # type: ignore[arg-type]
+        items = cache_fields(value)
+        return Packed("record", cls.__name__, (tuple(items), ()), tuple(items.values()))
     return None
 
 

@@ -35,8 +35,8 @@ class Prepared(NamedTuple):
     stamp: Stamp
     files: list[MappedFile]
     entries: dict[InternalGraph, Entry]
-    runners: dict[InternalGraph, Runner]
-    inherited: dict[int, Runner] | None  # by the graph's number, shared with forks; None if no plan may be shared
+    runners: dict[tuple[InternalGraph, bool], Runner]  # with whether the caller carries the results on
+    inherited: dict[tuple[int, bool], Runner] | None  # by the graph's number, for forks; None if none may be shared
     uses_state: bool
 
 
@@ -113,13 +113,23 @@ class Runtime:
         if dispatch.current() is not dispatch.EAGER:
             graph = self.graph_for(method, args, kwargs)
             return graph.pack_result(graph.interpret(self.module, *graph.signature.bind(args, kwargs)))
+        return self._run(method, args, kwargs, carries=False)
+
+    def call_carrying(self, method: str, /, *args: object, **kwargs: object) -> Any:
+        """`call` for one pass of a caller's loop, which hands results on to the next pass and never writes to them.
+
+        Results may then share memory with the arguments, so one that extends an argument need not copy it.
+        """
+        return self._run(method, args, kwargs, carries=True)
+
+    def _run(self, method: str, args: Sequence[object], kwargs: Mapping[str, object], carries: bool) -> Any:
         prepared = self.prepare()
         source: Source | None = None
 
         def run(graph: InternalGraph) -> object:
             nonlocal source
             values = prepared.entries[graph].values(args, kwargs, state=self.read_state)
-            runner = self.runner(prepared, graph)
+            runner = self.runner(prepared, graph, carries)
             if runner.draws:
                 source = source or self.generator.source()
                 outputs = source.attempt(runner, values)
@@ -173,22 +183,23 @@ class Runtime:
         files = weights.mapped_files(held)
         entries = {graph: Entry(graph) for graph in graphs_of(self.module)}
         # A plan calls the very objects that are a user's leaves, and a copy of the model has others.
-        inherited: dict[int, Runner] | None = None if "user" in map(category_of, modules) else {}
+        inherited: dict[tuple[int, bool], Runner] | None = None if "user" in map(category_of, modules) else {}
         self.prepared = Prepared(Stamp(modules), files, entries, {}, inherited, state_store.uses_state(self.module))
         return self.prepared
 
-    def runner(self, prepared: Prepared, graph: InternalGraph) -> Runner:
-        if graph not in prepared.runners:
+    def runner(self, prepared: Prepared, graph: InternalGraph, carries: bool = False) -> Runner:
+        if (graph, carries) not in prepared.runners:
             with _planning, collector_paused():
-                if graph not in prepared.runners:
-                    prepared.runners[graph] = self._shared_runner(prepared, graph)
-        return prepared.runners[graph]
+                if (graph, carries) not in prepared.runners:
+                    prepared.runners[graph, carries] = self._shared_runner(prepared, graph, carries)
+        return prepared.runners[graph, carries]
 
-    def _shared_runner(self, prepared: Prepared, graph: InternalGraph) -> Runner:
+    def _shared_runner(self, prepared: Prepared, graph: InternalGraph, carries: bool) -> Runner:
         is_watched = self.watch.points or self.watch.ends
         shared = {} if prepared.inherited is None or is_watched else prepared.inherited
-        number = graphs_of(self.module).index(graph)
-        if number not in shared:
+        key = graphs_of(self.module).index(graph), carries
+        if key not in shared:
             program = self.watch.trim(graph, lower(graph, self.watch.nodes(graph)))
-            shared[number] = Runner(program, get_backend(self.backend))
-        return shared[number]
+            program.carries = carries
+            shared[key] = Runner(program, get_backend(self.backend))
+        return shared[key]

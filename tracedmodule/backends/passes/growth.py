@@ -1,9 +1,12 @@
-"""Finds where a loop concatenates onto a carried value, so that the kernel can leave room for the later passes."""
+"""Finds where a loop concatenates onto a carried value, so that the kernel can leave room for the later passes.
+
+The loop may be one of the program's, or the caller's own, as in a generation that carries a key-value cache.
+"""
 
 from __future__ import annotations
 
 from tracedmodule.backends.program import Program, Step, Var
-from tracedmodule.ops import layout
+from tracedmodule.ops import indexing, layout
 from tracedmodule.ops.control_flow import LOOPS
 from tracedmodule.ops.table import Op
 
@@ -14,8 +17,11 @@ _Origins = dict[int, dict[Step, Var]]
 def mark_growth(program: Program) -> Program:
     """The program in which each such `concatenate` has the growing operand in `reuses`."""
     growing: dict[Step, Var] = {}
-    if any(step.op in LOOPS for step in program.all_steps()):
-        _follow(program, growing)
+    if program.carries or any(step.op in LOOPS for step in program.all_steps()):
+        results = _follow(program, growing)
+        for origins in results if program.carries else ():
+            for way in reversed(origins.values()):  # the first input is the likeliest to be the long one
+                growing |= way
     return _marked(program, growing) if growing else program
 
 
@@ -36,7 +42,7 @@ def _follow(program: Program, growing: dict[Step, Var]) -> list[_Origins]:
         if step.op is layout.concatenate:
             for operand in step.args[0]:
                 extend(step.outputs[0], operand, {step: operand})
-        elif isinstance(step.op, Op) and step.op.updates:
+        elif step.op is indexing.slice_ or (isinstance(step.op, Op) and step.op.updates):
             extend(step.outputs[0], step.args[0], {})
         elif step.op in LOOPS:
             *_, results = [_follow(subgraph, growing) for subgraph in step.subgraphs()]

@@ -158,6 +158,11 @@ class Tokenizer:
         text = self._decoded([index for index in map(int, ids) if index not in self._hidden])
         return _closed_up(text) if self.settings.cleans_spaces else text
 
+    def decode_all(self, ids: Sequence[int]) -> str:
+        """The text just as the tokens spell it, with the special ones."""
+        with _reported_as(PreprocessingError, "the tokenizer cannot decode these tokens"):
+            return str(self._backend.decode([index for index in ids if index >= 0], skip_special_tokens=False))
+
     def _decoded(self, ids: list[int]) -> str:
         with _reported_as(PreprocessingError, "the tokenizer cannot decode these tokens"):
             return str(self._backend.decode(ids))

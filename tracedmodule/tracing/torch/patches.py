@@ -15,6 +15,7 @@ from tracedmodule.tracing.reachable_state import Name, package_of
 from tracedmodule.tracing.torch import higher_order, private
 from tracedmodule.tracing.torch.tensors import with_real_values
 from tracedmodule.tracing.torch.tracer import TorchTracer
+from tracedmodule.tracing.torch.transformers_cache import cache_patches
 
 
 def _call_module(tracer: TorchTracer, call: Any, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -51,6 +52,7 @@ def _patches() -> list[tuple[Name, Handler]]:
         (Name(vars(torch), "from_numpy"), _from_numpy),
         (private.causal_mask_test(), _is_causal_mask),
         *((Name(vars(torch.compiler), name), _is_exporting) for name in flags),
+        *cache_patches(),
     ]
 
 

@@ -34,7 +34,7 @@ from tracedmodule.tracing.torch.module_copy import TorchMirror
 from tracedmodule.tracing.torch.reach import TorchReach
 from tracedmodule.tracing.torch.tensors import identity, is_tensor, require_dense
 from tracedmodule.tracing.torch.tracer import Departures, TorchTracer
-from tracedmodule.tracing.torch.transformers_cache import without_caches
+from tracedmodule.tracing.torch.transformers_cache import CacheCall, caches_in, with_records, without_caches
 from tracedmodule.tracing.tracer import Tracer
 
 
@@ -49,13 +49,13 @@ class TorchSession(Session):
     def __init__(self, model: Any, call: Arguments, options: Options) -> None:
         self.root = _root_of(model)
         _require_ready(self.root)
-        if without_caches(call, is_tensor)[2]:
-            raise TraceError("a key-value cache cannot be an argument; trace the model on whole sequences, without one")
         self._device = next((weight.device for weight in self.root.parameters()), torch.device("cpu"))
         is_whole = model is self.root or model == self.root.__call__
         is_method = inspect.ismethod(model) and not is_whole
         described, method = self.root.forward if is_whole else model, model.__name__ if is_method else "forward"
         function = self.root if is_whole else model
+        if caches_in(call):
+            function, call = CacheCall(function, call), with_records(call)
         super().__init__(Original(self.root, function, described, method, type(self.root).__name__), call, options)
         self.departures, self.misfits = Departures(), set[int]()
         self._weights: dict[Any, tuple[torch.Tensor, Array]] = {}
@@ -66,6 +66,9 @@ class TorchSession(Session):
             if id(found.value) not in self.reach.of_arguments:
                 self._backups.protect(found.value)
         self._watchers: dict[ModelTracer, CallWatcher] = {}
+        if isinstance(function, CacheCall):  # its first call shows which of a cache's integers are inputs
+            with self.leaving_no_mark():
+                self.run_original()
 
     def is_tensor(self, value: Any) -> bool:
         return is_tensor(value) or is_value(value)
@@ -81,6 +84,10 @@ class TorchSession(Session):
         template, leaves, _ = without_caches(value, self.is_tensor)
         arrays = [to_numpy(require_dense(leaf, "a result")) if is_tensor(leaf) else leaf for leaf in leaves]
         return pytree.fill(template, [array.copy() for array in arrays])
+
+    def _with_dynamic_scalars(self, tracer: ModelTracer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        call, function = super()._with_dynamic_scalars(tracer, args, kwargs), self.original.function
+        return function.with_dynamic_counters(call, tracer.unconnected) if isinstance(function, CacheCall) else call
 
     def new_reach(self, arguments: Mapping[str, Any]) -> TorchReach:
         return TorchReach(self.original.function, self.root, arguments)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tracedmodule.cli.console import CommandError
+from tracedmodule.errors import TraceError
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import Array
 
@@ -48,7 +48,9 @@ def example_for(model: Any, preprocessing: Mapping[str, Any]) -> dict[str, Array
         if preprocessing.get("return_attention_mask") and not hasattr(config, "num_mel_bins"):
             example["attention_mask"] = np.ones(example[main].shape[:2], np.int64)
     if main not in example or main not in takes:
-        raise CommandError(f"cannot make up an example for a {type(model).__name__}; give one with --input")
+        raise TraceError(
+            f"cannot make up an example for a {type(model).__name__}; give one to tm.trace, or the command with --input"
+        )
     # A head that classifies makes its decoder's input itself.
     if "decoder_input_ids" in takes and (model.can_generate() or model.base_model is model):
         example["decoder_input_ids"] = _ids(config.get_text_config(decoder=True), (_BATCH, _TARGET_TOKENS), random)

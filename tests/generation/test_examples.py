@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tracedmodule.cli.console import CommandError
-from tracedmodule.cli.hub_examples import _image_shape, example_for
+from tracedmodule.errors import TraceError
+from tracedmodule.generation.examples import _image_shape, example_for
 
 torch = pytest.importorskip("torch")
 hf = pytest.importorskip("transformers")
@@ -72,7 +72,7 @@ def test_a_signal_has_the_models_dtype():
 
 
 def test_another_kind_of_model_needs_an_input():
-    with pytest.raises(CommandError, match="--input"):
+    with pytest.raises(TraceError, match="--input"):
         example_for(build("PatchTSTModel", {"d_model": 16, "num_hidden_layers": 1}), {})
 
 
