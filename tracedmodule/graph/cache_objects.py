@@ -1,4 +1,4 @@
-"""Recognising the caches of the transformers package, which count as records of their attributes. It is not imported."""
+"""Recognising the caches of transformers, without importing it. Each counts as a record of its attributes."""
 
 from __future__ import annotations
 

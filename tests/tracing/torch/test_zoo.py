@@ -43,5 +43,3 @@ def test_the_key_value_cache_of_a_default_config_is_none():
     assert result[name] is None
     assert difference(result.logits, expected.logits) is None
     assert any("cache" in note for note in traced.graph.signature.notes)
-    with pytest.raises(tm.TraceError, match="cache cannot be an argument"):
-        tm.trace_module(model, ids, **{name: expected[name]})

@@ -190,17 +190,17 @@ class Settings:
     sequence_bias: Mapping[Tokens, float] | None = _setting(_biases)
     bad_words_ids: tuple[Tokens, ...] = _setting(_phrases, ())
     exponential_decay_length_penalty: tuple[int, float] | None = _setting(_decay)
-    suppress_tokens: Tokens = _setting(_tokens, ())
-    begin_suppress_tokens: Tokens = _setting(_tokens, ())
+    suppress_tokens: tuple[int, ...] = _setting(_tokens, ())
+    begin_suppress_tokens: tuple[int, ...] = _setting(_tokens, ())
     forced_bos_token_id: int | None = _setting(_integer(0))
-    forced_eos_token_id: Tokens = _setting(_tokens, ())
+    forced_eos_token_id: tuple[int, ...] = _setting(_tokens, ())
     remove_invalid_values: bool = _setting(_flag, False)
     renormalize_logits: bool = _setting(_flag, False)
 
     bos_token_id: int | None = _setting(_token)
-    eos_token_id: Tokens = _setting(_tokens, ())
+    eos_token_id: tuple[int, ...] = _setting(_tokens, ())
     pad_token_id: int | None = _setting(_token)
-    decoder_start_token_id: Tokens = _setting(_tokens, ())
+    decoder_start_token_id: tuple[int, ...] = _setting(_tokens, ())
 
     @property
     def padding(self) -> int | None:

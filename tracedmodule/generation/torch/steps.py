@@ -2,6 +2,7 @@
 
 They call the hooks that `generate` calls, so whatever an architecture overrides there is traced too.
 """
+# ruff: noqa: SLF001
 
 from __future__ import annotations
 
