@@ -14,7 +14,7 @@ from tracedmodule.backends.passes.growth import mark_growth
 from tracedmodule.backends.passes.hoisting import hoist
 from tracedmodule.backends.passes.reuse import Reuse
 from tracedmodule.backends.plan import Plan, Wrapper
-from tracedmodule.backends.program import Program
+from tracedmodule.backends.program import Program, Var
 from tracedmodule.errors import BackendError
 from tracedmodule.ops.types import TensorType
 
@@ -78,10 +78,8 @@ class Executor:
             program, fresh = self.program, [False] * len(self.program.outputs)
         else:
             program, fresh = self._optimised(is_large)
-        finishers: list[Callable[[Any], Any]] = [
-            _unchanged if type(var.type) is not TensorType else _writable if is_fresh else np.array
-            for var, is_fresh in zip(program.outputs, fresh, strict=True)
-        ]
+        outputs = zip(program.outputs, fresh, strict=True)
+        finishers = [_finisher(var, is_fresh, program.carries) for var, is_fresh in outputs]
         if instrument:
             return _Compiled(Plan(instrument.marked(program), self.backend._bind, instrument.wrap), finishers)
         return _Compiled(Plan(program, self.backend._bind), finishers)
@@ -120,6 +118,14 @@ class WholeExecutor(Executor):
 
 def _is_large(value: object) -> bool:
     return type(value) is np.ndarray and value.nbytes >= LARGE
+
+
+def _finisher(var: Var, is_fresh: bool, is_carried: bool) -> Callable[[Any], Any]:
+    if type(var.type) is not TensorType:
+        return _unchanged
+    if is_carried:  # the caller never writes to it
+        return np.asarray
+    return _writable if is_fresh else np.array
 
 
 def _unchanged(value: Any) -> Any:
