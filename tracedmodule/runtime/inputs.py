@@ -92,6 +92,8 @@ class Entry:
         self.types = [node.type for node in graph.inputs[1 : len(graph.inputs) - len(self.state_types)]]
         hidden = "its parent passes it values besides its arguments" if len(self.names) < len(self.types) else None
         self.refusal = signature.refusal or hidden
+        scalars = [name for name, type_ in zip(self.names, self.types, strict=False) if type(type_) is ScalarType]
+        self._scalar_defaults = {name: signature.defaults[name] for name in scalars if name in signature.defaults}
         self.missed_edit = _missed_edit(graph)
 
     def values(
@@ -107,6 +109,9 @@ class Entry:
         """
         if self.refusal:
             raise GuardError(printable(f"{self.graph.qualname} cannot be called on its own: {self.refusal}"))
+        for name, default in self._scalar_defaults.items():
+            if name not in kwargs and name not in self.graph.signature.positional[: len(args)]:
+                kwargs = {**kwargs, name: default}
         from_state = self._state_values(state, convert) if self.graph.signature.state else []
         try:
             values = list(map(convert, self.names, self.graph.signature.bind(args, kwargs), self.types))
@@ -118,7 +123,7 @@ class Entry:
 
     def _advice(self, problem: str) -> str:
         start = f"the trace assumed that {problem.partition(' is ')[0]} == "
-        notes = (note for note in self.graph.signature.notes if note.startswith(start))
+        notes = (note for note in self.graph.signature.notes if note.startswith((start, "the trace fixed ")))
         return next((f"T{note[1:]}." for note in notes), RETRACE)
 
     def _state_values(self, read: ReadState | None, convert: Any) -> list[Any]:

@@ -62,10 +62,10 @@ class Join:
             self._choose(choice)
         for guard in self.opposed:
             self._replace_opposed(guard)
-        for expr in reversed(self.own):
-            self.first.erase(expr)
+        own = set(self.own)
         for expr in reversed(self.first.body.snapshot()):
-            if (not isinstance(expr, Call) or _is_negation(expr)) and not expr.outputs[0].uses:
+            is_unaligned = not isinstance(expr, Call) or _is_negation(expr)
+            if expr in own or (is_unaligned and not expr.outputs[0].uses):
                 self.first.erase(expr)
 
     def _replace_opposed(self, guard: Call) -> None:

@@ -110,7 +110,7 @@ class SavedContainer(Saved):
             for key in before | dict(dict.items(self.value)):
                 if is_chosen(before.get(key, ABSENT), dict.get(self.value, key, ABSENT)):
                     yield Place.entry(self.value, key, self.path)
-        elif isinstance(self.value, set) or len(self.value) != len(self.contents):
+        elif not isinstance(self.value, list) or len(self.value) != len(self.contents):
             if is_chosen(self.contents, self.value) and self.changed():
                 yield Place.contents(self.value, self.path)
         else:

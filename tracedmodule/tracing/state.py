@@ -24,11 +24,12 @@ from tracedmodule.tracing.proxy import FROM_VALUES, input_bit
 from tracedmodule.tracing.reachable_state import Line
 from tracedmodule.tracing.replay import run_graph
 from tracedmodule.tracing.session import Arguments, Recording, Session
-from tracedmodule.tracing.snapshot import located, state_refusal
+from tracedmodule.tracing.snapshot import state_refusal
 from tracedmodule.tracing.state_entries import Entries
-from tracedmodule.tracing.state_values import Place, StateValue
+from tracedmodule.tracing.state_values import Place, StateValue, last_attribute
 
 MAX_CALLS = 16  # that are followed
+_UNREAD = "no traced call reads, and so the trace leaves out, what the model writes to "
 
 
 @attrs.define
@@ -47,7 +48,7 @@ def record_calls(session: Session, examples: Arguments) -> Calls:
 
 
 def unread_note(place: Place) -> str:
-    return f"the model writes to {place.path}, which no traced call reads, so the trace leaves that out"
+    return f"{_UNREAD}{place.path}"
 
 
 class _Search:
@@ -175,7 +176,8 @@ class _Search:
                 place.set(value)
             recording = self._record(self._state)
             if new := [place for place in recording.after if place not in first_values and place not in self._state]:
-                self._state += new
+                whole = {id(place.holder) for place in new if place.is_contents}
+                self._state = [*(place for place in self._state if id(place.holder) not in whole), *new]
                 session.discard(recording, *recordings.values())
                 return self._follow()
             if recordings.setdefault(_identity(recording), recording) is not recording:
@@ -209,17 +211,17 @@ class _Search:
         earlier_names = session.reach.names_used_by({"forward", *(graph.method for graph in self._earlier)})
         for place in (*self._state, *self._unread):
             is_as_before = place in self._known or (place in self._unread and unread_note(place) in notes)
-            if not is_as_before and place.name in earlier_names:
+            if not is_as_before and last_attribute(place.path) in earlier_names:
                 self._refuse(place, "an earlier trace may have taken it as fixed. Trace this call first, and add that")
         if session.original.method in (graph.method for graph in self._earlier) or not notes:
             return
         names = session.reach.names_used_by({session.original.method})
-        for place in session.snapshot.places_of(lambda value: True):
-            if unread_note(place) in notes and place.name in names and place not in recording.after:
-                raise located(
-                    f"{session.original.method} may read {place.path}, which the earlier traces write and do not keep. "
-                    "Return that value from the call that computes it",
-                    session.reach.line(),
+        written = {unread_note(place) for place in recording.after}
+        for path in sorted(note.removeprefix(_UNREAD) for note in notes - written if note.startswith(_UNREAD)):
+            if last_attribute(path) in names:
+                raise TraceError(
+                    f"{session.original.method} may read {path}, which the earlier traces write and do not keep. "
+                    "Return that value from the call that computes it"
                 )
 
     def _for_known_forms(self, recordings: list[Recording]) -> list[Recording]:

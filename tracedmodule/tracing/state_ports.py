@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from tracedmodule.graph.module_base import Owner
 from tracedmodule.ops import types
 from tracedmodule.ops.views import Family
@@ -58,6 +60,8 @@ def state_after(tracer: ModelTracer, start: Snapshot, state: Sequence[Place]) ->
     tracer.write_back()
     in_place = places_written_in_place(tracer, start)
     places = dict.fromkeys([*state, *start.changed_places(), *in_place])
+    whole = {id(place.holder) for place in places if place.is_contents}
+    places = {place: None for place in places if place.is_contents or id(place.holder) not in whole or place in state}
     return {place: _value(tracer, place, place in state, place in in_place) for place in places}
 
 
@@ -99,10 +103,18 @@ def places_written_in_place(tracer: ModelTracer, start: Snapshot) -> list[Place]
     for key in arrays.keys() | weights.keys():
         if key not in holders:
             tracer.refuse(write_refusal(arrays.get(key, "a tensor that outlives the call")))
-        if holders[key] > 1:
-            tracer.refuse(state_refusal(places[0].path, "the same tensor is held in several places"))
+    families = [weight._memory and weight._memory.family for weight in weights.values()]
+    written = [
+        saved.value
+        for saved in start.arrays
+        if id(saved.value) in arrays or _is_written(tracer.weight_for(saved.value))
+    ]
+    overlaps = sum(np.shares_memory(array, saved.value) for array in written for saved in start.arrays) - len(written)
+    if overlaps > 0 or len(set(families)) < len(families) or max(holders.values()) > 1:
+        paths = " and ".join(place.path for place in places)
+        tracer.refuse(state_refusal(paths, "a tensor that is written in place shares its memory with another"))
     return places
 
 
-def _is_written(weight: Proxy) -> bool:
-    return weight._memory is not None and weight._memory.family.writes > 0
+def _is_written(weight: Proxy | None) -> bool:
+    return weight is not None and weight._memory is not None and weight._memory.family.writes > 0

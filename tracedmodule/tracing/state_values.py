@@ -22,6 +22,10 @@ class _Missing(enum.Enum):
 ABSENT = _Missing.ABSENT
 
 
+def last_attribute(path: str) -> str:
+    return path.rpartition(".")[2].partition("[")[0]
+
+
 @attrs.frozen(eq=False)
 class Place:
     """One attribute or item, or all the contents of a list, set or deque. `path` is how the model's code writes it."""
@@ -41,11 +45,6 @@ class Place:
     @property
     def is_contents(self) -> bool:
         return self.key is _Missing.CONTENTS
-
-    @property
-    def name(self) -> str:
-        """The last attribute on its path."""
-        return self.path.rpartition(".")[2].partition("[")[0]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Place) and self.holder is other.holder and self.key == other.key

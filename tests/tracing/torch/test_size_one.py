@@ -25,6 +25,7 @@ BRANCHES = {
     "two tests of one axis": lambda x: (x.sin() if x.shape[0] != 1 else x).cos() * (2 if x.shape[0] > 1 else 1),
     "the count of elements": lambda x: x.exp() if x.numel() > 1 else x,
     "a rank that differs in between": lambda x: (x.squeeze(0) * 2).reshape(-1),
+    "another test on one side": lambda x: x if x.shape[0] > 1 else -x if x.shape[1] > 99 else x * 2,
     "indexing by values": last_token,
 }
 

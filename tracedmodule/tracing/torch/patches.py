@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -65,10 +66,15 @@ def handlers() -> dict[int, Handler]:
     return calls.HANDLERS | {id(unpatched(name.get())): handler for name, handler in _patches()}
 
 
+def _switched_off(switch: Callable[[Any], Any], callback: Any) -> Any:
+    return switch(None)
+
+
 def _substitutes() -> list[tuple[Name, Callable[..., Any]]]:
-    """torch's control flow would need its compiler. The fast path of its transformer layers uses nested tensors."""
+    """Nothing runs through torch's compiler. The fast path of its transformer layers uses nested tensors."""
     control_flow = [(name, higher_order.FUNCTIONS[function]) for function, name in private.control_flow_functions()]
-    return [*control_flow, (Name(vars(torch.backends.mha), "get_fastpath_enabled"), lambda: False)]
+    compiler = [(name, functools.partial(_switched_off, unpatched(name.get()))) for name in private.compiler_switches()]
+    return [*control_flow, *compiler, (Name(vars(torch.backends.mha), "get_fastpath_enabled"), lambda: False)]
 
 
 def substituted_names() -> list[Name]:

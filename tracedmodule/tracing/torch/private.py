@@ -19,7 +19,7 @@ HigherOrderOperator = torch._ops.HigherOrderOperator
 
 
 class DispatchMode(TorchDispatchMode):  # type: ignore[misc]
-    """Sees each ATen op that runs in this thread. While one is on, `torch.compile` runs its functions as they are."""
+    """Sees each ATen op that runs in this thread."""
 
     supports_higher_order_operators = True
 
@@ -105,6 +105,12 @@ def control_flow_functions() -> Iterator[tuple[str, Name]]:
             namespace = vars(sys.modules[home]) if home in sys.modules else {}
             if callable(namespace.get(function)):
                 yield function, Name(namespace, function)
+
+
+def compiler_switches() -> list[Name]:
+    """The functions by which a function that `torch.compile` has wrapped turns the compiler on in its thread."""
+    namespace = getattr(sys.modules.get("torch._dynamo.eval_frame"), "__dict__", {})
+    return [Name(namespace, name) for name in ("set_eval_frame", "_maybe_set_eval_frame") if name in namespace]
 
 
 def causal_mask_test() -> Name:

@@ -1,0 +1,66 @@
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from torch import nn  # noqa: E402
+
+import tracedmodule as tm  # noqa: E402
+from tests.tracing.torch.models import Net, assert_same, rand, trace  # noqa: E402
+from tracedmodule.runtime.comparison import difference  # noqa: E402
+
+INPUTS = [rand(4, 3) * 3, rand(1, 3), rand(7, 3) * 9]
+
+
+def decodes(self, x):
+    def step(i, hidden, out):
+        hidden = self.cell(x[i][None], hidden)
+        out[i] = tm.cond(hidden.sum() > 0, self.head, lambda h: -self.head(h).relu_(), (hidden,))[0]
+        return i + 1, hidden, out
+
+    return tm.while_loop(lambda i, *rest: i < len(x), step, (0, x.new_zeros(1, 4), x.new_zeros(len(x), 2)))
+
+
+def branches_on_a_size(self, x):
+    return torch.cond(x.shape[0] > 2, lambda y: y[1:] * 2, lambda y: y.clone(), (x,)) if self.own else (
+        x[1:] * 2 if x.shape[0] > 2 else x
+    )  # fmt: skip
+
+
+def accumulates(self, x):
+    return tm.scan(lambda total, row: (total + row.sum(), (row * total, total)), 0.0 * x.sum(), x)
+
+
+def test_loops_call_children_and_write_to_what_they_carry():
+    for forward in (decodes, accumulates):
+        model = Net(forward, cell=nn.GRUCell(3, 4), head=nn.Linear(4, 2))
+        traced = trace(model, INPUTS[0])
+        for x in INPUTS:
+            assert_same(traced, model, x)
+
+
+def test_torchs_cond_keeps_both_sides_of_a_test_on_sizes():
+    traced = trace(Net(branches_on_a_size, own=True), INPUTS[0])
+    for x in INPUTS:
+        assert_same(traced, Net(branches_on_a_size, own=False), x)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_torchs_scan_is_ours(reverse):
+    scan = pytest.importorskip("torch._higher_order_ops.scan").scan
+
+    def model(x):
+        return scan(lambda total, row: (total + row, total * row), torch.zeros(3), x, reverse=reverse)
+
+    traced = trace(model, INPUTS[0])
+    assert_same(traced, model, INPUTS[2])
+
+
+def test_gradients_flow_through_a_traced_loop():
+    def forward(self, x):
+        return tm.scan(lambda h, row: (self.linear(h + row).tanh(), None), x[0], x)[0]
+
+    model = Net(forward, linear=nn.Linear(3, 3))
+    ours = tm.to_torch(trace(model, INPUTS[0]))
+    for each in (model, ours):
+        each(INPUTS[2]).sum().backward()
+    assert difference(ours.linear.weight.grad, model.linear.weight.grad) is None
