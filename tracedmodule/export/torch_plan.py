@@ -74,8 +74,8 @@ class Blueprint:
         template, tensors = pytree.flatten((args, kwargs), torch.is_tensor, opaque=True)
         placed = next(iter(tensors), None) if tensors else next(module.parameters(), next(module.buffers(), None))
         with (
-            dispatch._setting(_CALLERS, (*callers, (self, module))),
-            dispatch._setting(DEVICE, DEVICE.get() if placed is None else placed.device),
+            dispatch.setting(_CALLERS, (*callers, (self, module))),
+            dispatch.setting(DEVICE, DEVICE.get() if placed is None else placed.device),
         ):
             if category_of(self.source) == "layer":
                 result, outputs = self._run_layer(template, tensors)
@@ -167,7 +167,7 @@ class _ChildCall(UserCall):
             args, kwargs = pytree.fill(call, (None, *values), registered=False)
             ports = _Ports(graph, values[visible:], [])
             child = _member(_CALLERS.get()[-1][1], path)
-            with dispatch._setting(_PORTS, ports):
+            with dispatch.setting(_PORTS, ports):
                 result = (child if expr.method == "__call__" else getattr(child, expr.method))(*args, **kwargs)
             outputs = expr.flat_results(result, ports.outputs[returned:])
             if len(outputs) != len(expr.outputs) or (graph and graph.bypassed and not ports.outputs):

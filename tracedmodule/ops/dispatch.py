@@ -94,7 +94,7 @@ current_method = _method.get
 
 
 @contextmanager
-def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+def setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
     token = variable.set(value)
     try:
         yield
@@ -104,9 +104,9 @@ def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
 
 def interpreting(interpreter: Interpreter) -> Any:
     """A context in which this thread's calls go to `interpreter`."""
-    return _setting(_current, interpreter)
+    return setting(_current, interpreter)
 
 
 def spelled_as(method: str) -> Any:
     """A context in which the op behind this tensor method (see `methods.METHODS`) is recorded as a `CallMethod`."""
-    return _setting(_method, method)
+    return setting(_method, method)

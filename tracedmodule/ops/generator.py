@@ -131,7 +131,7 @@ are_draws_allowed = _allowed.get
 
 def allow_random(allowed: bool = True) -> AbstractContextManager[None]:
     """A context in which tracers and ATen's adapters record draws, where they would otherwise refuse them."""
-    return dispatch._setting(_allowed, allowed)
+    return dispatch.setting(_allowed, allowed)
 
 
 def draw(sample: Sampler) -> Array:
@@ -147,14 +147,14 @@ def attempt(run: Callable[..., T], *args: Any) -> T:
 
 def known_draws() -> AbstractContextManager[None]:
     """A context whose draws are always those of a first call after `tm.seed(module, 0)`. No generator advances."""
-    return dispatch._setting(_source, Source(_known_key, overrides=True))
+    return dispatch.setting(_source, Source(_known_key, overrides=True))
 
 
 @contextmanager
 def capturing() -> Iterator[list[Array]]:
     """As `known_draws`, and it lists the result of every draw."""
     tape = Tape()
-    with dispatch._setting(_source, tape):
+    with dispatch.setting(_source, tape):
         yield tape.values
 
 
@@ -162,7 +162,7 @@ def capturing() -> Iterator[list[Array]]:
 def feeding(values: Sequence[Any]) -> Iterator[None]:
     """A context in which the draws give these values, in order. Raises `TraceError` unless all fit and are used."""
     tape = Tape(values)
-    with dispatch._setting(_source, tape):
+    with dispatch.setting(_source, tape):
         yield
     if len(tape.values) < len(values):
         raise TraceError(f"the graph makes {len(tape.values)} random draws, and the original model {len(values)}")

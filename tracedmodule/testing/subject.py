@@ -38,7 +38,7 @@ class Subject:
             on_copy, self._stream = Subject(model, self.calls[0], (), self.tolerance), []
             for call in self.calls:
                 self._stream.append(copy.deepcopy(on_copy._answer(call)))
-                if api._is_torch(model, call):  # the tracer puts a torch model back after taking its answer
+                if api.is_torch(model, call):  # the tracer puts a torch model back after taking its answer
                     _call_torch(model, call)
         return self._stream
 
@@ -75,7 +75,7 @@ class Subject:
     def _answer(self, call: Call) -> Any:
         """The source's result, less what a trace leaves out of it."""
         args, kwargs = call
-        if api._is_torch(self.model, (args, kwargs)):
+        if api.is_torch(self.model, (args, kwargs)):
             from tracedmodule.tracing.torch.front_end import original_answer
 
             return original_answer(self.model, args, kwargs)

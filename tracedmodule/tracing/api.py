@@ -21,7 +21,7 @@ from tracedmodule.tracing.replay import SWITCHES
 from tracedmodule.tracing.session import Options
 
 
-def _is_torch(model: Any, example: Any) -> bool:
+def is_torch(model: Any, example: Any) -> bool:
     """Whether this is a torch model, or a function of torch tensors. It can be only if torch is imported already."""
     function = model.func if isinstance(model, functools.partial) else model
     holder, torch = getattr(function, "__self__", function), sys.modules.get("torch")
@@ -33,7 +33,7 @@ def _is_torch(model: Any, example: Any) -> bool:
 
 
 def _trace(model: Any, args: Any, kwargs: Any, options: Options, into: TracedModule | None = None) -> TracedModule:
-    if _is_torch(model, (args, kwargs)):
+    if is_torch(model, (args, kwargs)):
         front_end = import_module("tracedmodule.tracing.torch.front_end").trace_torch
     elif callable(model):
         front_end = import_module("tracedmodule.tracing.numpy.front_end").trace_numpy

@@ -210,7 +210,7 @@ def _have_one_signature(first: InternalGraph, second: InternalGraph) -> bool:
         kinds = [[_without_sizes(node.type) for node in nodes] for nodes in (graph.inputs, graph.outputs)]
         return repr((graph.signature.arguments, graph.signature.result)), kinds, graph.signature.refusal
 
-    return form(first) == form(second)
+    return bool(form(first) == form(second))
 
 
 def plan_join(first: InternalGraph, second: InternalGraph, split: Split | None = None) -> Join | None:
@@ -228,8 +228,9 @@ class _Planner:
         join, steps = self._join, [_steps(graph) for graph in self._graphs]
         if join.split is not None:  # the Exprs of a given test are the joined graph's own
             steps[0] = [call for call in steps[0] if call.order > join.split.test.expr.order]
-        labels = [list(map(_label, calls)) for calls in steps]
-        for tag, start, stop, other_start, other_stop in difflib.SequenceMatcher(None, *labels, False).get_opcodes():
+        first_labels, second_labels = (list(map(_label, calls)) for calls in steps)
+        matcher = difflib.SequenceMatcher(None, first_labels, second_labels, autojunk=False)
+        for tag, start, stop, other_start, other_stop in matcher.get_opcodes():
             ours, theirs = steps[0][start:stop], steps[1][other_start:other_stop]
             groups = [([a], [b]) for a, b in zip(ours, theirs, strict=True)] if tag == "equal" else [(ours, theirs)]
             for one, other in groups:

@@ -299,8 +299,8 @@ class ModelTracer(Tracer):
 
     def _child_signature(self, forward: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Signature, list[Any]]:
         template, leaves = self.flatten((args, kwargs))
-        slots = pytree.fill(template, list(map(pytree.Slot, range(len(leaves)))), registered=False)
-        signature, order = Signature.of(forward, *slots, lambda item: type(item) is pytree.Slot, opaque=True)
+        args, kwargs = pytree.fill(template, list(map(pytree.Slot, range(len(leaves)))), registered=False)
+        signature, order = Signature.of(forward, args, kwargs, lambda item: type(item) is pytree.Slot, opaque=True)
         return attrs.evolve(signature, ordered=True), [leaves[slot.number] for slot in order]
 
     def _returned(self, value: Any, scope: Scope, output: Node, written: dict[int, Proxy]) -> Any:

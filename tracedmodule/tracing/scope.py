@@ -29,8 +29,8 @@ class Scope:
     def node_for(self, value: Any) -> Node:
         """This graph's Node for an array, a module, or a Node of any graph in the trace."""
         while isinstance(value, Node) and (home := self._scopes[value.top_graph]).call is not None:
-            value = home._exported(value)
-        return self._imported(value) if isinstance(value, Node) else self.builder.node_for(value)
+            value = home.exported(value)
+        return self.imported(value) if isinstance(value, Node) else self.builder.node_for(value)
 
     def open_scopes(self) -> Iterator[Scope]:
         """This scope, and those of the calls that led to it."""
@@ -56,20 +56,20 @@ class Scope:
         self.inside.setdefault(outer, node)
         return node
 
-    def _imported(self, node: Node) -> Node:
+    def imported(self, node: Node) -> Node:
         if node.top_graph is self.graph:
             return node
         if self.parent is None:
             raise TraceError(
                 "a value from inside a function of cond or of a loop is used after it. Return it from that function"
             )
-        outer = self.parent._imported(node)
+        outer = self.parent.imported(node)
         if outer not in self.inside:
             self.hidden.append(outer)
             self.add_input(outer.name, outer)
         return self.inside[outer]
 
-    def _exported(self, node: Node) -> Any:
+    def exported(self, node: Node) -> Any:
         assert self.parent is not None and self.call is not None
         if node not in self.outside:
             self.graph.return_expr.set_inputs([*self.graph.outputs, node])

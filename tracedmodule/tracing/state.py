@@ -121,8 +121,8 @@ class _Search:
         for examples in (self._session.varied(self._examples), self._examples):
             args, kwargs = self._session.arrays(examples)
             with contextlib.suppress(TracedModuleError):
-                answers = [run_graph(recording.graph, args, kwargs) for recording in (filling, using)]
-                if difference(*answers, self._session.options.tolerance):
+                first, later = (run_graph(recording.graph, args, kwargs) for recording in (filling, using))
+                if difference(first, later, self._session.options.tolerance):
                     return False
                 self._unguarded = key_tests
                 return True

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
+import attrs
 import numpy as np
 
 from tracedmodule.ops import numpy_api
@@ -55,7 +56,8 @@ def owner(array: Any) -> Any:
     return array
 
 
-class UpdateAt(NamedTuple):
+@attrs.frozen(eq=False)
+class UpdateAt:
     """The `update` of the view `base[key]`."""
 
     key: Any

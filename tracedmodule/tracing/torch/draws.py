@@ -14,6 +14,7 @@ from tracedmodule.ops import generator
 from tracedmodule.tracing.patcher import substituting, unpatched
 from tracedmodule.tracing.reachable_state import Name, Reach
 from tracedmodule.tracing.snapshot import located
+from tracedmodule.tracing.torch import private
 from tracedmodule.tracing.torch.dispatch_mode import OpCall
 
 _DRAWS = frozenset(
@@ -53,7 +54,7 @@ def listing_draws(reach: Reach) -> Iterator[Callable[[OpCall], None]]:
             generator.draw(lambda _: to_numpy(call.result[1]))
         elif is_allowed and name in _DRAWS:
             given = call.kwargs.get("generator") or torch.default_generator
-            if not any(given._cdata == known._cdata for known in (torch.default_generator, *held)):
+            if not any(private.is_same_generator(given, known) for known in (torch.default_generator, *held)):
                 _refuse_seeding(reach)
             generator.draw(lambda _: to_numpy(call.result))
 

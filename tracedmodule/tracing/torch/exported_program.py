@@ -35,7 +35,7 @@ class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
             frames = [frame for frame in _FRAME.findall(node.meta.get("stack_trace") or "") if _TORCH not in frame[0]]
             paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
             line = Line(frames[-1][0], int(frames[-1][1])) if frames else None
-            tracer.reach.exported_from = line, paths[-1] if paths else ""  # type: ignore[attr-defined]
+            tracer.reach.exported_from = line, paths[-1] if paths else ""
         return super().run_node(node)
 
 

@@ -86,7 +86,7 @@ class Rewording(DimensionAnalysis):
             test = guard.inputs[0].expr
             is_limit = isinstance(condition, Formula) and condition.function in ("lt", "le", "gt", "ge")
             if is_limit and isinstance(test, Call) and test.op is scalars.size_math and len(test.inputs) == 1:
-                function, operands = test.args_spec
+                function, operands = test.named_args.values()
                 key = function, type(operands[0]), test.inputs[0]
                 if key in latest and function != "not":  # had the first been the tighter, this one would be proved
                     guard.top_graph.erase(latest[key])

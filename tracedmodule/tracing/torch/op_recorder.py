@@ -17,6 +17,7 @@ from tracedmodule.ops import dtypes, sizes, types
 from tracedmodule.tracing.proxy import AS_LENGTH, Proxy
 from tracedmodule.tracing.torch import private, python_api
 from tracedmodule.tracing.torch.dispatch_mode import OpCall, OpWatcher, written_tensors
+from tracedmodule.tracing.torch.module_calls import is_autocasting
 from tracedmodule.tracing.torch.reads import fix_sizes
 from tracedmodule.tracing.torch.tensors import (
     is_tensor,
@@ -26,7 +27,7 @@ from tracedmodule.tracing.torch.tensors import (
     tensors_of,
     with_real_values,
 )
-from tracedmodule.tracing.torch.tracer import TorchTracer, is_autocasting
+from tracedmodule.tracing.torch.tracer import TorchTracer
 from tracedmodule.tracing.torch.unsupported import UnsupportedOps
 
 _FRESH = ("aten::lift_fresh.default", "aten::lift_fresh_copy.default")
@@ -85,6 +86,7 @@ class OpRecorder:
 
     def _adapted(self, call: _Call, adapter: python_api.Adapter) -> Any:
         """Raises `Unsupported`, which does not end the trace."""
+        failure: aten.Unsupported | None = None
         tracer, start = self._tracer, len(self._tracer.scope.builder.added)
         with tracer.recording(), private.no_dispatch_modes(), tracer.adapting(_use_of(call.name)):
             handles: list[aten.Tensor] = []
@@ -102,7 +104,6 @@ class OpRecorder:
                     raise
                 failure = problem if isinstance(problem, aten.Unsupported) else aten.Unsupported(str(problem))
             else:
-                failure = None
                 tracer.note_if_tried(start)
             for family, writes in families:
                 if family.writes != writes:

@@ -13,14 +13,14 @@ from tracedmodule.tracing.numpy import calls
 from tracedmodule.tracing.patcher import Handler, unpatched
 from tracedmodule.tracing.proxy import Proxy
 from tracedmodule.tracing.reachable_state import Name, package_of
-from tracedmodule.tracing.torch import higher_order, private
+from tracedmodule.tracing.torch import higher_order, module_calls, private
 from tracedmodule.tracing.torch.tensors import with_real_values
 from tracedmodule.tracing.torch.tracer import TorchTracer
 from tracedmodule.tracing.torch.transformers_cache import cache_patches
 
 
 def _call_module(tracer: TorchTracer, call: Any, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-    return tracer.call_torch_module(module, args, kwargs)
+    return module_calls.call_module(tracer, module, args, kwargs)
 
 
 def _from_numpy(tracer: TorchTracer, function: Any, array: Any) -> Any:

@@ -49,6 +49,11 @@ def untransformed(tensor: torch.Tensor) -> torch.Tensor:
     return tensor
 
 
+def is_same_generator(one: torch.Generator, other: torch.Generator) -> bool:
+    """Compiled code hands a generator back as another Python object."""
+    return bool(one._cdata == other._cdata)
+
+
 # Ops
 
 
@@ -123,8 +128,8 @@ def causal_mask_test() -> Name:
 
 def run_module(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     """Call a module with its hooks, and without what `torch.compile` has made of it."""
-    if isinstance(module, getattr(sys.modules.get("torch._dynamo.eval_frame"), "OptimizedModule", ())):
-        return module._orig_mod(*args, **kwargs)
+    if issubclass(type(module), getattr(sys.modules.get("torch._dynamo.eval_frame"), "OptimizedModule", ())):
+        return module.get_submodule("_orig_mod")(*args, **kwargs)
     return module._call_impl(*args, **kwargs)
 
 

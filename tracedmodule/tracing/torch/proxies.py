@@ -80,7 +80,12 @@ class Bool(TorchScalarProxy, torch.SymBool):  # type: ignore[misc]
 SCALAR_CLASSES = {int: Int, float: Float, bool: Bool}
 NUMPY_SCALAR_CLASSES = {"i": NumpyInt, "u": NumpyInt, "f": NumpyFloat}
 
+
+def _as_of_a_number(name: str) -> property:
+    return property(lambda proxy: getattr(proxy._real(f".{name}"), name))
+
+
 # The methods that torch's classes add to a number's would look for their `node`.
 for _cls in (Int, Float, NumpyInt, NumpyFloat):
     for _name in ("as_integer_ratio", "bit_length", "conjugate", "is_integer", "hex"):
-        setattr(_cls, _name, property(lambda self, name=_name: getattr(self._real(f".{name}"), name)))
+        setattr(_cls, _name, _as_of_a_number(_name))

@@ -108,7 +108,7 @@ def _guard_table_bounds(table: aten.Tensor, key: Sequence[Any]) -> None:
         after_ellipsis = any(earlier is ... for earlier in parts[:place])
         limit = table.type.shape[place - len(parts) if after_ellipsis else place] if type(part) is slice else None
         if limit is not None and isinstance(part.stop, Symbolic) and 0 <= real(part.stop) <= limit:
-            bool(part.stop <= limit)
+            bool(sizes.compute("le", part.stop, limit))
 
 
 @adapter("__setitem__")

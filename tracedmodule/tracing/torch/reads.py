@@ -148,7 +148,7 @@ def _numpy(tracer: TorchTracer, function: Any, x: torch.Tensor, **kwargs: Any) -
     tracer.run_for_real(function, (x.detach(),), kwargs)
     with tracer.recording():
         proxy = tracer.current(x)
-        array = tracer.step(proxy)._lives_in(proxy._memory, proxy._view)  # type: ignore[arg-type]
+        array = tracer.step(proxy)._lives_in(proxy._memory, proxy._view)
         return array
 
 

@@ -14,7 +14,7 @@ from tracedmodule.graph.builder import Builder
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.ops import dispatch, scalars
 from tracedmodule.ops.dimension_facts import Facts
-from tracedmodule.ops.dimensions import Expression
+from tracedmodule.ops.dimensions import Expression, dimension
 from tracedmodule.tracing import guards, state
 from tracedmodule.tracing.joining import Join, Split, plan_join
 from tracedmodule.tracing.leaves import map_leaves
@@ -63,17 +63,17 @@ def _doubts(analysis: Rewording, sizes: dict[Axis, int]) -> list[frozenset[Axis]
             continue
         axes: list[Any] = sorted(symbols)
         for group in (*(frozenset([axis]) for axis in axes), frozenset(axes)):
-            outcomes = [_holds(condition, analysis, sizes | dict.fromkeys(group, size)) for size in (1, 2, 3)]
+            outcomes = [_holds(condition, sizes | dict.fromkeys(group, size)) for size in (1, 2, 3)]
             if outcomes in ([False, True, True], [True, False, False]):
                 found[group] = None
                 break
     return list(found)
 
 
-def _holds(condition: Expression, analysis: Rewording, sizes: dict[Axis, int]) -> bool | None:
+def _holds(condition: Expression, sizes: dict[Axis, int]) -> bool | None:
     facts = Facts()
     for symbol in condition.symbols:
-        facts.equate(analysis.inputs[symbol.place], sizes[symbol.place])  # type: ignore[index]
+        facts.equate(dimension(symbol), sizes[symbol.place])  # type: ignore[index]
     return facts.decide(facts.simplify(condition))
 
 

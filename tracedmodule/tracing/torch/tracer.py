@@ -1,10 +1,8 @@
-"""The tracer of a torch model: the proxy that it keeps for each real tensor, and what it does at a module."""
+"""The tracer of a torch model, and the proxy that it keeps for each real tensor."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
-import operator
 import sys
 import weakref
 from collections import deque
@@ -17,27 +15,23 @@ import torch
 
 from tracedmodule import aten
 from tracedmodule.backends.torch.tensors import to_tensor
-from tracedmodule.errors import GraphError, TraceError
-from tracedmodule.graph import opaque_types, pytree
+from tracedmodule.graph import pytree
 from tracedmodule.graph.finalize import content_key
-from tracedmodule.graph.module_base import place_of
 from tracedmodule.graph.nodes import Node
 from tracedmodule.graph.signature import Signature
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops import dispatch, types
+from tracedmodule.ops import types
 from tracedmodule.ops.types import TensorType, type_of
 from tracedmodule.ops.user_code import UserFunction
 from tracedmodule.ops.views import Family
 from tracedmodule.runtime.comparison import array_difference
-from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.tracing.guards import Assumption
-from tracedmodule.tracing.leaves import map_leaves
 from tracedmodule.tracing.module_calls import ModelTracer
-from tracedmodule.tracing.proxy import FROM_VALUES, FROM_WEIGHTS, SIZED_BY_VALUES, Proxy, real
+from tracedmodule.tracing.proxy import FROM_VALUES, FROM_WEIGHTS, Proxy, real
 from tracedmodule.tracing.reachable_state import Found, Line
-from tracedmodule.tracing.torch import guard_wording, private, proxies
+from tracedmodule.tracing.torch import guard_wording, module_calls, private, proxies
 from tracedmodule.tracing.torch.dispatch_mode import Backups
-from tracedmodule.tracing.torch.module_copy import TorchMirror, members_of
+from tracedmodule.tracing.torch.module_copy import TorchMirror
 from tracedmodule.tracing.torch.proxies import TorchTensorProxy
 from tracedmodule.tracing.torch.reach import TorchReach
 from tracedmodule.tracing.torch.tensors import example_of, identity, is_tensor, map_arguments, storage_of
@@ -129,9 +123,9 @@ class TorchTracer(ModelTracer):
                 return proxy
         self.unexplained.append((tensor, self.reach.line()))
         self.backups.protect(tensor)
-        proxy = self.constant(tensor)
-        self.weights[id(proxy)] = proxy  # so that a write to it is noticed
-        return proxy
+        constant = self.constant(tensor)
+        self.weights[id(constant)] = constant  # so that a write to it is noticed
+        return constant
 
     def _live_tensors(self) -> list[tuple[torch.Tensor, Proxy]]:
         entries = [(reference(), proxy) for reference, proxy in list(self._known.values())]
@@ -144,7 +138,8 @@ class TorchTracer(ModelTracer):
 
     def constant(self, tensor: torch.Tensor) -> Proxy:
         """A proxy for what a real tensor holds now."""
-        return self._housed_tensor(self.mirror.constant(example_of(tensor, "a tensor")), tensor, 0, Family())
+        proxy: Proxy = self._housed_tensor(self.mirror.constant(example_of(tensor, "a tensor")), tensor, 0, Family())
+        return proxy
 
     def _housed_tensor(self, ref: Any, tensor: torch.Tensor, origin: int, family: Family) -> Any:
         proxy: Any = self.housed(self.proxy(ref, example_of(tensor, "a tensor"), origin), family)
@@ -308,103 +303,10 @@ class TorchTracer(ModelTracer):
 
     # Calls
 
-    def call_torch_module(self, module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Handle `module(*args, **kwargs)`. One that is outside the tree becomes part of its caller's graph."""
-        run, ours = functools.partial(private.run_module, module), self.mirror.modules.get(id(module))
-        if ours is None or self.is_running(ours) or place_of(ours, self.scope.graph.owner):
-            return run(*args, **kwargs)
-        if isinstance(ours, TracedModule):
-            return self.call_inside(run, module.forward, ours, args, kwargs)
-        if call_of_leaf := self._leaf_call(module, ours, args, kwargs):
-            return self._call_leaf(module, run, call_of_leaf, args, kwargs)
-        self.misfits.add(id(module))
-        return run(*args, **kwargs)
-
-    def _leaf_call(self, module: torch.nn.Module, layer: Any, args: Any, kwargs: Any) -> Any:
-        """Record a call of our layer, and give its Expr; None if the torch layer might now compute something else."""
-        with self.recording(), private.no_function_modes():
-            copied, now = self.mirror.leaf_members[id(module)], members_of(module, layer)
-            is_same = copied.keys() == now.keys() and all(map(operator.is_, copied.values(), now.values()))
-            if not is_same or private.has_hooks(module) or is_autocasting() or module.training:
-                return None
-            weights = [self.weight_for(value) for value in now.values() if is_tensor(value)]
-            template, leaves = self.flatten((args, kwargs))
-            if any(weight is not None and weight._memory and weight._memory.family.writes for weight in weights):
-                return None
-            if pytree.tokens(template) or any(is_tensor(leaf) and private.is_transformed(leaf) for leaf in leaves):
-                return None
-            nodes = pytree.fill(template, list(map(self.node_for, leaves)), registered=False)
-            try:
-                self.scope.builder.call_module(self.scope.node_for(layer), *nodes)
-            except (GraphError, TraceError):
-                return None
-            return self.scope.builder.added[-1]
-
-    def _call_leaf(self, module: torch.nn.Module, run: Callable[..., Any], expr: Any, args: Any, kwargs: Any) -> Any:
-        leaves = self.flatten((args, kwargs))[1]
-        with private.no_function_modes():
-            result = self.run_for_real(run, *map_leaves((args, kwargs), real))
-        with self.recording(), private.no_dispatch_modes(), private.no_function_modes():
-            origin, outputs = self.origin_of(leaves) | FROM_WEIGHTS, iter(expr.outputs)
-            results = self.flatten(result)[1]
-            if len(results) != len(expr.outputs) or not all(map(_fits, results, expr.outputs)):
-                self.misfits.add(id(module))
-                raise aten.Unsupported(f"our {type(module).__name__} gives other results than torch's")
-            in_place = getattr(module, "inplace", False) is True and not isinstance(module, _DROPOUTS)
-            return map_leaves(result, lambda x: self._result(x, next(outputs), origin, leaves, in_place), is_tensor)
-
-    def _result(self, tensor: torch.Tensor, node: Node, origin: int, arguments: list[Any], in_place: bool) -> Any:
-        """What the model gets for a result of code that we do not look into, which may share an argument's memory."""
-        storage = storage_of(tensor)
-        base = next((x for x in arguments if is_tensor(x) and (x is tensor or 0 != storage == storage_of(x))), None)
-        if base is None:
-            value = self.new_value(tensor, node, origin, Family())
-            given = [self.proxy_of(x)._handle for x in arguments if is_tensor(x)]
-            self.proxy_of(value)._handle.contiguous = tensor.is_contiguous() and all(x and x.contiguous for x in given)
-            return value
-        if base is tensor and in_place:
-            self.assign(self.proxy_of(base), self.proxy(node, None, origin))
-            return tensor
-        if base is tensor:
-            return self.alias(base, node)
-        return self.new_value(tensor, node, origin, self.proxy_of(base)._memory.family)
-
     def call_function(self, function: UserFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """A wrapped function runs on tensors for the model, and on arrays to show what a graph will get from it."""
-        template, leaves = self.flatten((args, kwargs)) if self.is_watching() else (None, [])
-        if not any(map(is_tensor, leaves)):
-            return super().call_function(function, args, kwargs)
-        with self.recording():
-            template, leaves = pytree.flatten((args, kwargs), lambda item: self.is_leaf(item) or types.is_value(item))
-            nodes = pytree.fill(template, list(map(self.node_for, leaves)), registered=False)
-            values = [real(self.proxy_of(leaf)) for leaf in leaves]
-            before = [content_key(value) for value in values if isinstance(value, np.ndarray)]
-            result_spec, result_types = self._result_on_arrays(function, template, values)
-        result = self.run_for_real(function, *map_leaves((args, kwargs), real))
-        with self.recording():
-            if before != [content_key(value) for value in values if isinstance(value, np.ndarray)]:
-                self.refuse(f"{function.name} writes to its argument. Make it return a new tensor instead")
-            outputs = iter(self.scope.builder.call_opaque(function, *nodes, result_spec, result_types))
-            origin = self.origin_of(leaves) | FROM_VALUES | SIZED_BY_VALUES
-
-            def traced(value: Any) -> Any:
-                node = next(outputs, None)
-                if node is None or not _fits(value, node):
-                    self.refuse(f"{function.name} gives other dtypes or ranks for NumPy arrays than for tensors")
-                if is_tensor(value):
-                    return self._result(value, node, origin, leaves, False)
-                return self.housed(self.proxy(node, value, origin), Family())
-
-            return map_leaves(result, traced, lambda item: is_tensor(item) or opaque_types.is_result(item))
-
-    def _result_on_arrays(self, function: UserFunction, template: Any, values: list[Any]) -> tuple[Any, Any]:
-        args, kwargs = pytree.fill(template, [np.array(x) if isinstance(x, np.ndarray) else x for x in values])
-        try:
-            with dispatch.interpreting(dispatch.EAGER), np.errstate(all="ignore"):
-                return opaque_types.result_types(function(*args, **kwargs))
-        except Exception as error:
-            message = f"{function.name} is registered with tm.wrap, so it must take NumPy arrays and return them"
-            self.refuse(f"{message}, but: {error}", error)
+        if self.is_watching() and any(map(is_tensor, self.flatten((args, kwargs))[1])):
+            return module_calls.call_wrapped(self, function, args, kwargs)
+        return super().call_function(function, args, kwargs)
 
     def from_numpy(self, array: Proxy) -> torch.Tensor:
         """`torch.from_numpy` of a traced array, with which the tensor shares its memory."""
@@ -413,14 +315,3 @@ class TorchTracer(ModelTracer):
             assert array._memory is not None
             self.settle(array._memory)
             return self.bind(tensor, array)
-
-
-_DROPOUTS = (torch.nn.Dropout, torch.nn.Dropout1d, torch.nn.Dropout2d, torch.nn.Dropout3d, torch.nn.AlphaDropout)
-
-
-def is_autocasting() -> bool:
-    return bool(torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"))
-
-
-def _fits(value: Any, node: Node) -> bool:
-    return types.compatible(node.type, type_of(example_of(value, "a result") if is_tensor(value) else value))
