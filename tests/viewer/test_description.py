@@ -90,6 +90,29 @@ def test_the_ops_that_build_a_mask_fold_into_one_box():
     assert boxes[1]["label"] == f"{len(inside) - 2} ops"
 
 
+@pytest.mark.parametrize(
+    "finish",
+    [
+        lambda model, x, scores: scores.argmax(1),
+        lambda model, x, scores: model.layer(np.tanh(scores * 2 + 1) - x, x > 0),
+    ],
+    ids=["an output", "a layer's input"],
+)
+def test_ops_that_compute_the_models_values_are_not_folded_as_a_mask(finish):
+    class Model(tm.nn.Module):
+        def __init__(self):
+            self.layer = Masked.Layer()
+
+        def forward(self, x):
+            return finish(self, x, self.layer(x, x > 0) + np.sin(np.arange(x.shape[1]) * 2))
+
+    def ranked(x):
+        return (Masked.Layer()(x, x > 0).argmax(1) + np.arange(len(x)) * 2 - 1) % 3 + 1
+
+    for model in (Model(), ranked):
+        assert "group" not in [box["kind"] for box in boxes_of(tm.trace_module(model, X))[0]]
+
+
 def test_a_branch_opens_into_both_sides():
     boxes, graphs = boxes_of(branching())
     sides = [box for box in graphs[boxes[-2]["inside"]]["boxes"] if "inside" in box]

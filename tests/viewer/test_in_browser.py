@@ -1,65 +1,16 @@
 """The page in headless Chromium, used with the mouse and the keyboard."""
 
 import itertools
-import os
-import shutil
 
 import numpy as np
 import pytest
 
 import tracedmodule as tm
 from tests.models import X, chain, traced_net
+from tests.viewer.browser import box, links, playwright, titles
 from tests.viewer.models import HOSTILE, Masked, branching, hostile
 from tracedmodule.graph.printer import printable
 from tracedmodule.viewer import page_html
-
-playwright = pytest.importorskip("playwright.sync_api")
-CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="there is no chromium on PATH")
-
-
-@pytest.fixture(scope="module")
-def tab():
-    with playwright.sync_playwright() as driver:
-        as_root = hasattr(os, "geteuid") and os.geteuid() == 0  # Chromium's sandbox refuses to start as root
-        flags = ["--disable-gpu", "--disable-quic"]
-        browser = driver.chromium.launch(executable_path=CHROMIUM, args=flags, chromium_sandbox=not as_root)
-        tab = browser.new_page(viewport={"width": 1300, "height": 900})
-        tab.set_default_timeout(120_000)
-        yield tab
-        browser.close()
-
-
-@pytest.fixture
-def show(tab, tmp_path):
-    """Opens a model or a text as a file. The page must log no error, and ask for nothing else."""
-    file, faults = tmp_path / "page.html", []
-    listeners = {
-        "pageerror": lambda error: faults.append(error.stack),
-        "console": lambda message: faults.append(message.text),
-        "request": lambda request: request.url == file.as_uri() or faults.append(request.url),
-    }
-
-    def open_page(model):
-        file.write_text(model if isinstance(model, str) else page_html(model), "utf-8")
-        tab.goto(file.as_uri())
-        return tab
-
-    for event, listener in listeners.items():
-        tab.on(event, listener)
-    yield open_page
-    for event, listener in listeners.items():
-        tab.remove_listener(event, listener)
-    assert faults == []
-
-
-def titles(page):
-    return page.locator(".title").all_text_contents()
-
-
-def box(page, title):
-    """The first box with this title."""
-    return page.locator(f'.box:has(> .face .title:text-is("{title}"))').first
 
 
 def test_a_module_opens_and_folds_in_place(show):
@@ -85,7 +36,7 @@ def test_the_panel_describes_what_is_clicked(show):
     panel = page.inner_text("#panel")
     for fact in ("Linear", "blocks.0.project", "models.py:", "float32[6, 6]", "in_features", "traced as [4, 6]"):
         assert fact in panel
-    assert page.locator(".wire.selected").count() == 2
+    assert page.locator(".wire.selected").count() == 3  # the argument's crosses the block's border
     page.keyboard.press("Escape")
     assert page.inner_text("#panel h2") == "Net"
 
@@ -119,13 +70,13 @@ def test_search_opens_the_way_to_each_result(show):
     page.click("#fold-all")
     page.keyboard.press("/")
     page.keyboard.type("TANH")
-    assert page.inner_text(".results > p") == "3 found"
+    assert page.inner_text("#count") == "3 found"
     page.keyboard.press("Enter")
     page.keyboard.press("Enter")
     assert "layers.1" in page.inner_text("#panel")
     playwright.expect(page.locator(".box.selected")).to_be_in_viewport()
     page.fill("#search", "[(no such thing")
-    assert page.inner_text(".results > p") == "Nothing found"
+    assert page.inner_text("#count") == "Nothing found"
 
 
 def test_dragging_and_scrolling_pan_and_the_controls_zoom(show):
@@ -242,3 +193,24 @@ def test_a_long_graph_is_shown_a_page_at_a_time(show):
 
 def test_a_module_without_a_graph_says_so(show):
     assert "no graph" in show(tm.TracedModule("Unused")).inner_text("#notice")
+
+
+def test_the_title_has_the_files_name(show):
+    page = show(page_html(traced_net(), "<b>net.tm"))
+    assert page.title() == page.inner_text("h1") == "<b>net.tm · Net"
+
+
+def test_a_click_on_a_wire_selects_its_value(show):
+    page = show(tm.trace_module(lambda x: np.exp(np.tanh(x)), X))
+    above, below = box(page, "tanh").bounding_box(), box(page, "exp").bounding_box()
+    page.mouse.click(above["x"] + above["width"] / 2, (above["y"] + above["height"] + below["y"]) / 2)
+    assert page.inner_text("#panel h2") == "tanh_out"
+    assert [links(page, side).locator("button").inner_text() for side in ("Made by", "Used by")] == ["tanh", "exp"]
+
+
+def test_a_notebook_scrolls_past_the_frame_until_that_is_clicked(show):
+    page = show(f"<div style='height: 3000px'>{traced_net()._repr_html_()}</div>")
+    frame, wheel = page.frames[1], "(canvas) => canvas.dispatchEvent(new WheelEvent('wheel', { cancelable: true }))"
+    assert frame.locator("#canvas").evaluate(wheel)
+    box(frame, "x").click()
+    assert not frame.locator("#canvas").evaluate(wheel)

@@ -8,6 +8,7 @@ Weights, constants and arithmetic on sizes get no box: they are written into the
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -34,16 +35,22 @@ from tracedmodule.graph.printer import printable
 from tracedmodule.graph.size_names import NamedSignature
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.control_flow import LOOPS
-from tracedmodule.ops.types import type_of
+from tracedmodule.ops.dtypes import Array
 from tracedmodule.runtime import state
 from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 from tracedmodule.viewer.grouping import Plain, grouped
+from tracedmodule.viewer.weights import quantised_dtypes, weight_rows
 
 _LONGEST_FORMULA = 80  # a longer one goes by its Node's name, or a chain of sums would grow without bound
 _LONGEST_TEXT = 2000
+_CONTROL_FLOW = {
+    "cond": "Runs if_true or if_false, as the condition says.",
+    "while_loop": "Runs step while test holds. Each pass gives the carried values to the next.",
+    "scan": "Runs step on each row of xs, and stacks the results. Each pass gives the carried values to the next.",
+}
 
 
-def describe(model: TracedModule) -> Plain:
+def describe(model: TracedModule, file_name: str = "") -> Plain:
     """The model's name, metadata and graphs. `tops` lists those of its own methods."""
     if graphs_of(model):
         runtime_of(model).prepare()  # brings the types up to date with any edit
@@ -54,6 +61,7 @@ def describe(model: TracedModule) -> Plain:
         whole.graphs[whole.numbers[graph]] = _Graph(whole, graph).plain()
     return {
         "name": _text(type_name(model)),
+        "file": _text(file_name),
         "metadata": _rows(runtime_of(model).attachments.metadata.items()),
         "state": _rows(
             (entry["path"], entry["present"], f"at first {entry['first']}") for entry in state.describe(model)
@@ -83,6 +91,10 @@ def _box(kind: str, label: str, **details: object) -> Plain:
     return {"kind": kind, "label": _text(label), **kept}
 
 
+def _arrays(named: Iterable[tuple[str, object]]) -> dict[str, Array]:
+    return {name: value for name, value in named if isinstance(value, np.ndarray)}
+
+
 def _typed(name: str, node: Node) -> list[str]:
     """A row with a name, a type and, where that has dynamic sizes, those that the trace saw."""
     if isinstance(node, TensorNode) and None in node.type.shape and node.example:
@@ -90,9 +102,9 @@ def _typed(name: str, node: Node) -> list[str]:
     return [name, str(node.type)]
 
 
-def _port_names(own: Sequence[str], entries: Sequence[str], count: int) -> dict[int, str]:
-    """By their numbers among `count` ports: the first are the call's own, and the last are for entries of the state."""
-    return dict(enumerate(own)) | {port: f"state {path}" for port, path in enumerate(entries, count - len(entries))}
+def _state_ports(entries: Sequence[str], count: int) -> dict[int, str]:
+    """The names of the last of `count` ports, which are for entries of the state, by their numbers."""
+    return {port: f"state {path}" for port, path in enumerate(entries, count - len(entries))}
 
 
 class _Model:
@@ -117,13 +129,18 @@ class _Model:
 
     def top(self, graph: InternalGraph) -> Plain:
         signature = _text(NamedSignature(graph).text)
-        return _box("module", graph.name, inside=self.number(graph), signature=signature, **self.details(graph.owner))
+        box = _box("module", graph.name, inside=self.number(graph), signature=signature, **self.details(graph.owner))
+        if ports := graph.signature.state:
+            box["when"] = _text(", ".join(f"{path} is {value!r}" for path, value in ports.expects.items()))
+            box["sets"] = _rows((path, repr(value)) for path, value in ports.sets.items())
+        return box
 
     def details(self, module: Owner) -> Plain:
         if id(module) not in self._details:
-            held = (value for part in all_modules(module) for value in holdings(part))
+            parts = all_modules(module)
+            held = (value for part in parts for value in holdings(part))
             arrays = {id(value): value for value in held if isinstance(value, np.ndarray)}.values()
-            own = members(module) if category_of(module) == "traced" else named_arrays(module)
+            own = _arrays(members(module) if category_of(module) == "traced" else named_arrays(module))
             # The attributes of a user's module may be anything, lists of weights included.
             settings = vars(module).items() if category_of(module) == "layer" else ()
             self._details[id(module)] = {
@@ -131,7 +148,9 @@ class _Model:
                 "path": _text(self.paths.get(id(module), "")),
                 "elements": sum(array.size for array in arrays),
                 "bytes": sum(array.nbytes for array in arrays),
-                "weights": _rows((name, str(type_of(value))) for name, value in own if isinstance(value, np.ndarray)),
+                "weights": _rows(weight_rows(own)),
+                "stored": ", ".join(quantised_dtypes(own)),
+                "quantised": any(quantised_dtypes(_arrays(members(part))) for part in parts) or None,
                 "settings": _rows((k, repr(v)) for k, v in settings if not isinstance(v, np.ndarray | Owner | None)),
             }
         return self._details[id(module)]
@@ -152,6 +171,8 @@ class _Model:
         for name, module in modules.items():
             giving += [] if name == "test" else [len(boxes)]
             box = _box("module", name, inside=self.number(graphs_of(module)[0]), **self.details(module))
+            if call.op in LOOPS and name == "step":
+                box["repeats"] = True
             boxes.append(box | {"from": [[source, 0, port] for port, source in enumerate(operands)]})
         for port, node in enumerate(call.outputs):
             boxes.append(_box("output", node.name, port=port) | {"from": [[source, port, 0] for source in giving]})
@@ -165,25 +186,27 @@ class _Graph:
         self._model, self._graph = model, graph
         self._boxes: list[Plain] = []
         self._guards: dict[str, None] = {}
+        self._calls = Counter[tuple[int, str]]()  # of each method of each module, so far
         self._makers: dict[Node, tuple[int, int]] = {}  # the box and the port of each value that is drawn
         self._formulas: dict[Node, str] = {}  # what is written for each that is not
 
     def plain(self) -> Plain:
         graph, signature = self._graph, self._graph.signature
         self._formulas[graph.inputs[0]] = ""
-        names = _port_names(signature.input_names(), list(graph.state_inputs()), len(graph.inputs) - 1)
+        states = _state_ports(list(graph.state_inputs()), len(graph.inputs) - 1)
+        names = dict(enumerate(signature.input_names())) | states
         for port, node in enumerate(graph.inputs[1:]):
             if port in names or not isinstance(node, SizeNode):
-                name = names.get(port, node.name)
-                self._add(_box("input", name, port=port, outputs=_rows([_typed(node.name, node)])), [], {node: 0})
+                name, rows = names.get(port, node.name), _rows([_typed(node.name, node)])
+                self._add(_box("input", name, port=port, outputs=rows, state=port in states or None), [], {node: 0})
         for expr in graph.body.snapshot():
             self._visit(expr)
-        names = _port_names(output_names(signature.result), list(graph.state_outputs()), len(graph.outputs))
+        states = _state_ports(list(graph.state_outputs()), len(graph.outputs))
+        names = dict(enumerate(output_names(signature.result))) | states
         for port, node in enumerate(graph.outputs):
             if port in names or node in self._makers:
-                name = names.get(port, node.name)
-                row = _typed(self._name(node), node)
-                self._add(_box("output", name, port=port, outputs=_rows([row])), [(node, 0)], {})
+                name, rows = names.get(port, node.name), _rows([_typed(self._name(node), node)])
+                self._add(_box("output", name, port=port, outputs=rows, state=port in states or None), [(node, 0)], {})
         boxes = grouped(self._boxes, self._model.add)
         return {"boxes": boxes, "guards": list(self._guards), "notes": list(map(_text, signature.notes))}
 
@@ -228,13 +251,17 @@ class _Graph:
             label = self._name(call.inputs[0]) if named else type_name(module)
             label += "" if call.method == "__call__" else f".{call.method}"
             details = dict(self._model.details(module))
+            self._calls[id(module), call.method] += 1
+            if (number := self._calls[id(module), call.method]) > 1:
+                details["call"] = number
             if graph := call.graph:
                 details["inside"] = self._model.number(graph)
                 taken = [(node, port) for port, node in enumerate(call.graph_inputs(graph, call.inputs))]
                 ports = call.graph_results(graph, range(len(graph.outputs)))
         elif call.op and call.op.has_subgraphs:
-            kind, label = "module", call.op.name
+            kind, label = "control", call.op.name
             details = {"type": "loop" if call.op in LOOPS else "branch", "inside": self._model.subgraphs(call)}
+            details["about"] = _CONTROL_FLOW.get(label)
             arguments = (value for value in call.named_args.values() if not isinstance(value, ModuleNode))
             values = [item for value in arguments for item in (value if type(value) is tuple else [value])]
             taken = [(node, port) for port, node in enumerate(values)]
@@ -252,7 +279,7 @@ class _Graph:
             **details,
         )
         made = dict(zip(call.outputs, ports, strict=True))
-        if "inside" in details:  # the sizes that a module hands to its parent are not drawn, inside or out
+        if kind == "module":  # the sizes that a module hands to its parent are not drawn, inside or out
             made = {node: port for node, port in made.items() if isinstance(node, TensorNode)}
         self._add(box, taken, made)
 

@@ -14,7 +14,8 @@ _FEWEST = 6
 def grouped(boxes: list[Plain], add_graph: Callable[[list[Plain]], int]) -> list[Plain]:
     """A graph's boxes, with each group as one box that opens. `add_graph` gives the number for a group's boxes.
 
-    A group is an op and all the ops that work only for it, where one of them counts positions with `arange`.
+    A group is an op and all the ops that work only for it, where one of them counts positions with `arange`. It has no
+    arithmetic on the model's floating-point values, and does not give one of the graph's outputs.
     A graph that calls no module is left alone, since its ops are all there is to see.
     """
     if not any("type" in box for box in boxes):
@@ -27,13 +28,25 @@ def grouped(boxes: list[Plain], add_graph: Callable[[list[Plain]], int]) -> list
     return [_rewired(box, lambda source, port: [places[source], port]) for box in kept.values()]
 
 
+def _activations(boxes: list[Plain]) -> set[int]:
+    """The boxes whose floating-point results come from those of an input or a module."""
+    found: set[int] = set()
+    for index, box in enumerate(boxes):
+        is_inexact = any(row[1].startswith(("float", "bfloat", "complex")) for row in box.get("outputs", ()))
+        if is_inexact and (box["kind"] != "op" or any(source in found for source, _, _ in box.get("from", ()))):
+            found.add(index)
+    return found
+
+
 def _groups(boxes: list[Plain]) -> dict[int, list[int]]:
     """The members of each group in run order, by its last."""
     served: dict[int, set[int | None]] = defaultdict(set)  # the groups of each box's users; None is no op
     members: dict[int, list[int]] = defaultdict(list)
+    activations = _activations(boxes)
+    returned = {source for box in boxes if box["kind"] == "output" for source, _, _ in box.get("from", ())}
     for index, box in reversed(list(enumerate(boxes))):
         last = None
-        if box["kind"] == "op":
+        if box["kind"] == "op" and index not in activations:
             only = served[index].pop() if len(served[index]) == 1 else None
             last = index if only is None else only
             members[last].append(index)
@@ -42,7 +55,9 @@ def _groups(boxes: list[Plain]) -> dict[int, list[int]]:
     return {
         last: group[::-1]
         for last, group in members.items()
-        if len(group) >= _FEWEST and any(boxes[member]["label"] == "arange" for member in group)
+        if len(group) >= _FEWEST
+        and last not in returned
+        and any(boxes[member]["label"] == "arange" for member in group)
     }
 
 

@@ -13,7 +13,7 @@ from tracedmodule.graph.module_base import all_modules, graphs_of
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.viewer.description import describe
 
-_SCRIPTS = ("vendor/dagre.min.js", "dom.js", "places.js", "layout.js", "canvas.js", "panel.js", "outline.js", "main.js")
+_SCRIPTS = ("dom", "places", "values", "search", "layout", "camera", "canvas", "panel", "outline", "keys", "main")
 _NOTEBOOK_LIMIT = 30_000  # Exprs, or about 6 MB: a notebook keeps each output in its own file
 
 
@@ -26,14 +26,16 @@ def _permission(code: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()}'"
 
 
-def page_html(module: TracedModule) -> str:
+def page_html(module: TracedModule, file_name: str = "") -> str:
     """The whole page. It loads nothing, and runs no script but its own, whatever the model's names hold."""
-    description = describe(module)
-    script = "\n".join([f"/* dagre and graphlib:\n{_asset('vendor/LICENSE')}*/", *map(_asset, _SCRIPTS)])
+    description = describe(module, file_name)
+    title = " · ".join(filter(None, [description["file"], description["name"]]))
+    dagre = f"/* dagre and graphlib:\n{_asset('vendor/LICENSE')}*/\n{_asset('vendor/dagre.min.js')}"
+    script = "\n".join([dagre, *(_asset(f"{name}.js") for name in _SCRIPTS)])
     style = _asset("viewer.css")
     return Template(_asset("page.html")).substitute(
         policy=f"default-src 'none'; script-src {_permission(script)}; style-src {_permission(style)}",
-        title=html.escape(description["name"]),
+        title=html.escape(title),
         style=style,
         data=json.dumps(description, separators=(",", ":")).replace("<", r"\u003c"),  # so no text can end the element
         script=script,

@@ -1,33 +1,56 @@
-// Drawing the layout, and moving around in it.
+// Drawing the layout, and keeping the reader's place in it.
 
-const MARGIN = 28;
-const ZOOM = { least: 0.005, legible: 0.8, most: 3 };
+/** The classes that give a box its hue. */
+const hueOf = (box) => box.kind + (box.state ? " state" : box.kind === "layer" && !box.bytes ? " plain" : "");
+
+const wireKey = (from, port, to) => [from, port, to].join();
+
+const titleOf = (box) => ({ ...box, height: Math.min(box.height, 42) });
 
 class Canvas {
-  /** `actions` has what a click does: `select(place)`, `toggle(place)` and `turn(place, step)`. */
+  /** `actions` has what a click does: `select(place, detail)`, `toggle(place)` and `turn(place, step)`. */
   constructor(actions) {
     this.actions = actions;
-    this.element = byId("canvas");
-    this.view = { x: 0, y: 0, scale: 1 };
-    this.listen();
+    const element = byId("canvas");
+    this.camera = new Camera(element, this.slideHeadings.bind(this), this.showStart.bind(this));
+    element.onclick = this.clicked(null, ({ target }) => {
+      if (target === element && !this.camera.dragged) actions.select(null);
+    });
+  }
+
+  /** A handler that ignores the second click of a double click, since the picture may have changed after the first. */
+  clicked(subject, action) {
+    return (event) => {
+      event.stopPropagation();
+      if (event.detail > 1) return;
+      this.firstClicked = subject;
+      action(event);
+    };
   }
 
   draw(top) {
-    this.drawn = new Map(); // for each place: its rectangle in the scene, its element and its wires
     const whole = layout(top);
-    this.size = { width: whole.width, height: whole.height };
+    this.top = top;
+    this.drawn = new Map(); // for each place, in run order: its rectangle in the scene, and its element
+    this.wires = new Map(); // for each open place: its lines, by their keys
+    this.headings = [];
     this.marked = [];
+    this.whole = { x: 0, y: HEADER, width: whole.width, height: whole.height - HEADER };
     byId("scene").replaceChildren(this.contents(whole, 0, 0));
   }
 
-  contents({ items, wires }, left, top) {
-    const boxes = items.filter((item) => !item.onBorder).map((item) => this.item(item, left + item.x, top + item.y));
-    const lines = wires.map(({ from, to, path }) => {
+  contents({ place, items, wires }, left, top) {
+    const lines = new Map();
+    this.wires.set(place, lines);
+    const drawnWires = wires.map(({ from, fromPort, to, path }) => {
       const line = svg("path", { class: to.onBorder ? "wire" : "wire pointed", d: path });
-      for (const end of [from, to]) if (!end.step) this.drawn.get(end.place)?.wires.push(line);
-      return line;
+      const key = wireKey(from.step ? "earlier" : from.place.index, fromPort, to.step ? "later" : to.place.index);
+      lines.set(key, [...(lines.get(key) ?? []), line]);
+      const onclick = this.clicked(null, () => this.actions.select(from.place, { port: fromPort }));
+      return svg("g", {}, !from.step && !to.step && svg("path", { class: "wire-target", d: path, onclick }), line);
     });
-    return svg("g", {}, svg("g", {}, lines), boxes);
+    const draw = (item) => this[item.onBorder ? "port" : "item"](item, left + item.x, top + item.y);
+    return svg("g", {}, svg("g", {}, drawnWires), items.map(draw));
   }
 
   item(item, left, top) {
@@ -35,149 +58,158 @@ class Canvas {
     const { box } = place;
     const folds = !step && place.graph;
     const open = folds && place.open;
-    const kind = step ? "pager" : box.kind + (box.kind === "layer" && !box.elements ? " plain" : "");
     const indent = folds ? 32 : 12;
-    const baseline = open ? 19.5 : 17.5;
+    const heading = svg(
+      "text",
+      { x: indent, y: open ? 19.5 : 17.5 },
+      svg("tspan", { class: "title" }, text.title),
+      text.beside && svg("tspan", { class: "detail", dx: 8 }, text.beside),
+    );
     const face = svg(
       "g",
       {
         class: "face",
-        onclick: () => (step ? this.actions.turn(place, step) : this.actions.select(place)),
-        ondblclick: () => folds && this.actions.toggle(place),
+        onclick: this.clicked(place, () => (step ? this.actions.turn(place, step) : this.actions.select(place))),
+        ondblclick: () => folds && this.firstClicked === place && this.actions.toggle(place),
       },
       svg("rect", { class: "body", width, height, rx: step || isPort(box) ? 13 : 7 }),
       open && svg("path", { class: "band", d: `M1 ${HEADER}V7q0-6 6-6H${width - 7}q6 0 6 6V${HEADER}z` }),
-      svg(
-        "text",
-        { x: indent, y: baseline },
-        svg("tspan", { class: "title" }, text.title),
-        text.beside && svg("tspan", { class: "detail", dx: 8 }, text.beside),
-      ),
+      heading,
       !open && text.below && svg("text", { class: "detail", x: indent, y: 33 }, text.below),
     );
+    const toggle = folds && this.toggle(place, open ? HEADER : height);
+    const hue = step ? "pager" : hueOf(box);
     const element = svg(
       "g",
-      { class: `box ${kind}${open ? " open" : ""}`, transform: `translate(${item.x} ${item.y})` },
+      { class: `box ${hue}${open ? " open" : ""}`, transform: `translate(${item.x} ${item.y})` },
       face,
-      folds && this.toggle(place, open ? HEADER : height),
+      toggle,
+      !step && box.repeats && this.wayBack(height),
     );
-    if (!step) this.drawn.set(place, { x: left, y: top, width, height, element, wires: [] });
-    if (open) element.append(this.contents(item, left, top), svg("g", {}, this.ports(item)));
+    if (!step) this.drawn.set(place, { x: left, y: top, width, height, element });
+    if (open) {
+      this.headings.push({ left, spare: width - text.width, slid: 0, parts: [heading, toggle] });
+      element.append(this.contents(item, left, top));
+    }
     return element;
   }
 
   toggle(place, height) {
-    return svg(
+    const key = svg(
       "g",
-      { class: "toggle", transform: `translate(17 ${height / 2})`, onclick: () => this.actions.toggle(place) },
-      svg("title", {}, place.open ? "Fold" : "Open"),
+      { transform: `translate(17 ${height / 2})` },
       svg("rect", { class: "target", x: -16, y: -height / 2, width: 29, height }),
       svg("rect", { class: "key", x: -7.5, y: -7.5, width: 15, height: 15, rx: 4 }),
       svg("path", { d: place.open ? "M-3.5 0h7" : "M-3.5 0h7M0-3.5v7" }),
     );
+    const onclick = this.clicked(null, () => this.actions.toggle(place));
+    return svg("g", { class: "toggle", onclick }, svg("title", {}, place.open ? "Fold (Enter)" : "Open (Enter)"), key);
   }
 
-  ports({ items, height }) {
-    return items
-      .filter((item) => item.onBorder)
-      .map((item) => {
-        const { box } = item.place;
-        const at = { cx: item.x + item.width / 2, cy: box.kind === "input" ? HEADER : height };
-        const tip = svg("title", {}, `${box.label} ${box.outputs?.[0][1] ?? ""}`);
-        return svg("circle", { class: "port", r: 3.5, ...at, onclick: () => this.actions.select(item.place) }, tip);
-      });
+  /** The arrow from the end of a loop's step to its start. */
+  wayBack(height) {
+    const d = `M0 ${height - 6}h-5q-5 0-5-5V11q0-5 5-5h5m-4-3l4 3l-4 3`;
+    return svg("path", { class: "way-back", d });
   }
 
-  mark(place) {
-    for (const element of this.marked) element.classList.remove("selected");
-    const { element, wires = [] } = this.drawn.get(place) ?? {};
-    for (const wire of wires) wire.parentNode.append(wire); // above the others that share its lane
-    this.marked = element ? [element, ...wires] : [];
+  port({ place, x, y, width }, left, top) {
+    const { box } = place;
+    const onclick = this.clicked(null, () => this.actions.select(place));
+    const tip = svg("title", {}, `${box.label} ${box.outputs?.[0][1] ?? ""}`);
+    const element = svg("circle", { class: "port", r: 3.5, cx: x + width / 2, cy: y, onclick }, tip);
+    this.drawn.set(place, { x: left, y: top, width, height: 1, element });
+    return element;
+  }
+
+  /** Keep an open module's title on the screen while its left edge is off it. */
+  slideHeadings() {
+    const edge = -this.camera.x / this.camera.scale;
+    for (const heading of this.headings) {
+      const slid = clamp(edge - heading.left, 0, heading.spare);
+      if (slid === heading.slid) continue;
+      heading.slid = slid;
+      for (const part of heading.parts) part.setAttribute("transform", `translate(${slid})`);
+    }
+  }
+
+  linesOf({ from, port, to }) {
+    const lines = this.wires.get(from.parent);
+    if (!lines) return [];
+    const [first, end] = from.parent.range;
+    const [earlier, later] = [from.index < first, to.index >= end];
+    const key = wireKey(earlier ? "earlier" : from.index, earlier || later ? 0 : port, later ? "later" : to.index);
+    return lines.get(key) ?? [];
+  }
+
+  /** Light a place, if one is given, and the ways that were followed from it. */
+  mark(place, ways) {
+    for (const element of this.marked) element.classList.remove("selected", "incoming");
+    const [incoming, outgoing] = [ways?.back, ways?.on].map((way) => way?.edges.flatMap(this.linesOf, this) ?? []);
+    const lines = [...incoming, ...outgoing];
+    for (const { parentNode: wire } of lines) wire.parentNode.append(wire); // above the others that share its lane
+    this.marked = [this.drawn.get(place)?.element, ...lines].filter(Boolean);
     for (const element of this.marked) element.classList.add("selected");
+    for (const line of incoming) line.classList.add("incoming");
   }
 
-  // The view
+  // The reader's place
 
-  move(view) {
-    const { x, y, scale } = Object.assign(this.view, view);
-    byId("scene").setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
+  showAll() {
+    const { across, down } = this.camera.room(this.whole);
+    this.camera.centre(this.whole, clamp(Math.min(across, down), ZOOM.least, ZOOM.fitted));
   }
 
-  /** Show the whole graph, or its top if that would take a scale below `least`. */
-  fit(least = ZOOM.least) {
-    const { width, height } = this.element.getBoundingClientRect();
-    const room = Math.min((width - 2 * MARGIN) / this.size.width, (height - 2 * MARGIN) / this.size.height);
-    const scale = Math.max(least, Math.min(1.15, room));
-    const y = Math.max(MARGIN - HEADER * scale, (height - (this.size.height + HEADER) * scale) / 2);
-    this.move({ x: (width - this.size.width * scale) / 2, y, scale });
+  /** The top of the graph at a size that can be read, with the inputs on the screen. */
+  showStart() {
+    const { across, down } = this.camera.room(this.whole);
+    const scale = clamp(Math.min(across, Math.max(down, 1)), ZOOM.legible, ZOOM.fitted);
+    this.camera.centre(this.whole, scale);
+    const inputs = this.top.shown.filter(({ box }) => box.kind === "input");
+    for (const input of inputs.toReversed()) this.camera.include(this.drawn.get(input)); // the first has the last word
+    this.camera.atStart = true;
   }
 
   /** Bring a place to the middle, or its top or its `bottom` into view if it is too tall. */
   centre(place, bottom = false) {
-    const { width, height } = this.element.getBoundingClientRect();
-    const box = this.drawn.get(place) ?? { x: 0, y: 0, ...this.size };
-    const scale = Math.max(this.view.scale, ZOOM.legible);
-    const spare = height - box.height * scale;
-    const above = spare > 2 * MARGIN ? spare / 2 : bottom ? spare - MARGIN : MARGIN;
+    const box = this.drawn.get(place) ?? this.whole;
+    const scale = Math.max(this.camera.scale, ZOOM.legible);
+    const { width } = this.camera.frame;
     let around = box; // the widest module around it that fits is kept whole
     for (let outer = place.parent; this.drawn.get(outer)?.width * scale < width; outer = outer.parent) {
       around = this.drawn.get(outer);
     }
-    this.move({ x: width / 2 - (around.x + around.width / 2) * scale, y: above - box.y * scale, scale });
+    this.camera.centre({ ...box, x: around.x, width: around.width }, scale, bottom);
   }
 
-  /** Redraw so that the middle of a place's top edge stays where it is on the screen. */
-  redrawAround(place, top) {
+  /** Pan as little as it takes to show a place's title. */
+  include(place) {
+    this.camera.include(titleOf(this.drawn.get(place)));
+  }
+
+  isOnScreen(place) {
+    const [box, seen] = [this.drawn.get(place), this.camera.seen];
+    if (!box) return false;
+    return seen.y <= box.y && box.y < seen.y + seen.height && seen.x < box.x + box.width && box.x < seen.x + seen.width;
+  }
+
+  /** What the reader is looking at: the selected place, or the first input, or the box nearest to the middle. */
+  focus(selected) {
+    const onScreen = [selected, this.top.child(0)].find(this.isOnScreen, this);
+    if (onScreen) return onScreen;
+    const { x, y, width, height } = this.camera.seen;
+    const away = (box) => Math.hypot(box.x + box.width / 2 - x - width / 2, box.y - y - height / 2);
+    const boxes = [...this.drawn].filter(([place]) => !place.onBorder);
+    return boxes.reduce((best, next) => (away(next[1]) < away(best[1]) ? next : best), boxes[0])?.[0];
+  }
+
+  /** Draw again. A place stays where it is on the screen, or else the folded module that hides it comes there. */
+  redrawAround(place) {
     const before = this.drawn.get(place);
-    this.draw(top);
-    const after = this.drawn.get(place);
-    const { x, y, scale } = this.view;
+    this.draw(this.top);
+    const after = this.drawn.get(place?.visible);
+    if (!before || !after) return this.showStart();
     const across = before.x + before.width / 2 - after.x - after.width / 2;
-    this.move({ x: x + across * scale, y: y + (before.y - after.y) * scale });
-  }
-
-  zoom(factor, around) {
-    const frame = this.element.getBoundingClientRect();
-    const [px, py] = around ? [around.x - frame.left, around.y - frame.top] : [frame.width / 2, frame.height / 2];
-    const { x, y, scale } = this.view;
-    const next = Math.max(ZOOM.least, Math.min(ZOOM.most, scale * factor));
-    this.move({ x: px - ((px - x) * next) / scale, y: py - ((py - y) * next) / scale, scale: next });
-  }
-
-  pan(dx, dy) {
-    this.move({ x: this.view.x + dx, y: this.view.y + dy });
-  }
-
-  listen() {
-    const { element } = this;
-    const wheel = (event) => {
-      event.preventDefault();
-      if (!event.ctrlKey && !event.metaKey) return this.pan(-event.deltaX, -event.deltaY);
-      this.zoom(Math.exp(-Math.max(-25, Math.min(25, event.deltaY)) / 100), event); // a pinch arrives like this too
-    };
-    element.addEventListener("wheel", wheel, { passive: false });
-
-    // A notebook's frame may have no size yet when the graph is first drawn.
-    let known = element.getBoundingClientRect();
-    new ResizeObserver(() => {
-      const frame = element.getBoundingClientRect();
-      if (known.width && known.height) this.pan((frame.width - known.width) / 2, 0);
-      else this.fit(ZOOM.legible);
-      known = frame;
-    }).observe(element);
-
-    let last = null;
-    let dragged = false;
-    element.onpointerdown = (event) => ([last, dragged] = [event, false]);
-    element.onpointerup = element.onpointercancel = () => (last = null);
-    element.onpointermove = (event) => {
-      if (!last || !event.buttons || !event.isPrimary) return;
-      const [dx, dy] = [event.x - last.x, event.y - last.y];
-      if (!dragged && Math.hypot(dx, dy) < 4) return;
-      element.setPointerCapture(event.pointerId); // which also keeps the click that ends a drag from any box
-      [last, dragged] = [event, true];
-      this.pan(dx, dy);
-    };
-    element.onclick = (event) => event.target === element && !dragged && this.actions.select(null);
+    this.camera.pan(across * this.camera.scale, (before.y - after.y) * this.camera.scale);
+    this.include(place.visible);
   }
 }

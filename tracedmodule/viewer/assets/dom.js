@@ -16,6 +16,13 @@ const html = (tag, properties, ...children) => filled(document.createElement(tag
 const svg = (tag, properties, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), properties, children);
 
+/** Scroll a list to one of its elements, if given. `scrollIntoView` would also scroll the notebook around the page. */
+function scrollWithin(list, element) {
+  const [row, frame] = [element?.getBoundingClientRect(), list.getBoundingClientRect()];
+  if (!row || (row.top >= frame.top && row.bottom <= frame.bottom)) return;
+  list.scrollTop += row.top - frame.top - Math.max(0, frame.height - row.height) / 2;
+}
+
 const grouped = (number) => number.toLocaleString("en");
 
 const counted = (number, noun) => `${grouped(number)} ${noun}${number === 1 ? "" : "s"}`;

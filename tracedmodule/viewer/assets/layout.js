@@ -18,14 +18,15 @@ function ruler(font) {
 const titleWidth = ruler("--title-font");
 const detailWidth = ruler("--detail-font");
 
-const clipped = (text) => (text.length > LONGEST_LABEL ? `${text.slice(0, LONGEST_LABEL - 1)}…` : text);
+/** The end of a long name is what tells it from the next. */
+const clipped = (text) => (text.length > LONGEST_LABEL ? `…${text.slice(1 - LONGEST_LABEL)}` : text);
 
 /** The three texts of a box, and the room that they take. */
 function caption(box) {
   const results = box.outputs ?? [];
   const type = results.length ? results[0][1] + (results.length > 1 ? ` +${results.length - 1}` : "") : "";
   const title = clipped(box.label);
-  const note = clipped(box.type ?? "");
+  const note = clipped(typeText(box));
   const shape = clipped(isPort(box) ? type : type.replace(/^\w+(?=\[)/, ""));
   const beside = note || shape; // a module has its shape on a second line
   const line = titleWidth(title) + (beside ? 8 + detailWidth(beside) : 0);
@@ -37,7 +38,7 @@ function caption(box) {
 function layout(place) {
   const text = caption(place.box);
   if (!place.open) {
-    const onBorder = isPort(place.box) && place.parent.parent;
+    const { onBorder } = place;
     return onBorder ? { place, onBorder, width: 14, height: 1 } : { place, text, ...text };
   }
   const [first, end] = place.range;
@@ -78,7 +79,7 @@ function layout(place) {
     item.y = isBorderInput(item) ? HEADER : height - 1;
     ports[item.place.box.kind].set(item.place.box.port, item.x + item.width / 2);
   }
-  const wires = courses.map((course) => ({ from: course.from, to: course.to, path: route(course, through) }));
+  const wires = courses.map((course) => ({ ...course, path: route(course, through) }));
   return { place, text, width, height, items, wires, inputs: ports.input, outputs: ports.output };
 }
 

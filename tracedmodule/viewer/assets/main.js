@@ -2,43 +2,62 @@
 
 const FIRST_BOXES = 30;
 const MOST_BOXES = 2500;
+const ACTIONS = ["select", "toggle", "toggleInTree", "turn", "go", "goToResult", "listResults"];
 
 class Viewer {
   constructor() {
-    this.actions = Object.fromEntries(["select", "toggle", "turn", "go"].map((name) => [name, this[name].bind(this)]));
+    this.actions = Object.fromEntries(ACTIONS.map((name) => [name, this[name].bind(this)]));
     this.canvas = new Canvas(this.actions);
     this.showMethod(0);
     this.connectButtons();
-    this.connectKeys();
   }
 
   showMethod(number) {
     this.top = new Place(MODEL.tops[number]);
-    this.top.openLevels(FIRST_BOXES, ["module"]);
-    this.found = null;
-    this.selected = this.top;
-    byId("search").value = "";
-    this.restart();
-  }
-
-  restart(notice = "") {
+    this.top.openLevels(FIRST_BOXES, ["module", "control"]);
+    this.search = null;
+    byId("search").value = byId("notice").textContent = "";
     this.canvas.draw(this.top);
-    this.canvas.fit(ZOOM.legible);
-    this.select(this.selected.visible);
-    byId("notice").textContent = notice;
+    this.canvas.showStart();
+    this.select(this.top);
   }
 
-  select(place) {
-    this.selected = place ?? this.top;
-    this.canvas.mark(this.selected);
-    showPanel(this.selected);
-    showOutline(this.top, this.found, this.selected, this.actions);
+  /** `detail` may name a `port`, to select the value that leaves the place there, or a `guard` to point out. */
+  select(place, detail = {}) {
+    this.selected = place ??= this.top;
+    const port = detail.port ?? (isPort(place.box) ? 0 : undefined);
+    const ways = place.parent && (port === undefined ? followBox(place) : followValue(place, port));
+    this.canvas.mark(port === undefined || isPort(place.box) ? place : null, ways);
+    showPanel(place, { ...detail, port, ways }, this.actions);
+    this.showOutline();
+  }
+
+  showOutline() {
+    showOutline(this.top, this.search, this.selected, this.actions);
   }
 
   toggle(place) {
     place.open = !place.open;
-    this.canvas.redrawAround(place, this.top);
+    this.canvas.redrawAround(place);
     this.select(place);
+  }
+
+  toggleInTree(place) {
+    this.toggle(place);
+    this.canvas.centre(place);
+  }
+
+  /** Open or fold the selected module. For any other box, fold the module that it is in. */
+  toggleSelected() {
+    const place = this.selected.graph ? this.selected : this.selected.parent;
+    if (place !== this.top) this.toggle(place);
+  }
+
+  /** After many modules were opened or folded. */
+  redraw(notice = "") {
+    this.canvas.redrawAround(this.canvas.focus(this.selected));
+    this.select(this.selected.visible);
+    byId("notice").textContent = notice;
   }
 
   turn(place, step) {
@@ -48,43 +67,76 @@ class Viewer {
     this.select(place);
   }
 
-  go(place) {
-    if (!this.canvas.drawn.has(place)) {
+  go(place, detail) {
+    if (place !== place.visible) {
       place.reveal();
       this.canvas.draw(this.top);
     }
-    this.canvas.centre(place);
+    if (place !== this.top) this.canvas.centre(place);
+    this.select(place, detail);
+  }
+
+  /** Select the next or the previous box of those that are drawn, in run order. */
+  stepSelection(step) {
+    const places = [...this.canvas.drawn.keys()].filter((place) => !place.onBorder);
+    const place = places[clamp(places.indexOf(this.selected) + step, 0, places.length - 1)];
+    if (!place) return;
+    this.canvas.include(place);
     this.select(place);
   }
 
   find(query) {
-    this.found = query.trim() ? search(this.top, query, MOST_RESULTS) : null;
-    showOutline(this.top, this.found, this.selected, this.actions);
+    this.search = query.trim() ? new Search(this.top, query) : null;
+    byId("outline").scrollTop = 0;
+    this.showOutline();
+  }
+
+  listResults(firstRow) {
+    this.search.firstRow = firstRow;
+    this.showOutline();
+    byId("outline").scrollTop = 0;
+  }
+
+  goToResult(number) {
+    const { place, guard } = this.search.result(number);
+    Object.assign(this.search, { current: number, firstRow: number - (number % RESULT_ROWS) });
+    this.go(place, { guard });
   }
 
   nextResult(step) {
-    const places = this.found?.places ?? [];
-    const current = places.indexOf(this.selected);
-    if (places.length) this.go(places.at(current < 0 ? 0 : (current + step) % places.length));
+    const { count, current } = this.search ?? {};
+    if (count) this.goToResult(current < 0 && step < 0 ? count - 1 : (current + step + count) % count);
+  }
+
+  /** Show or hide the "tree" or the "details". */
+  showSide(name, shown) {
+    byId(`show-${name}`).setAttribute("aria-pressed", shown);
+    document.body.classList.toggle(`no-${name}`, !shown);
   }
 
   connectButtons() {
     const method = byId("method");
-    method.append(...MODEL.tops.map(({ signature }) => html("option", {}, signature)));
+    const option = ({ signature, when }) => html("option", {}, when && `If ${when}: `, signature);
+    method.append(...MODEL.tops.map(option));
     method.hidden = MODEL.tops.length < 2;
     method.onchange = () => this.showMethod(method.selectedIndex);
     byId("search").oninput = ({ target }) => this.find(target.value);
     byId("open-all").onclick = () => {
-      const all = this.top.openLevels(MOST_BOXES, ["module", "group"]);
-      this.restart(all ? "" : "The deepest modules stay folded, to keep the page quick.");
+      const all = this.top.openLevels(MOST_BOXES, ["module", "control", "group"]);
+      this.redraw(all ? "" : "The deepest modules stay folded, to keep the page quick.");
     };
     byId("fold-all").onclick = () => {
       this.top.foldAll();
-      this.restart();
+      this.redraw();
+      const { across, down } = this.canvas.camera.room(this.canvas.whole);
+      if (Math.min(across, down) >= this.canvas.camera.scale) this.canvas.camera.include(this.canvas.whole);
     };
-    byId("zoom-in").onclick = () => this.canvas.zoom(1.25);
-    byId("zoom-out").onclick = () => this.canvas.zoom(1 / 1.25);
-    byId("fit").onclick = () => this.canvas.fit();
+    for (const name of ["tree", "details"]) {
+      byId(`show-${name}`).onclick = () => this.showSide(name, document.body.classList.contains(`no-${name}`));
+    }
+    byId("zoom-in").onclick = () => this.canvas.camera.zoom(1.25);
+    byId("zoom-out").onclick = () => this.canvas.camera.zoom(1 / 1.25);
+    byId("fit").onclick = () => this.canvas.showAll();
     byId("theme").onclick = () => {
       const { style } = document.documentElement;
       const dark = style.colorScheme
@@ -93,38 +145,13 @@ class Viewer {
       style.colorScheme = dark ? "light" : "dark";
     };
   }
-
-  connectKeys() {
-    const field = byId("search");
-    const escape = () => {
-      field.value = "";
-      field.blur();
-      this.find("");
-    };
-    const inField = { Enter: (event) => this.nextResult(event.shiftKey ? -1 : 1), Escape: escape };
-    const elsewhere = {
-      "/": () => field.focus(),
-      "+": () => byId("zoom-in").click(),
-      "-": () => byId("zoom-out").click(),
-      0: () => this.canvas.fit(),
-      Escape: () => this.select(null),
-      ArrowUp: () => this.canvas.pan(0, 80),
-      ArrowDown: () => this.canvas.pan(0, -80),
-      ArrowLeft: () => this.canvas.pan(80, 0),
-      ArrowRight: () => this.canvas.pan(-80, 0),
-    };
-    document.onkeydown = (event) => {
-      const action = (event.target === field ? inField : elsewhere)[event.key];
-      if (!action || event.ctrlKey || event.metaKey || event.altKey || event.target === byId("method")) return;
-      event.preventDefault();
-      action(event);
-    };
-  }
 }
 
 if (MODEL.tops.length) {
-  byId("totals").textContent = `${compact(MODEL.tops[0].elements)} weights · ${counted(MODEL.exprs, "Expr")}`;
-  new Viewer();
+  const [top] = MODEL.tops;
+  const weights = top.quantised ? `${inBytes(top.bytes)} of quantised weights` : `${compact(top.elements)} weights`;
+  byId("totals").textContent = `${weights} · ${counted(MODEL.exprs, "Expr")}`;
+  connectKeys(new Viewer());
 } else {
   byId("notice").textContent = "This module has no graph, because it was never called while the model was traced.";
 }

@@ -8,6 +8,9 @@ const PAGE_COST = 3000;
 
 const isPort = (box) => box.kind === "input" || box.kind === "output";
 
+/** A module's class, and the dtype of its weights if they are quantised. */
+const typeText = (box) => [box.type, box.stored].filter(Boolean).join(" · ");
+
 /** The index of each page's first box, and then the number of boxes. Also notes on each box which is its last user. */
 function pageBounds(graph) {
   if (graph.bounds) return graph.bounds;
@@ -41,6 +44,27 @@ class Place {
   child(index) {
     if (!this.children.has(index)) this.children.set(index, new Place(this.graph.boxes[index], this, index));
     return this.children.get(index);
+  }
+
+  /** Whether this is an input or an output of a module, which is drawn as a dot on its border. */
+  get onBorder() {
+    return isPort(this.box) && Boolean(this.parent.parent);
+  }
+
+  get name() {
+    return this.box.call ? `${this.box.label} (call ${this.box.call})` : this.box.label;
+  }
+
+  /** The names of the calls that lead here, joined by dots. */
+  get trail() {
+    if (!this.parent) return "";
+    return [this.parent.trail, this.box.kind !== "group" && this.name].filter(Boolean).join(".");
+  }
+
+  /** What tells this place from others of its name. */
+  get location() {
+    const { type, id } = this.box;
+    return [this.parent.trail, !type && id !== undefined && `%${id}`].filter(Boolean).join(" ");
   }
 
   /** The first index of the page that is shown, and the one after its last. */
@@ -93,25 +117,4 @@ class Place {
     }
     return true;
   }
-}
-
-/** The boxes at or below a place that have every word of the query, each graph looked at once, in run order. */
-function search(top, query, limit) {
-  const words = query.toLowerCase().split(/\s+/).filter(Boolean);
-  const found = { places: [], count: 0 };
-  const seen = new Set();
-  (function visit(place) {
-    seen.add(place.graph);
-    place.graph.boxes.forEach((box, index) => {
-      box.words ??= [box.label, box.type, box.path, box.source, box.outputs?.[0][0], "id" in box ? `%${box.id}` : ""]
-        .join(" ")
-        .toLowerCase();
-      const drawn = !isPort(box) || place === top;
-      if (drawn && words.every((word) => box.words.includes(word)) && found.count++ < limit) {
-        found.places.push(place.child(index));
-      }
-      if ("inside" in box && !seen.has(MODEL.graphs[box.inside])) visit(place.child(index));
-    });
-  })(top);
-  return found;
 }
