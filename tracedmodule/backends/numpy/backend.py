@@ -9,6 +9,7 @@ import numpy as np
 
 from tracedmodule.backends import in_place
 from tracedmodule.backends.executor import Executor
+from tracedmodule.backends.numpy.repeated_heads import without_repeated_heads
 from tracedmodule.backends.numpy.weight_layout import lay_out_weights
 from tracedmodule.backends.numpy.widening import widening_kernel, without_widening
 from tracedmodule.backends.program import Program, Step
@@ -37,7 +38,7 @@ class NumpyBackend(Backend):
         return function
 
     def _compile(self, program: Program) -> Executor:
-        return Executor(program, self, [without_widening, lay_out_weights])
+        return Executor(program, self, [without_widening, without_repeated_heads, lay_out_weights])
 
     def _promises_fresh_memory(self, step: Step) -> bool:
         return True

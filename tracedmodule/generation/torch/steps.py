@@ -16,6 +16,7 @@ from tracedmodule.graph.results import Record
 from tracedmodule.tracing.torch.transformers_cache import with_records
 
 Tensor = Any
+_POSITIONS = ("position_ids", "decoder_position_ids")
 
 
 class Steps:
@@ -34,7 +35,10 @@ class Steps:
         return logits, with_records(past)
 
     def generation_step(self, tokens: Tensor, past: Record) -> tuple[Tensor, Record]:
-        return self._run(tokens, dict(past), next_sequence_length=1 if self._uses_cache else None)
+        if not self._uses_cache:
+            return self._run(tokens, dict(past), next_sequence_length=None)
+        positions = {name: _last(past[name]) for name in _POSITIONS if past.get(name) is not None}
+        return self._run(tokens, {**past, **positions}, next_sequence_length=1)
 
     def generation_read(self, tokens: Tensor, past: Record) -> Record:
         return self.generation_step(tokens, past)[1]
@@ -42,6 +46,9 @@ class Steps:
     def prefill(self, tokens: Tensor, **inputs: Tensor) -> tuple[Tensor, Record]:
         """The first step, whose `past` has the model's own cache object."""
         model, kwargs = self.model, dict(inputs)
+        text = inputs.get("input_ids") if self._has_encoder else tokens
+        if text is not None and "attention_mask" in inputs:  # so that the trace knows their sizes to be the same
+            kwargs["attention_mask"] = inputs["attention_mask"].reshape(text.shape)
         if self._has_encoder:
             tokens = tokens.reshape(tokens.shape[0], 1)
             main = next(name for name in inputs if name != "attention_mask")
@@ -56,16 +63,14 @@ class Steps:
 
     def _run(self, tokens: Tensor, kwargs: dict[str, Any], **options: Any) -> tuple[Tensor, Record]:
         inputs = self.model.prepare_inputs_for_generation(tokens, **options, **kwargs)
-        if options["next_sequence_length"]:
-            inputs |= {name: _of_fixed_length(inputs[name]) for name in _PER_TOKEN if inputs.get(name) is not None}
+        name = "decoder_input_ids" if self._has_encoder else "input_ids"
+        if options["next_sequence_length"] and inputs.get(name) is not None and inputs[name].shape[-1] == 1:
+            inputs[name] = _last(inputs[name])
         outputs = self.model(**inputs, return_dict=True)
         kwargs = self.model._update_model_kwargs_for_generation(outputs, kwargs, is_encoder_decoder=self._has_encoder)
         return outputs.logits[:, -1].to(torch.float32), Record(kwargs, "Past")
 
 
-_PER_TOKEN = ("input_ids", "position_ids", "decoder_input_ids", "decoder_position_ids")
-
-
-def _of_fixed_length(last_tokens: Tensor) -> Tensor:
-    """With a length of 1 in its type, the step needs none of the arithmetic on that size."""
-    return last_tokens.reshape(*last_tokens.shape[:-1], 1) if last_tokens.shape[-1] == 1 else last_tokens
+def _last(per_token: Tensor) -> Tensor:
+    """The entries of the last token. With a length of 1 in its type, the step needs no arithmetic on that size."""
+    return per_token[..., -1:].reshape(*per_token.shape[:-1], 1)
