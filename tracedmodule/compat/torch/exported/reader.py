@@ -12,7 +12,7 @@ from tracedmodule.compat.allowance import malformed, quoted
 from tracedmodule.compat.torch.exported import constraints, containers, entries
 from tracedmodule.compat.torch.exported.constraints import InputSize
 from tracedmodule.compat.torch.exported.module_tree import ModuleTree
-from tracedmodule.compat.torch.exported.nesting import Nesting
+from tracedmodule.compat.torch.exported.nesting import Nesting, has_static_inputs
 from tracedmodule.compat.torch.exported.recording import Recorder, Session, handle, remove_unused
 from tracedmodule.compat.torch.exported.schema import Graph, Json, Name, Size, tagged, typed
 from tracedmodule.compat.torch.zip_archive import ZipArchive
@@ -196,11 +196,15 @@ class _Program:
 
     def assemble(self) -> TracedModule:
         flat, root = self._flat.graph, self._tree.root
-        simplify_sizes(flat.owner)
+        if not has_static_inputs(flat):
+            simplify_sizes(flat.owner)
         remove_unused(flat)
         reads = {self._weights[id(self._arrays[path])][0]: path for path in reversed(self._written)}
         nodes = {key: node for key, (node, _) in self._weights.items() if node not in reads}
-        weights = {nodes[id(array)]: array for array in self._arrays.values() if id(array) in nodes}
+        weights: dict[Node, list[str]] = {node: [] for node in nodes.values()}
+        for path, array in self._arrays.items():
+            if id(array) in nodes:
+                weights[nodes[id(array)]].append(path)
         for path in self._written:
             state.add_entry(root, path, self._arrays[path])
         nesting = Nesting(flat, self._flat.stacks, self._tree, weights, list(reads))
@@ -212,5 +216,5 @@ class _Program:
             reads=dict(zip(reads.values(), inputs[len(self._arguments) :], strict=True)),
             writes=dict(zip(self._written, outputs[count:], strict=True)),
         )
-        finalize.finish_model(root, simplifies=False)
+        finalize.renumber(root)  # each Expr was checked as it was made, and the first call verifies the whole
         return root
