@@ -11,6 +11,7 @@ SECTIONS = {
     "scaling": "scaling.graphs",
     "surgery": "surgery.rows",
     "load": "files.load",
+    "pt2": "archives.pt2",
     "first-result": "startup.first_result",
     "save": "files.save",
     "memory": "files.memory",

@@ -10,7 +10,8 @@ from tests.fuzz import tm_mutations
 from tests.models import assert_same, traced_net
 from tests.serialization.by_the_book import File
 from tests.stateful import CHUNKS, accumulator, answers, stream
-from tracedmodule.serialization import limits, record
+from tracedmodule.serialization import record
+from tracedmodule.utils import byte_streams
 from tracedmodule.utils.mapped_file import can_map
 
 
@@ -44,7 +45,7 @@ def test_the_frozen_stream_goes_on_and_starts_again():
 
 
 def test_a_first_state_in_a_file_that_was_overwritten_is_not_used(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "MAP_ABOVE", 0)
+    monkeypatch.setattr(byte_streams, "MAP_ABOVE", 0)
     tm.save(accumulator(), tmp_path / "a.tm")
     model = tm.load(tmp_path / "a.tm")
     model.total, model.gain = np.ones(2, "f4"), np.ones(2, "f4")

@@ -2,13 +2,14 @@ import numpy as np
 import pytest
 
 import tracedmodule as tm
-from tracedmodule.serialization import container, limits
+from tracedmodule.serialization import container
+from tracedmodule.utils import byte_streams
 
 
 @pytest.fixture
 def scaler(monkeypatch):
     """Makes a model that multiplies by a number. Its file counts as large, and has several digests."""
-    monkeypatch.setattr(limits, "MAP_ABOVE", 1000)
+    monkeypatch.setattr(byte_streams, "MAP_ABOVE", 1000)
     monkeypatch.setattr(container, "CHUNK", 4096)
 
     def make(factor, size=5000):

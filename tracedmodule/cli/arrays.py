@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 import zipfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -18,6 +19,9 @@ from tracedmodule.utils.atomic_write import atomic_write
 
 Arguments: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
 
+_INTEGER = re.compile(r"[-+]?\d{1,100}", re.ASCII)
+_FLOAT = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|nan)", re.ASCII | re.IGNORECASE)
+_BOOLS = {"true": True, "false": False}
 _MAGIC = (np.lib.format.MAGIC_PREFIX, b"PK")
 
 
@@ -32,11 +36,12 @@ def files_of(options: Iterable[str]) -> list[Path]:
 
 
 def read(options: Iterable[str]) -> Arguments:
-    """The arrays that `--input` options give by position and by name. Nothing is unpickled."""
-    args: list[Array] = []
-    kwargs: dict[str, Array] = {}
+    """The arrays and numbers that `--input` options give by position and by name. Nothing is unpickled."""
+    args: list[Any] = []
+    kwargs: dict[str, Any] = {}
     for given_name, path in map(_split, options):
-        entries = _entries(path)
+        number = None if path.exists() else _number(str(path))
+        entries: list[tuple[str | None, Any]] = _entries(path) if number is None else [(None, number)]
         if given_name is not None:
             if len(entries) != 1:
                 raise CommandError(f"{escaped(str(path))} holds {len(entries)} arrays, so it cannot be one input")
@@ -44,9 +49,17 @@ def read(options: Iterable[str]) -> Arguments:
         for name, array in entries:
             if name is None:
                 args.append(array)
-            elif kwargs.setdefault(name, array) is not array:
+            elif name in kwargs:
                 raise CommandError(f"the input {name!r} is given twice")
+            else:
+                kwargs[name] = array
     return tuple(args), kwargs
+
+
+def _number(text: str) -> bool | int | float | None:
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    return float(text) if _FLOAT.fullmatch(text) else _BOOLS.get(text.lower())
 
 
 def _entries(path: Path) -> list[tuple[str | None, Array]]:

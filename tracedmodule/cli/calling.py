@@ -16,6 +16,8 @@ from tracedmodule.errors import GuardError
 from tracedmodule.export.to_onnx import output_names
 from tracedmodule.graph import pytree
 from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.module_base import graphs_of
+from tracedmodule.graph.signature import Signature
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.ops.kinds import NUMBERS
@@ -35,6 +37,8 @@ def arguments(model: TracedModule, method: str, given: Arguments) -> Arguments:
         console.say("no --input was given, so this runs the embedded example")
         reset_state(model)
         return examples[0][:2]
+    if not graphs_of(model):  # a TorchScript archive, whose first call builds a graph
+        return given
     call: Arguments = runtime_of(model).first_that_fits(method, lambda graph: _call_of(model, graph, given))
     return call
 
@@ -64,20 +68,35 @@ def with_preprocessed(
 
 
 def _call_of(model: TracedModule, graph: InternalGraph, given: Arguments) -> Arguments:
-    entry, (args, kwargs) = Entry(graph), given
+    entry = Entry(graph)
     names = entry.names
+    (args, kwargs), fixed = _without_fixed(given, graph.signature, names)
     if sorted([*names[: len(args)], *kwargs]) != sorted(names) or len(args) > len(names):
         takes = ", ".join(f"{name}: {type_}" for name, type_ in zip(names, entry.types, strict=False))
         raise GuardError(f"the model takes the inputs ({console.escaped(takes)}), but --input gave {described(given)}")
     arrays = dict(zip(names, args, strict=False)) | kwargs
     call = graph.signature.call(list(map(_as_input, (arrays[name] for name in names), entry.types)))
+    call[1].update(fixed)
     # This raises if this trace cannot take them, so that the next is tried.
     entry.values(*call, state=runtime_of(model).read_state)
     return call
 
 
-def _as_input(array: Array, declared: Type) -> Any:
+def _without_fixed(given: Arguments, signature: Signature, inputs: list[str]) -> tuple[Arguments, dict[str, Any]]:
+    """Set apart the numbers that are given for arguments which the trace fixed, and so are not among its inputs."""
+    args, kwargs = given
+    known = {*signature.arguments, *signature.defaults}.difference(inputs)
+    named = {**dict(zip(signature.positional, args, strict=False)), **kwargs}
+    fixed = {name: value for name, value in named.items() if name in known and type(value) in NUMBERS}
+    places = {signature.positional.index(name) for name in fixed if name not in kwargs}
+    others = tuple(value for place, value in enumerate(args) if place not in places)
+    return (others, {name: value for name, value in kwargs.items() if name not in fixed}), fixed
+
+
+def _as_input(array: Array | float, declared: Type) -> Any:
     """Make up for what an .npy file cannot say: that a number is Python's, or that a float is a bfloat16."""
+    if not isinstance(array, np.ndarray):
+        return array
     if isinstance(declared, ScalarType):
         return array.item() if array.ndim == 0 else array
     dtype = declared.dtype  # type: ignore[union-attr]
@@ -98,6 +117,10 @@ def named_outputs(result: Any) -> dict[str, Array]:
 
 def _examples(model: TracedModule) -> list[tuple[Any, Any, Any]]:
     return [pytree.fill(template, tensors) for template, tensors in runtime_of(model).attachments.examples]
+
+
+def embedded_calls(model: TracedModule) -> list[Arguments]:
+    return [(args, kwargs) for args, kwargs, _ in _examples(model)]
 
 
 def replayed_examples(original: TracedModule, optimized: TracedModule, tolerance: float | None) -> list[Arguments]:

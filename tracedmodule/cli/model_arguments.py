@@ -51,7 +51,7 @@ def load(source: str, example: Arguments | None, revision: str | None = None, dt
     if path.exists():
         raise CommandError(
             f"cannot trace {escaped(source)}: give a Hugging Face name or folder, a .pt2 file or FILE.py:OBJECT. "
-            "For a .tm file or a MegEngine pickle, there is `tracedmodule convert`"
+            "For TorchScript, a .tm file or a MegEngine pickle, there is `tracedmodule convert`"
         )
     if not _HUB_NAME.fullmatch(source):
         raise CommandError(

@@ -1,9 +1,9 @@
-"""Reading what older releases, and MegEngine, wrote."""
+"""Reading what older releases, MegEngine and torch wrote."""
 
 from importlib import import_module
 from typing import Any
 
-__all__ = ["megengine"]
+__all__ = ["megengine", "torch"]
 
 
 def __getattr__(name: str) -> Any:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tracedmodule.graph import pytree
 from tracedmodule.ops.table import Op
 from tracedmodule.ops.types import TensorType
+from tracedmodule.utils.text import printable as printable
 
 if TYPE_CHECKING:
     from tracedmodule.graph.calls import Call
@@ -24,11 +25,6 @@ _SIZE_SYMBOLS = {
     "add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**", "and": "&",
     "or": "|", "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
 }  # fmt: skip
-
-
-def printable(text: str) -> str:
-    """`text` on one line, with control characters escaped."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def format_template(template: Any, names: list[str]) -> str:

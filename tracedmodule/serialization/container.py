@@ -19,14 +19,14 @@ from tracedmodule.ops.dtypes import Array, DType
 from tracedmodule.ops.kinds import as_tensor
 from tracedmodule.ops.types import MAX_RANK
 from tracedmodule.serialization import limits
-from tracedmodule.serialization.byte_streams import Source
+from tracedmodule.utils.byte_streams import Source
 from tracedmodule.utils.mapped_file import Read
 from tracedmodule.utils.threads import start_helpers
 
 GRAPH_KEY, VERSION_KEY, WRITER_KEY = "__graph__", "tracedmodule", "tracedmodule_writer"
 CHUNK = 16 * 2**20
 _DIGEST, ALIGNMENT = 8, 64
-_CODES = {
+CODES = {
     "bool": "BOOL", "int8": "I8", "int16": "I16", "int32": "I32", "int64": "I64", "uint8": "U8", "uint16": "U16",
     "uint32": "U32", "uint64": "U64", "float16": "F16", "bfloat16": "BF16", "float32": "F32", "float64": "F64",
 }  # fmt: skip
@@ -63,7 +63,7 @@ class TensorInfo(NamedTuple):
 
     def entry(self, start: int) -> dict[str, Any]:
         """The header's entry. Complex numbers, which most safetensors readers lack, are stored as their bytes."""
-        code = _CODES.get(dtypes.name_of(self.dtype))
+        code = CODES.get(dtypes.name_of(self.dtype))
         shape = [*self.shape] if code else [*self.shape, self.dtype.itemsize]
         return {"dtype": code or "U8", "shape": shape, "data_offsets": [start, start + self.nbytes]}
 
@@ -166,7 +166,8 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def read_header(source: Source) -> tuple[bytes, dict[str, Any], dict[str, str]]:
+def parse_header(source: Source) -> tuple[bytes, dict[str, Any], dict[str, str]]:
+    """The header of any safetensors file: its bytes, its entries and its metadata."""
     length = int.from_bytes(source.read(0, 8), "little")
     limits.check_header(length)
     if 8 + length > source.size:
@@ -179,6 +180,11 @@ def read_header(source: Source) -> tuple[bytes, dict[str, Any], dict[str, str]]:
     metadata = entries.pop("__metadata__", None) or {}
     if type(metadata) is not dict or any(type(value) is not str for value in metadata.values()):
         raise CorruptFileError("it is damaged: its metadata is not a map of strings")
+    return header, entries, metadata
+
+
+def read_header(source: Source) -> tuple[bytes, dict[str, Any], dict[str, str]]:
+    header, entries, metadata = parse_header(source)
     if VERSION_KEY not in metadata and GRAPH_KEY not in entries:
         raise FormatError(
             "it is a bare safetensors file, which has weights but no graph. Trace the model that they belong to"

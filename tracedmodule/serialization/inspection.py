@@ -28,7 +28,8 @@ from tracedmodule.ops import dtypes, user_code
 from tracedmodule.ops.types import TensorType
 from tracedmodule.runtime import comparison, state
 from tracedmodule.runtime.traced_module import runtime_of
-from tracedmodule.serialization import byte_streams, loading, requirements
+from tracedmodule.serialization import loading, requirements
+from tracedmodule.utils import byte_streams
 
 
 def _port(name: str, node: Node) -> dict[str, Any]:

@@ -7,7 +7,6 @@ from tracedmodule.errors import FormatError
 MAX_HEADER = 100_000_000  # the limit of the safetensors libraries
 MAX_RECORD = 256_000_000
 MAX_SHARED = 1024  # bytes of a state that several Exprs use; it bounds the work that one more use can ask for
-MAP_ABOVE = 16 * 2**20
 
 
 def check_header(size: int) -> None:

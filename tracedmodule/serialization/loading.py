@@ -15,9 +15,10 @@ from tracedmodule.compat import migrations
 from tracedmodule.errors import CorruptFileError, FormatError, VersionError
 from tracedmodule.graph.module_base import all_modules
 from tracedmodule.runtime.traced_module import TracedModule, runtime_of
-from tracedmodule.serialization import byte_streams, container, rebuilding, record, requirements, rewritten, sniffing
-from tracedmodule.serialization.byte_streams import File, Source
+from tracedmodule.serialization import container, rebuilding, record, requirements, rewritten, sniffing
 from tracedmodule.serialization.container import VERSION_KEY, WRITER_KEY, Layout, TensorInfo
+from tracedmodule.utils import byte_streams
+from tracedmodule.utils.byte_streams import File, Source
 from tracedmodule.utils.garbage_collection import collect_if_worthwhile, collector_paused, note_memory
 
 _DESCRIPTIONS = {

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from tracedmodule.compat import migrations
 from tracedmodule.errors import CorruptFileError, FormatError
 from tracedmodule.serialization import container, limits, record
-from tracedmodule.serialization.byte_streams import Source
 from tracedmodule.serialization.container import GRAPH_KEY, VERSION_KEY, Layout, TensorInfo
+from tracedmodule.utils.byte_streams import Source
 
 _CHANGED = (
     "it was written again by another tool, such as the safetensors library, and its tensors or metadata are no longer "

@@ -18,8 +18,9 @@ from tracedmodule.runtime.attachments import Assets, Example
 from tracedmodule.runtime.comparison import is_tensor
 from tracedmodule.runtime.state import from_first_state
 from tracedmodule.runtime.traced_module import TracedModule, runtime_of
-from tracedmodule.serialization import byte_streams, container, record
+from tracedmodule.serialization import container, record
 from tracedmodule.serialization.container import VERSION_KEY, WRITER_KEY
+from tracedmodule.utils import byte_streams
 from tracedmodule.utils.atomic_write import atomic_write
 
 Examples = Iterable[tuple[Sequence[Any], Mapping[str, Any]]]

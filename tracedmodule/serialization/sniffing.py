@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tracedmodule.errors import CorruptFileError, FormatError
 from tracedmodule.serialization import limits
-from tracedmodule.serialization.byte_streams import Source
+from tracedmodule.utils.byte_streams import Source
 
 CHECKPOINT = (
     "a checkpoint from torch.save, which has weights and no graph. tm.compat.torch.load_weights reads its weights; "

@@ -20,8 +20,9 @@ from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.runtime import state_store
 from tracedmodule.runtime.traced_module import TracedModule
-from tracedmodule.serialization import byte_streams, container, record
+from tracedmodule.serialization import container, record
 from tracedmodule.serialization.container import VERSION_KEY, Layout, TensorInfo
+from tracedmodule.utils import byte_streams
 
 _FEATURE = "golden file without weights"  # no release has it, so `tm.load` refuses the file
 # A smaller array outside `state_dict` is stored. It may be a computed table, whose last bits depend on the processor.

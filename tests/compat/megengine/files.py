@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tracedmodule.compat.megengine.arrays import PickledArray, PickledDType
 from tracedmodule.compat.megengine.stand_ins import StandIn, StoredTensor
 from tracedmodule.compat.megengine.unpickler import unpickle
+from tracedmodule.compat.pickled_arrays import PickledArray, PickledDType
 from tracedmodule.compat.unpickler import Global
 
 FIXTURES = Path(__file__).resolve().parents[3] / "fixtures/megengine"

@@ -7,8 +7,8 @@ import pytest
 
 import tracedmodule as tm
 from tests.compat.megengine.files import named, pickled
-from tracedmodule.compat.megengine.arrays import PickledDType
 from tracedmodule.compat.megengine.unpickler import unpickle
+from tracedmodule.compat.pickled_arrays import PickledDType
 
 START = pickle.PROTO + b"\x04"
 DEEP_TUPLE = pickle.EMPTY_TUPLE + pickle.TUPLE1 * 200_000

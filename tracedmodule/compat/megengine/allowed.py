@@ -6,8 +6,6 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
-from tracedmodule.compat.megengine.arrays import PickledArray, PickledDType
-from tracedmodule.compat.megengine.errors import malformed
 from tracedmodule.compat.megengine.stand_ins import (
     Device,
     StandIn,
@@ -18,21 +16,12 @@ from tracedmodule.compat.megengine.stand_ins import (
     StoredTensor,
     StoredTree,
 )
+from tracedmodule.compat.pickled_arrays import ARRAY_CALLS
 from tracedmodule.compat.unpickler import Global
 
 
 def _under(prefix: str, names: str) -> list[str]:
     return [f"{prefix}.{name}" for name in names.split()]
-
-
-def _latin1(text: Any, encoding: Any) -> bytes:
-    if type(text) is not str or encoding != "latin1":
-        raise malformed("bytes have a strange encoding")
-    return text.encode("latin1")
-
-
-def _scalar(dtype: Any, data: Any) -> Any:
-    return PickledArray().fill(data, dtype, (), "C").array[()]
 
 
 def _record(name: str) -> Callable[..., StandIn]:
@@ -41,16 +30,11 @@ def _record(name: str) -> Callable[..., StandIn]:
 
 # What a pickle may call.
 CALLS: dict[str, Callable[..., Any]] = {
-    "_codecs.encode": _latin1,
-    "builtins.bytes": lambda: b"",
+    **ARRAY_CALLS,
     "builtins.type": lambda value: Global("builtins.type"),  # of None or Ellipsis, as the type of a leaf
     "collections.OrderedDict": lambda: OrderedDict(),
     "collections.defaultdict": lambda factory=None: {},
-    "numpy.dtype": PickledDType,
     "numpy.core._DType_reconstruct": lambda scalar_type: Global("numpy.dtype"),
-    "numpy.core.multiarray._reconstruct": lambda cls, shape, code: PickledArray(),
-    "numpy.core.multiarray.scalar": _scalar,
-    "numpy.core.numeric._frombuffer": lambda *parts: PickledArray().fill(*parts),
     **{
         name: _record(name)
         for name in ("builtins.set", "builtins.slice", "builtins.range", "megengine.quantization.utils.QuantMode")

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracedmodule.compat.allowance import Allowance
-from tracedmodule.compat.megengine.arrays import Quantised
 from tracedmodule.compat.megengine.errors import supported
 from tracedmodule.compat.megengine.module_tree import storable
 from tracedmodule.compat.megengine.structures import leaves_of, mapped
 from tracedmodule.compat.megengine.tensor import QParams, Tensor
+from tracedmodule.compat.pickled_arrays import Quantised
 from tracedmodule.graph import pytree
 from tracedmodule.graph.builder import Builder
 from tracedmodule.graph.calls import Call

@@ -8,8 +8,8 @@ from __future__ import annotations
 import re
 from typing import Any, TypeVar
 
-from tracedmodule.compat.megengine.arrays import PickledArray, PickledDType, Quantised
 from tracedmodule.compat.megengine.errors import malformed
+from tracedmodule.compat.pickled_arrays import PickledArray, PickledDType, Quantised
 from tracedmodule.compat.unpickler import Global
 from tracedmodule.ops.dtypes import Array
 

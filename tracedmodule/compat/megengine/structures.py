@@ -9,9 +9,9 @@ import numpy as np
 
 from tracedmodule.compat.allowance import BYTES_PER_STEP, Allowance
 from tracedmodule.compat.megengine.allowed import NUMPY_SCALARS
-from tracedmodule.compat.megengine.arrays import PickledArray, PickledDType
 from tracedmodule.compat.megengine.errors import malformed
 from tracedmodule.compat.megengine.stand_ins import Device, StandIn, StoredTree
+from tracedmodule.compat.pickled_arrays import PickledArray, PickledDType
 from tracedmodule.compat.unpickler import Global
 from tracedmodule.graph.pytree import Packed
 

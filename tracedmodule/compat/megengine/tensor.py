@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import attrs
 import numpy as np
 
-from tracedmodule.compat.megengine.arrays import Quantised
 from tracedmodule.compat.megengine.errors import Unsupported, supported
+from tracedmodule.compat.pickled_arrays import Quantised
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import sizes
 from tracedmodule.ops.dtypes import FLOAT32, Array, DType

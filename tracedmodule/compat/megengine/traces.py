@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple
 
-from tracedmodule.compat.megengine.arrays import PickledDType, is_shape
 from tracedmodule.compat.megengine.calls import Arguments, Parameters, Port, tensors_in
 from tracedmodule.compat.megengine.errors import malformed
 from tracedmodule.compat.megengine.stand_ins import (
@@ -18,6 +17,7 @@ from tracedmodule.compat.megengine.stand_ins import (
 )
 from tracedmodule.compat.megengine.structures import Structures
 from tracedmodule.compat.megengine.tensor import Tensor
+from tracedmodule.compat.pickled_arrays import PickledDType, is_shape
 from tracedmodule.graph.inference import stand_in
 from tracedmodule.ops.types import TensorType
 

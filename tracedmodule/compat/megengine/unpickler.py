@@ -8,9 +8,9 @@ from typing import Any
 
 from tracedmodule.compat.allowance import quoted
 from tracedmodule.compat.megengine import allowed
-from tracedmodule.compat.megengine.arrays import PickledArray, PickledDType
 from tracedmodule.compat.megengine.errors import malformed
 from tracedmodule.compat.megengine.stand_ins import StandIn, StoredExpr, StoredModule, StoredNode, StoredTree
+from tracedmodule.compat.pickled_arrays import PickledArray, PickledDType
 from tracedmodule.compat.unpickler import Global, Unpickled, Unpickler
 from tracedmodule.errors import FormatError
 

@@ -88,7 +88,8 @@ class Tensors:
     def storage(self, key: str, dtype: DType) -> Storage:
         if key not in self._contents:
             content = np.frombuffer(self._content_of(key), np.uint8)
-            self._contents[key] = content.copy() if content.ctypes.data % min(dtype.itemsize, 8) else content
+            is_aligned = content[: dtype.itemsize * (content.size >= dtype.itemsize)].view(dtype).flags.aligned
+            self._contents[key] = content if is_aligned else content.copy()
             self._viewed.left += VIEWED_RATIO * content.size
         return Storage(self._contents[key], dtype)
 

@@ -225,15 +225,15 @@ class ZipArchive:
             raise FormatError(f"{quoted(entry.filename)} is encrypted, or compressed in a way that torch does not use")
         if not 0 <= entry.header_offset <= self.size - _LOCAL_HEADER.size:
             raise _damaged(entry)
-        header = self._source.read(entry.header_offset, _LOCAL_HEADER.size).ljust(_LOCAL_HEADER.size)
-        signature, name_length, extra_length = _LOCAL_HEADER.unpack(header)
+        signature, name_length, extra_length = _LOCAL_HEADER.unpack_from(self._whole, entry.header_offset)
         start: int = entry.header_offset + _LOCAL_HEADER.size + name_length + extra_length
         if signature != b"PK\x03\x04" or start + entry.compress_size > self.size:
             raise _damaged(entry)
         return start
 
     def _unpacked(self, entry: zipfile.ZipInfo) -> bytes:
-        content = self._source.read(self._start(entry), entry.compress_size)
+        start = self._start(entry)
+        content = bytes(self._whole[start : start + entry.compress_size])
         if entry.compress_type == zipfile.ZIP_DEFLATED:
             try:
                 content = zlib.decompressobj(-zlib.MAX_WBITS).decompress(content, entry.file_size + 1)

@@ -25,9 +25,9 @@ from tracedmodule.compat.megengine.adapters.registry import (
     adapter,
     registered,
 )
-from tracedmodule.compat.megengine.arrays import Quantised
 from tracedmodule.compat.megengine.errors import Unsupported, supported
 from tracedmodule.compat.megengine.tensor import Tensor, cast
+from tracedmodule.compat.pickled_arrays import Quantised
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import FLOAT32
 

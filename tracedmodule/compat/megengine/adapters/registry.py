@@ -14,9 +14,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tracedmodule.compat.megengine.arrays import Quantised
 from tracedmodule.compat.megengine.errors import supported
 from tracedmodule.compat.megengine.tensor import MAX_SIZES, Tensor
+from tracedmodule.compat.pickled_arrays import Quantised
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import DType
 from tracedmodule.ops.types import Symbolic, is_value

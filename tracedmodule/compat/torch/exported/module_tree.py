@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from tracedmodule.compat.allowance import malformed, quoted
 from tracedmodule.graph.pytree import MAX_NESTING
 from tracedmodule.nn.module import set_member
@@ -9,11 +11,11 @@ from tracedmodule.ops.dtypes import Array
 from tracedmodule.runtime.traced_module import TracedModule
 
 
-class ModuleCall:
+class ModuleCall(NamedTuple):
     """One call of a module. Two calls of one module differ in `key`."""
 
-    def __init__(self, key: str, path: str) -> None:
-        self.key, self.path = key, path
+    key: str
+    path: str
 
 
 Stack = tuple[ModuleCall, ...]  # from the outermost call below the model itself
@@ -24,7 +26,7 @@ class ModuleTree:
 
     def __init__(self, paths: list[str], notes: list[str]) -> None:
         self._classes: dict[str, str] = {}
-        self._calls: dict[tuple[str, str], ModuleCall] = {}
+        self._calls: dict[str, ModuleCall | None] = {}
         self._listed = {path for path in paths if "@" not in path}  # "@" marks a later call
         self.stacks = {text: self._stack(text) for text in dict.fromkeys(notes)}
         self.root = TracedModule(self._classes.get("", "ExportedProgram"))
@@ -40,12 +42,17 @@ class ModuleTree:
         """
         calls: list[ModuleCall] = []
         for entry in text.split(";"):
-            match entry.split(","):
-                case [key, path, class_name] if path in self._listed:
-                    self._classes.setdefault(path, class_name.rpartition(".")[2][:200])
-                    if path and (not calls or path.startswith(f"{calls[-1].path}.")):
-                        calls.append(self._calls.setdefault((key, path), ModuleCall(key, path)))
+            call = self._calls[entry] if entry in self._calls else self._calls.setdefault(entry, self._call(entry))
+            if call and (not calls or call.path.startswith(calls[-1].path + ".")):
+                calls.append(call)
         return tuple(calls)
+
+    def _call(self, entry: str) -> ModuleCall | None:
+        match entry.split(","):
+            case [key, path, class_name] if path in self._listed:
+                self._classes.setdefault(path, class_name.rpartition(".")[2][:200])
+                return ModuleCall(key, path) if path else None
+        return None
 
     def module(self, path: str) -> TracedModule:
         if path not in self._modules:

@@ -126,7 +126,7 @@ class Nesting:
 
     def _one_tensor(self, ports: list[Node]) -> tuple[list[Node], list[Node]]:
         """The one tensor among some ports that is no weight, if there is just one; and all the others."""
-        tensors = [node for node in ports if isinstance(node, TensorNode) and node not in self._members]
+        tensors: list[Node] = [node for node in ports if isinstance(node, TensorNode) and node not in self._members]
         if len(tensors) != 1:
             return [], ports
         return tensors, [node for node in ports if node is not tensors[0]]

@@ -34,7 +34,7 @@ MAX_DEPTH = 20  # of subgraphs within subgraphs
 _OPERATOR = re.compile(r"torch\.ops\.(\w+)\.(\w+\.\w+)")
 _HIGHER_ORDER = ("torch.ops.higher_order.", "torch._higher_order_ops.")
 _SCALAR_FUNCTION = re.compile(r"(?:_operator|math|builtins|torch)\.(\w+)")
-_FRAME = re.compile(r'File "(?:[^"\n]{0,999}[/\\])?([^"/\\\n]{1,99})", line (\d{1,9}), in (\w*)')
+_FRAME = re.compile(r'File "(?:[^"\n]{0,999}[/\\])?([^"/\\\n]{1,99})", line (\d{1,9})')
 _OPERAND = "a branch or a loop writes to one of its operands"
 
 
@@ -112,8 +112,8 @@ class Recorder(Builder):
     def _locate(self, node: schema.Node, outer: Stack) -> None:
         self._place_added()
         self._stack = self._session.tree.stacks.get(node.modules) or outer
-        frames = _FRAME.findall(node.stack_trace[-2000:])
-        self.source = (frames[-1][0], int(frames[-1][1])) if frames else None
+        frame = _FRAME.match(node.stack_trace, max(node.stack_trace.rfind('File "'), 0))
+        self.source = (frame[1], int(frame[2])) if frame else None
 
     def _place_added(self) -> None:
         self.stacks.update(dict.fromkeys(self.added, self._stack))

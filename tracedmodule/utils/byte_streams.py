@@ -13,12 +13,12 @@ from typing import Any, BinaryIO, TypeAlias
 import numpy as np
 
 from tracedmodule.errors import CorruptFileError, FormatError, TracedModuleError
-from tracedmodule.graph.printer import printable
-from tracedmodule.serialization import limits
 from tracedmodule.utils.mapped_file import MappedFile, Read, can_map
 from tracedmodule.utils.streams import stream_errors
+from tracedmodule.utils.text import printable
 
 File: TypeAlias = str | os.PathLike[str] | BinaryIO
+MAP_ABOVE = 16 * 2**20  # bytes
 _PIECE = 2**20
 
 
@@ -88,7 +88,7 @@ class Source:
 
     def data(self, offset: int, length: int, mmap: bool, is_intact: Callable[[Read], bool]) -> memoryview:
         """Writable, aligned memory with these bytes: the file's own pages if it is large and `mmap` allows."""
-        if mmap and self._path is not None and self.size > limits.MAP_ABOVE and can_map():
+        if mmap and self._path is not None and self.size > MAP_ABOVE and can_map():
             mapped = MappedFile.of(self._stream.fileno(), printable(self._path), is_intact)
             if len(mapped) != self.size:
                 raise CorruptFileError("it changed while it was being read")

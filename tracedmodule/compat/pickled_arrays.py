@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracedmodule.compat.allowance import quoted
-from tracedmodule.compat.megengine.errors import malformed
+from tracedmodule.compat.allowance import malformed, quoted
 from tracedmodule.errors import FormatError
 from tracedmodule.ops.dtypes import Array, DType
 from tracedmodule.ops.types import MAX_RANK
@@ -111,3 +111,24 @@ def is_shape(shape: Any) -> bool:
         and all(type(size) is int and 0 <= size < 2**31 for size in shape)
         and math.prod(size or 1 for size in shape) < 2**56
     )
+
+
+def _latin1(text: Any, encoding: Any) -> bytes:
+    if type(text) is not str or encoding != "latin1":
+        raise malformed("bytes have a strange encoding")
+    return text.encode("latin1")
+
+
+def _scalar(dtype: Any, data: Any) -> Any:
+    return PickledArray().fill(data, dtype, (), "C").array[()]
+
+
+# What a pickle may call to make bytes, arrays and NumPy scalars.
+ARRAY_CALLS: dict[str, Callable[..., Any]] = {
+    "_codecs.encode": _latin1,
+    "builtins.bytes": lambda: b"",
+    "numpy.dtype": PickledDType,
+    "numpy.core.multiarray._reconstruct": lambda cls, shape, code: PickledArray(),
+    "numpy.core.multiarray.scalar": _scalar,
+    "numpy.core.numeric._frombuffer": lambda *parts: PickledArray().fill(*parts),
+}
