@@ -14,8 +14,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("fixtures/*.md")])
 WITH_EXAMPLES = [
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removeprefix("tracedmodule.").removesuffix(".__init__")
-    for folder in ("tracedmodule", "serialization", "compat")
-    for path in sorted((ROOT / folder).rglob("*.py"))
+    for path in sorted((ROOT / "tracedmodule").rglob("*.py"))
     if ">>> " in path.read_text()
 ]
 

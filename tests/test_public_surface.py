@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import tracedmodule as tm
@@ -11,6 +13,11 @@ def test_nothing_that_programs_may_use_has_changed():
 def test_new_names_are_deliberate_and_in_the_reference():
     assert surface.describe() == surface.read(), "record the new surface with `make fixtures`"
     assert reference.PAGE.read_text() == reference.render(), "write the reference again with `make fixtures`"
+
+
+def test_the_reference_describes_every_name_and_member():
+    page = reference.render()
+    assert re.findall(r"^\|.*\| +\|$|^### .*\n\n(?=#)", page, re.MULTILINE) == []
 
 
 def test_the_lazy_names_are_the_listed_ones():

@@ -14,7 +14,11 @@ __all__ = [
 
 
 class TracedModuleError(Exception):
-    """The base of every error that this library raises on purpose."""
+    """The base of the errors about a model, its inputs or its file.
+
+    A wrong argument to one of our functions is a plain `TypeError` or `ValueError`, and the operating system's errors
+    pass through as they are.
+    """
 
 
 class TraceError(TracedModuleError):

@@ -1,4 +1,4 @@
-"""The shims, on versions that exist only inside these tests."""
+"""The upgrades, on versions that exist only inside these tests."""
 
 import copy
 import io

@@ -1,4 +1,4 @@
-"""Edits of imported models, against the same change made to the source with hooks."""
+"""Edits of imported models, against the same change made to the original with hooks."""
 
 import numpy as np
 import pytest

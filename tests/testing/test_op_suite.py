@@ -49,7 +49,7 @@ def overwriting_negative(x):
 @pytest.mark.parametrize(
     ("op", "kernel", "complaint"),
     [
-        ("relu", lambda x: np.where(x > 0, x, np.zeros_like(x)), "relu fails .* other infinities or NaNs"),
+        ("relu", lambda x: np.where(x > 0, x, np.zeros_like(x)), "relu fails .* NaN or infinite in different places"),
         ("sum", lambda x, axis, keepdims: np.sum(x, axis, keepdims=keepdims), "first sum-int32-0"),
         ("negative", overwriting_negative, "wrote to an input"),
         ("embedding", lambda indices, weight: weight[indices], "embedding-refused-1: .* gave an answer"),

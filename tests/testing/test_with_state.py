@@ -23,7 +23,7 @@ def test_a_golden_file_is_compared_with_a_copy_of_the_original_call_by_call(tmp_
     golden = GoldenModel(tmp_path / "a", update=False)(original, CHUNKS[0], further_inputs=FURTHER)
     assert original.count == 0 and golden.history is None
     original.count = 1
-    with pytest.raises(AssertionError, match="disagrees with the source"):
+    with pytest.raises(AssertionError, match="disagrees with the original model"):
         GoldenModel(tmp_path / "a", update=False)(original, CHUNKS[0], further_inputs=FURTHER)
 
 

@@ -1,4 +1,4 @@
-"""A trace leaves the caches and variables round a model fit for the source's own use."""
+"""A trace leaves the caches and variables round a model fit for the original's own use."""
 
 import functools
 

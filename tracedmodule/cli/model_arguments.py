@@ -29,7 +29,7 @@ def files_of(source: str) -> list[Path]:
 
 
 def load(source: str, example: Arguments | None, revision: str | None = None, dtype: str | None = None) -> Original:
-    """The model in eval mode, the source's own example unless one is given, and metadata for the file."""
+    """The model in eval mode, its own example unless one is given, and metadata for the file."""
     path, name = _split(source)
     label = escaped(path.resolve().name)  # the folders above it are nobody else's business
     if revision is not None and (path.exists() or path.suffix.lower() in (".py", ".pt2")):

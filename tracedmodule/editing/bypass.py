@@ -35,7 +35,7 @@ def _is_own(port: Node) -> bool:
 
 
 def bypass(chain: Chain, side: Side, index: int) -> str | None:
-    """How a value gets past a port, so that an edit there might not do what a hook on the source does."""
+    """How a value gets past a port, so that an edit there might not do what a hook on the original does."""
     if not chain or not (graph := chain[-1].graph):
         return None
     call = chain[-1]

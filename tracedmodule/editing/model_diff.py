@@ -75,8 +75,11 @@ def module_outputs(traced: TracedModule, args: Sequence[object], kwargs: Mapping
 class Diff:
     """How `b` differs from `a`. It is true if it does at all.
 
-    `structure` and `weights` say, for each path that changed, how. `first_difference` is the path of the first module
-    to end a call with another answer (`""` for the model itself), and None if none does or no inputs were given.
+    Attributes:
+        structure: What changed in each module or graph, by path.
+        weights: What changed in each weight, by path.
+        first_difference: The path of the first module whose output differs (`""` for the model itself). It is None
+            if none does, or if no inputs were given.
     """
 
     structure: dict[str, str]
@@ -105,7 +108,7 @@ def _held(value: Member) -> object:
 
 
 def _step(expr: Expr) -> object:
-    """What an Expr does, whatever its names, its place in the source and its spelling."""
+    """What an Expr does, whatever its names, its line of code and whether it is a method or a function."""
     if isinstance(expr, Constant):
         return _held(expr.value)
     if isinstance(expr, GetAttr):

@@ -41,7 +41,7 @@ def connect_state(graph: InternalGraph, program: Program) -> tuple[list[str], li
     """Leave the graph's program with its results and then its new state. Gives the names of the state's ports."""
     ports = graph.signature.state
     written = len(ports.writes) if ports else 0
-    del program.outputs[pytree.slot_count(graph.signature.result) : len(program.outputs) - written]  # hidden ports
+    del program.outputs[pytree.slot_count(graph.signature.result) : len(program.outputs) - written]  # captured outputs
     if ports is None:
         return [], []
     for path, number in ports.sets.items():

@@ -13,7 +13,7 @@ def to_torch(traced: TracedModule) -> Any:
     """A `torch.nn.Module` with the same tree, results and guards, and copies of the weights, to train or to move.
 
     Parameters and buffers keep their names, ties and `requires_grad`, so `traced.load_state_dict` takes its
-    `state_dict()` back. It always computes as in eval mode, and a source's inner `no_grad` blocks are not kept.
+    `state_dict()` back. It always computes as in eval mode, and the original's inner `no_grad` blocks are not kept.
     """
     import_extra("torch")
     from tracedmodule.export.torch_module import mirror

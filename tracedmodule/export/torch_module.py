@@ -21,9 +21,9 @@ from tracedmodule.runtime import state, state_store
 
 
 class TorchModule(torch.nn.Module):  # type: ignore[misc]
-    """Runs its source's graphs on its own weights, and calls its children as torch does: with their hooks.
+    """Runs its original's graphs on its own weights, and calls its children as torch does: with their hooks.
 
-    One without a blueprint only holds members, as a list or a dict did in the source.
+    One without a blueprint only holds members, as a list or a dict did in the original.
     """
 
     def __init__(self, blueprint: Blueprint | None = None) -> None:

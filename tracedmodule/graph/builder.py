@@ -1,4 +1,4 @@
-"""The interpreter that adds Exprs to a graph. Tracers, importers, shims and edits all record through it."""
+"""The interpreter that adds Exprs to a graph. Tracers, importers, loaders and edits all record through it."""
 
 from __future__ import annotations
 

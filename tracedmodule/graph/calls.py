@@ -265,6 +265,7 @@ class CallFunction(Call):
 
     @property
     def func(self) -> Any:
+        """The op or the wrapped function that it calls."""
         return self.target
 
 
@@ -276,6 +277,7 @@ class Apply(Call):
 
     @property
     def opdef(self) -> OpDef:
+        """The op with its attributes."""
         assert self.op is not None
         return OpDef(self.op, **self.kwargs)
 

@@ -43,7 +43,12 @@ class Kind(enum.Enum):
 
 
 class Expr(Pickled):
-    """One step of a graph. `source` is the base name and line of the code that made it, or None."""
+    """One step of a graph: what torch.fx and ONNX call a node.
+
+    Attributes:
+        id: A number that no other Expr of the model has.
+        source: The file's base name and the line of the code that made it, or None.
+    """
 
     __all__: ClassVar[tuple[str, ...]] = (
         "args", "disable_remove", "enable_remove", "id", "inputs", "interpret", "kwargs", "named_args", "outputs",
@@ -79,6 +84,7 @@ class Expr(Pickled):
 
     @property
     def outputs(self) -> list[Node]:
+        """The Nodes that it computes, as a new list."""
         return list(self._outputs)
 
     @property
@@ -109,10 +115,12 @@ class Expr(Pickled):
 
     @property
     def args(self) -> tuple[Any, ...]:
+        """The positional arguments: Nodes, and plain values as they are."""
         return tuple(self._inputs)
 
     @property
     def kwargs(self) -> dict[str, Any]:
+        """The keyword arguments, as a new dict."""
         return {}
 
     @property
@@ -272,6 +280,7 @@ class Constant(Expr):
 
     @property
     def value(self) -> Any:
+        """The array or the module. An array is not copied."""
         return self._value
 
     def set_value(self, value: Any) -> None:
@@ -316,6 +325,7 @@ class GetAttr(Expr):
 
     @property
     def name(self) -> str:
+        """The name of the child or the weight that it reads."""
         return self._name
 
     def _member(self, module: Owner) -> Member:

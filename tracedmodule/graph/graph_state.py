@@ -3,7 +3,7 @@
 Format 1 has no field for two facts, which its readers take from the ports themselves. Only this file knows how:
 
 - `graph.bypassed`: the graph lists its outputs again as hidden ones, which no caller uses.
-- `graph.added_ports`: a hidden port's name begins with "routed". A name that would mislead is saved with a prefix.
+- `graph.added_ports`: a captured port's name begins with "routed". A name that would mislead is saved with a prefix.
 """
 
 from __future__ import annotations

@@ -51,7 +51,7 @@ _LAYER_RESULTS: dict[Any, object] = {}
 
 
 def layer_result(layer: Layer, call: CallSpec, inputs: list[Type]) -> object:
-    """What a built-in layer returns, as stand-ins, for the template of `(args, kwargs)` and its leaves' types."""
+    """What a built-in layer returns, as proxies, for the template of `(args, kwargs)` and its leaves' types."""
     attributes, (args, kwargs) = vars(layer), call
     given = static_key((*attributes.values(), args, *kwargs.items()))
     key = (type(layer), *attributes, given, *[t for t in inputs if type(t) is not ModuleType])

@@ -69,7 +69,7 @@ class InternalGraph(Pickled):
 
     @property
     def name(self) -> str:
-        """The name of the source's class or function."""
+        """The name of the original's class or function."""
         return self.owner._type_name()
 
     @property
@@ -79,10 +79,12 @@ class InternalGraph(Pickled):
 
     @property
     def inputs(self) -> list[Node]:
+        """The input Nodes, as a new list. The first is the module itself."""
         return list(self._inputs)
 
     @property
     def outputs(self) -> list[Node]:
+        """The output Nodes, as a new list."""
         return list(self.return_expr._inputs)
 
     def __repr__(self) -> str:
@@ -109,6 +111,7 @@ class InternalGraph(Pickled):
         return search.exprs(self, recursive)
 
     def nodes(self, recursive: bool = True) -> Filter[Node]:
+        """The Nodes in the order in which they are computed; with `recursive`, those of called graphs too."""
         return search.nodes(self, recursive)
 
     def get_function_by_type(self, func: object = None, recursive: bool = True) -> Filter[CallFunction]:
@@ -124,9 +127,11 @@ class InternalGraph(Pickled):
         return search.get_module_by_type(self, module_cls, recursive)
 
     def get_expr_by_id(self, expr_id: int | Iterable[int], recursive: bool = True) -> Filter[Expr]:
+        """The Exprs with this id, or with any of these ids. A printed graph shows an id as `%3`."""
         return search.get_expr_by_id(self, expr_id, recursive)
 
     def get_node_by_id(self, node_id: int | Iterable[int], recursive: bool = True) -> Filter[Node]:
+        """The Nodes with this id, or with any of these ids."""
         return search.get_node_by_id(self, node_id, recursive)
 
     def get_node_by_name(self, name: str, ignorecase: bool = True, recursive: bool = True) -> Filter[Node]:

@@ -38,7 +38,14 @@ def _recording() -> bool:
 
 
 class Node(Pickled, Symbolic):
-    """A value. Inside `insert_exprs` it acts as that value; elsewhere it is only equal to itself."""
+    """A value, and not an operation as in torch.fx and ONNX.
+
+    Inside `insert_exprs` it acts as that value; elsewhere it is only equal to itself.
+
+    Attributes:
+        id: A number that no other Node of the model has.
+        expr: The Expr that computes it.
+    """
 
     __all__: ClassVar[tuple[str, ...]] = ("expr", "id", "name", "qualname", "top_graph", "users")
     __slots__ = ("_example", "_name", "_uses", "expr", "id", "type")
@@ -163,6 +170,7 @@ class ModuleNode(Node):
 
     @property
     def module_type(self) -> type:
+        """The class of the module."""
         return type(self.owner)
 
     def __getattr__(self, name: str) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 
 class Pickled:
-    """Pickles and copies go through the same states, shims and checks as a file."""
+    """Pickles and copies go through the same states, upgrades and checks as a file."""
 
     __slots__ = ()
 

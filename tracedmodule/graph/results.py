@@ -26,6 +26,7 @@ class Record(Pickled, dict[str, Any]):
         raise AttributeError(f"the result has no field {name!r}; it has {', '.join(self)}")
 
     def to_tuple(self) -> tuple[Any, ...]:
+        """The values, in the order of their keys."""
         return tuple(self.values())
 
     def __repr__(self) -> str:

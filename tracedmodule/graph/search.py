@@ -39,6 +39,7 @@ class Filter(Generic[T]):
         return Filter(lambda: filter(test, self._find()))
 
     def as_list(self) -> list[T]:
+        """The matches, in order."""
         return list(self._find())
 
     def as_dict(self) -> dict[int, T]:
@@ -46,6 +47,7 @@ class Filter(Generic[T]):
         return {item.id: item for item in self._find()}
 
     def as_count(self) -> int:
+        """The number of matches."""
         return len(self.as_list())
 
     def as_unique(self) -> T:
@@ -156,14 +158,17 @@ def get_dep_exprs(graph: InternalGraph, wanted: Node | Iterable[Node]) -> list[E
 
 
 def is_input(expr: Expr) -> bool:
+    """Whether this is an `Input`."""
     return isinstance(expr, Input)
 
 
 def is_constant(expr: Expr) -> bool:
+    """Whether this is a `Constant`."""
     return isinstance(expr, Constant)
 
 
 def is_getattr(expr: Expr) -> bool:
+    """Whether this is a `GetAttr`."""
     return isinstance(expr, GetAttr)
 
 

@@ -20,12 +20,12 @@ from tracedmodule.ops.types import is_value
 class Signature:
     """The slots of `arguments` number the graph's inputs after `self`, and those of `result` its outputs.
 
-    Inputs and outputs past the last slot are hidden ports, which only a calling Expr can connect.
+    Inputs and outputs past the last slot are captured values, which only a calling Expr can connect.
     """
 
     positional: tuple[str, ...] = ()  # the names that positional arguments take
     arguments: dict[str, Any] = attrs.Factory(dict)  # a template for each argument of the traced call
-    defaults: dict[str, Any] = attrs.Factory(dict)  # the source's defaults, where they are plain data
+    defaults: dict[str, Any] = attrs.Factory(dict)  # the original's defaults, where they are plain data
     result: pytree.Spec = None
     ordered: bool = False  # the result depends on the order of the keys of a mapping among the arguments
     refusal: str | None = None  # why the graph is only right when its parent calls it
@@ -113,6 +113,6 @@ class Signature:
 
     @cached_property
     def unnamed(self) -> dict[str, None]:
-        """The arguments that may have gone to the source's `**kwargs`, in order."""
+        """The arguments that may have gone to the original's `**kwargs`, in order."""
         named = {*self.positional, *self.defaults}
         return {name: None for name in self.arguments if name not in named}

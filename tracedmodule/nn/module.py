@@ -39,6 +39,9 @@ class Module(Owner):
     """A model in NumPy. Arrays among its attributes are its weights, and modules its children; so are those in
     lists, tuples and dicts. Calling it runs `forward`. There is no training mode.
 
+    Attributes:
+        training: Always False.
+
     >>> import numpy as np, tracedmodule as tm
     >>> class Scale(tm.nn.Module):
     ...     def __init__(self):
@@ -67,6 +70,7 @@ class Module(Owner):
         pass
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """What a call computes. Each subclass defines it."""
         raise NotImplementedError(f"{type(self).__name__} has no forward method")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -105,6 +109,7 @@ class Module(Owner):
         return module_base.named_modules(self)
 
     def named_children(self) -> Iterator[tuple[str, Any]]:
+        """The modules directly below this one, with their names."""
         return ((name, member) for name, member in module_base.members(self) if isinstance(member, Owner))
 
     def get_submodule(self, path: str) -> Any:
@@ -233,7 +238,7 @@ class Layer(Pickled, Module):
     """The base of the built-in layers, which are leaves: a file holds one's name, version and attributes.
 
     A layer annotates its attributes in its class, and a loaded one must have them all. `forward` calls only ops,
-    since it is also run on stand-ins. A change of either is a new `_version`, with a loader for the one before.
+    since it is also run on proxies. A change of either is a new `_version`, with a loader for the one before.
     """
 
     _version: ClassVar[int] = 1

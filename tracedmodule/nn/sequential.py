@@ -53,6 +53,7 @@ class Sequential(Module):
         self._add(list(self._stages())[index], stage)
 
     def forward(self, input: Any) -> Any:
+        """Give `input` to the first stage, and each result to the next."""
         for stage in self:
             input = stage(input)
         return input

@@ -55,7 +55,7 @@ class Interpreter:
         return NotImplemented
 
     def concretize(self, value: Any, use: str) -> Any:
-        """The real value of a stand-in, which `use` (such as `"bool()"`) needs. A tracer adds a guard here."""
+        """The real value of a proxy, which `use` (such as `"bool()"`) needs. A tracer adds a guard here."""
         raise GraphError(f"{use} needs the value of {value!r}, which is not known until the model runs")
 
     def assign(self, target: Any, new: Any) -> None:

@@ -56,12 +56,12 @@ class Kind(NamedTuple):
     normalise: Callable[[Any], Any]
     tensor: bool = False  # kernels receive it by position
     shared: bool = False  # has the op's shared dtype
-    dynamic: bool = False  # may hold stand-ins
+    dynamic: bool = False  # may hold proxies
     many: bool = False
 
 
 def as_tensor(value: Any) -> Any:
-    """A stand-in as it is, and anything else as a plain array of one of our dtypes. Raises `OpError`."""
+    """A proxy as it is, and anything else as a plain array of one of our dtypes. Raises `OpError`."""
     if isinstance(value, Symbolic):
         if not isinstance(value.type, TensorType):
             raise OpError(f"expected a tensor, got {value!r}")

@@ -1,6 +1,6 @@
-"""The bases that let a stand-in act as an array or a Python number.
+"""The bases that let a proxy act as an array or a Python number.
 
-They only hand each call to `spelling`, which is imported on first use because loading and running never need it.
+They only hand each call to `numpy_api`, which is imported on first use because loading and running never need it.
 """
 
 from __future__ import annotations
@@ -59,17 +59,19 @@ class Operable(Symbolic):
 
 
 class TensorLike(Operable):
-    """A stand-in with the operators, indexing, methods and attributes of an ndarray."""
+    """A proxy with the operators, indexing, methods and attributes of an ndarray."""
 
     __slots__ = ()
 
     @property
     def dtype(self) -> DType:
+        """The NumPy dtype of the elements."""
         dtype: DType = self.type.dtype
         return dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.type.shape)
 
     @property
@@ -97,7 +99,7 @@ class TensorLike(Operable):
 
 
 class ScalarLike(Operable):
-    """A stand-in for a Python bool, int or float, as weak as one in dtype promotion."""
+    """A proxy for a Python bool, int or float, which like those does not widen an array's dtype."""
 
     __slots__ = ()
 

@@ -167,7 +167,7 @@ class Op:
         return tuple(mapped)
 
     def map_values(self, args: tuple[Any, ...], function: Callable[[Any], Any]) -> tuple[Any, ...]:
-        """`args` with `function` applied to every array, module and stand-in in them."""
+        """`args` with `function` applied to every array, module and proxy in them."""
         return self._map(args, self._dynamic, lambda v: v if v is None or type(v) in NUMBERS else function(v))
 
     def has_stand_ins(self, args: tuple[Any, ...]) -> bool:
@@ -301,7 +301,7 @@ def _static(value: Any) -> Any:
 
 
 def is_scalar(value: Any) -> bool:
-    """Whether this is a Python number or a stand-in for one."""
+    """Whether this is a Python number or a proxy for one."""
     return type(value) in NUMBERS or (isinstance(value, Symbolic) and type(value.type) is ScalarType)
 
 

@@ -1,4 +1,4 @@
-"""What is known of a value before a run, and the base of every stand-in for one."""
+"""What is known of a value before a run, and the base of every proxy for one."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ SCALAR_TYPES = {int: INT, float: FLOAT, bool: BOOL}
 
 
 class Symbolic:
-    """A stand-in for a value: a Node, a tracing proxy, or a variable of a program.
+    """What stands for a value that is not known yet: a Node, a tracer's proxy, or a variable of a program.
 
     A proxy passes `isinstance` as the value that it stands for, so test for `Symbolic` first.
     """
@@ -79,7 +79,7 @@ _VALUES = (Symbolic, np.ndarray, np.number, np.bool_)
 
 
 def type_of(value: Any) -> Any:
-    """The type of a stand-in, an array, a NumPy scalar, or a Python bool, int or float."""
+    """The type of a proxy, an array, a NumPy scalar, or a Python bool, int or float."""
     if isinstance(value, Symbolic):
         return value.type
     if isinstance(value, (np.ndarray, np.generic)):
@@ -90,7 +90,7 @@ def type_of(value: Any) -> Any:
 
 
 def is_value(value: Any) -> bool:
-    """Whether this flows along a graph's edges: a stand-in, an array or a NumPy scalar."""
+    """Whether this flows along a graph's edges: a proxy, an array or a NumPy scalar."""
     return isinstance(value, _VALUES) or (isinstance(value, np.generic) and name_of(value.dtype) == "bfloat16")
 
 

@@ -36,7 +36,7 @@ def array_difference(got: object, want: object, tolerance: float | None = None) 
     finite = np.isfinite(b)
     if not finite.all() or not np.isfinite(a).all():
         if not np.array_equal(np.isfinite(a), finite) or not np.array_equal(a[~finite], b[~finite], equal_nan=True):
-            return "has other infinities or NaNs"
+            return "is NaN or infinite in different places"
         a, b = a[finite], b[finite]
     with np.errstate(over="ignore"):
         error, allowed = float(np.abs(a - b).max(initial=0)), tolerance * float(np.abs(b).max(initial=1))

@@ -18,9 +18,14 @@ SCOPES = ("module", "op", "user")
 class Event:
     """One call of a module or an op, or one `tm.record` block.
 
-    `qualname` is the path of the module, or of the one that the op is in, and is empty for the model itself.
-    `inputs` and `outputs` are tuples of read-only values if the observer asked for them, and otherwise None;
-    `outputs` is also None before the end, and after an error.
+    Attributes:
+        name: The op, the module's class, or the block's name.
+        scope: `"module"`, `"op"` or `"user"`.
+        qualname: The path of the module, or of the one that the op is in. It is empty for the model itself.
+        id: Unique in the process, and the same for every observer of the event.
+        thread_id: `threading.get_ident()` of the thread that runs it.
+        inputs: A tuple of read-only values if the observer asked for them, and otherwise None.
+        outputs: As `inputs`. It is also None before the end, and after an error.
     """
 
     __slots__ = ("id", "inputs", "name", "outputs", "qualname", "scope", "thread_id")

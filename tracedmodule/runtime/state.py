@@ -10,7 +10,7 @@ then says what those are:
     variants.join([first, later])    # from graph.edit: an edit must reach both
 
 A call runs the first graph that fits both its arguments and the state. A child's graph gets state from its parent
-through hidden ports, and declares nothing. Declare after all tidying, and before `finalize.finish_model`.
+through captured ports, and declares nothing. Declare after all tidying, and before `finalize.finish_model`.
 """
 
 from __future__ import annotations

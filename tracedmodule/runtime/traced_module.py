@@ -23,7 +23,7 @@ from tracedmodule.runtime.calling import Runtime
 
 
 class TracedModule(Pickled, Module, TracedOwner):
-    """A traced model. It has the source's weights and children under their own names, and is called as it was.
+    """A traced model. It has the original's weights and children under their own names, and is called as it was.
 
     A member whose name is that of one of our methods is reached by `get_submodule` or `state_dict`.
     Calls are thread-safe, and never write to their inputs or to the weights. If it has state, they take turns.
@@ -39,7 +39,7 @@ class TracedModule(Pickled, Module, TracedOwner):
         return module
 
     def __init__(self, name: str = "TracedModule") -> None:
-        """An empty module with no graph, named after its source's class. Tracing and loading make the real ones."""
+        """An empty module with no graph, named after its original's class. Tracing and loading make the real ones."""
         self._name = name
 
     def _category(self) -> Category:
@@ -115,6 +115,7 @@ class TracedModule(Pickled, Module, TracedOwner):
         return super().__call__(*args, **kwargs)
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Run the model, as calling it does. Raises `GuardError` for arguments that no trace covers."""
         return self._runtime.call("forward", *args, **kwargs)
 
     def with_backend(self, backend: str) -> TracedModule:
@@ -143,6 +144,7 @@ class TracedModule(Pickled, Module, TracedOwner):
         self._runtime.set_watch(self._runtime.watch.with_points(self, nodes))
 
     def clear_watch_points(self) -> None:
+        """Undo `set_watch_points`."""
         self.set_watch_points(())
 
     def set_end_points(self, nodes: Node | Iterable[Node]) -> None:
@@ -150,6 +152,7 @@ class TracedModule(Pickled, Module, TracedOwner):
         self._runtime.set_watch(self._runtime.watch.with_ends(self, nodes))
 
     def clear_end_points(self) -> None:
+        """Undo `set_end_points`."""
         self.set_end_points(())
 
     def _repr_html_(self) -> str:

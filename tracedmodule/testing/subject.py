@@ -1,4 +1,4 @@
-"""A source model with its test inputs, against which traced modules are checked."""
+"""An original model with its test inputs, against which traced modules are checked."""
 
 from __future__ import annotations
 
@@ -29,10 +29,10 @@ class Subject:
     def __init__(self, model: Any, example: Call, further: Iterable[Any], tolerance: float | None) -> None:
         self.model, self.tolerance = model, tolerance
         self.calls: list[Call] = [example, *map(_as_call, further)]
-        self._stream: list[Any] | None = None  # the answers of a source with state, to the calls in order
+        self._stream: list[Any] | None = None  # the answers of an original with state, to the calls in order
 
     def _answers_in_order(self) -> list[Any]:
-        """A copy of the source gives these, so that its own state stays as it is."""
+        """A copy of the original gives these, so that its own state stays as it is."""
         if self._stream is None:
             model = from_first_state(self.model) if isinstance(self.model, TracedModule) else copy.deepcopy(self.model)
             on_copy, self._stream = Subject(model, self.calls[0], (), self.tolerance), []
@@ -49,7 +49,7 @@ class Subject:
         return trace(self.model, tuple(args), dict(kwargs), tolerance=self.tolerance)
 
     def check(self, traced: TracedModule, what: str) -> None:
-        """Raise `AssertionError` unless `traced` gives the source's answer for every call.
+        """Raise `AssertionError` unless `traced` gives the original's answer for every call.
 
         A model with state gets the calls in order, from its first state, and its own does not change.
         """
@@ -69,11 +69,11 @@ class Subject:
             )
             if fault := comparison.difference(got, want, self.tolerance):
                 raise AssertionError(
-                    f"{what} disagrees with the source on {inputs}: {fault}{self._blame(traced, call)}"
+                    f"{what} disagrees with the original model on {inputs}: {fault}{self._blame(traced, call)}"
                 )
 
     def _answer(self, call: Call) -> Any:
-        """The source's result, less what a trace leaves out of it."""
+        """The original's result, less what a trace leaves out of it."""
         args, kwargs = call
         if api.is_torch(self.model, (args, kwargs)):
             from tracedmodule.tracing.torch.front_end import original_answer
@@ -82,7 +82,7 @@ class Subject:
         return self.model(*args, **kwargs)
 
     def _blame(self, traced: TracedModule, call: Call) -> str:
-        """Where `traced` departs from a fresh trace of the source on this very call."""
+        """Where `traced` departs from a fresh trace of the original on this very call."""
         with suppress(TracedModuleError):
             found = diff(traced, self.trace(call), *call[0], **call[1])
             if found.first_difference is not None:

@@ -67,12 +67,17 @@ def trace(
 ) -> TracedModule:
     """Run a model on an example, and give a TracedModule that repeats it. The model is left as it was.
 
-    `model` is a NumPy function, a `tm.nn.Module`, a `torch.nn.Module`, a method of either, or an `ExportedProgram`.
-    Every size that can stay dynamic does, unless `dynamic_shapes` lists those that may, as for `torch.export`.
-    `dynamic_scalars` names the arguments whose Python numbers become inputs; any other number is fixed at its value.
-    With `random`, the model may draw random numbers, which then come from the module's own generator; see `seed`.
-    With `check`, the graph must give the model's answer for the example, within `tolerance`.
     Raises `TraceError` for whatever a graph could not repeat.
+
+    Args:
+        model: A NumPy function, a `tm.nn.Module`, a `torch.nn.Module`, a method of either, or an `ExportedProgram`.
+        args: The example's positional arguments.
+        kwargs: The example's keyword arguments.
+        dynamic_shapes: The sizes that may change, written as for `torch.export`. By default, all that can.
+        check: Whether to run the graph on the example, and compare its output with the model's.
+        tolerance: The largest difference that the check allows, relative to the output's largest value.
+        dynamic_scalars: The names of arguments whose Python numbers become inputs. Any other number is fixed.
+        random: Whether the model may draw random numbers. They then come from the module's own generator; see `seed`.
 
     >>> import numpy as np, tracedmodule as tm
     >>> traced = tm.trace(lambda x: x.sum(0), (np.ones((2, 3)),), dynamic_shapes={"x": {0: "batch"}})
@@ -95,7 +100,7 @@ def trace_module(model: Any, /, *args: Any, **kwargs: Any) -> TracedModule:
 
 
 def add_trace(traced: TracedModule, model: Any, /, *args: Any, **kwargs: Any) -> TracedModule:
-    """Add another method of the source, or another way to call one, to `traced` itself, on the weights that it has.
+    """Add another method of the original, or another way to call one, to `traced` itself, on the weights that it has.
 
     A call then runs the first trace whose signature and guards fit. After an error, `traced` is as it was.
     """

@@ -1,4 +1,4 @@
-"""The traced model's own copies of the source's modules, weights and constants."""
+"""The traced model's own copies of the original's modules, weights and constants."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def _entries(holder: Any) -> list[tuple[str, Any]]:
 
 
 class Mirror:
-    """Maps each module and weight of the source to its copy, by identity, so that what is shared stays shared.
+    """Maps each module and weight of the original to its copy, by identity, so that what is shared stays shared.
 
     A leaf is copied as it is. Any other module, and a list or dict of members, becomes a TracedModule.
     """

@@ -278,7 +278,7 @@ class ScalarProxy(Proxy, ScalarLike):
 
 
 def mapped(value: Any, function: Callable[[Any], Any]) -> Any:
-    """The arguments of a NumPy call, with `function` applied to every stand-in and array in them."""
+    """The arguments of a NumPy call, with `function` applied to every proxy and array in them."""
     cls = type(value)
     if issubclass(cls, Proxy | np.ndarray):
         return function(value)
@@ -294,12 +294,12 @@ def mapped(value: Any, function: Callable[[Any], Any]) -> Any:
 
 
 def arrays_in(value: Any) -> list[Any]:
-    """The stand-ins and arrays among the arguments of a NumPy call."""
+    """The proxies and arrays among the arguments of a NumPy call."""
     found: list[Any] = []
     mapped(value, found.append)
     return found
 
 
 def real(value: Any) -> Any:
-    """The example's value for a stand-in, and anything else as it is."""
+    """The example's value for a proxy, and anything else as it is."""
     return value._value if isinstance(value, Proxy) else value

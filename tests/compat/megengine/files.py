@@ -45,7 +45,7 @@ def assert_as_recorded(model, name, run):
 
 
 def stored(name):
-    """The stand-ins of a fixture, for a test to change."""
+    """The placeholders of a fixture, for a test to change."""
     return unpickle(path_of(name).read_bytes()).value
 
 
@@ -68,7 +68,7 @@ def named(name):
 
 
 def pickled(root):
-    """A pickle of stand-ins and plain data, which may be of any depth and may share or contain their own parts."""
+    """A pickle of placeholders and plain data, which may be of any depth and may share or contain their own parts."""
     out, memo, pending = [pickle.PROTO + b"\x03"], {}, [root]
 
     def remember(value):

@@ -1,4 +1,4 @@
-"""Small pickles, and changes that leave them readable, so that they reach the stand-ins and the adapters."""
+"""Small pickles, and changes that leave them readable, so that they reach the placeholders and the adapters."""
 
 import contextlib
 import io

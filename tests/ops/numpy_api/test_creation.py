@@ -1,4 +1,4 @@
-"""The adapters of `spelling/creation.py`, against NumPy."""
+"""The adapters of `numpy_api/creation.py`, against NumPy."""
 
 import numpy as np
 

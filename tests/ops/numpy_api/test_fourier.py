@@ -1,4 +1,4 @@
-"""The adapters of `spelling/fourier.py`, against NumPy."""
+"""The adapters of `numpy_api/fourier.py`, against NumPy."""
 
 import numpy as np
 

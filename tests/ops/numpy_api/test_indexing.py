@@ -1,4 +1,4 @@
-"""The adapters of `spelling/indexing.py`, against NumPy."""
+"""The adapters of `numpy_api/indexing.py`, against NumPy."""
 
 import numpy as np
 

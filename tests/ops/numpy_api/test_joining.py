@@ -1,4 +1,4 @@
-"""The adapters of `spelling/joining.py`, against NumPy."""
+"""The adapters of `numpy_api/joining.py`, against NumPy."""
 
 import numpy as np
 

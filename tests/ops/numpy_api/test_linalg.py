@@ -1,4 +1,4 @@
-"""The adapters of `spelling/linalg.py`, against NumPy."""
+"""The adapters of `numpy_api/linalg.py`, against NumPy."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""The adapters of `spelling/numeric.py`, against NumPy."""
+"""The adapters of `numpy_api/numeric.py`, against NumPy."""
 
 import numpy as np
 

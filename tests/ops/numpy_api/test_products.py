@@ -1,4 +1,4 @@
-"""The adapters of `spelling/products.py`, against NumPy."""
+"""The adapters of `numpy_api/products.py`, against NumPy."""
 
 import numpy as np
 

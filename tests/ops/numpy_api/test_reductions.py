@@ -1,4 +1,4 @@
-"""The adapters of `spelling/reductions.py`, against NumPy."""
+"""The adapters of `numpy_api/reductions.py`, against NumPy."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""The adapters of `spelling/shapes.py`, against NumPy."""
+"""The adapters of `numpy_api/shapes.py`, against NumPy."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view

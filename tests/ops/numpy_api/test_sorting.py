@@ -1,4 +1,4 @@
-"""The adapters of `spelling/sorting.py`, against NumPy."""
+"""The adapters of `numpy_api/sorting.py`, against NumPy."""
 
 import numpy as np
 import pytest

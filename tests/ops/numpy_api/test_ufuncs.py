@@ -1,4 +1,4 @@
-"""The adapters of `spelling/ufuncs.py`, against NumPy."""
+"""The adapters of `numpy_api/ufuncs.py`, against NumPy."""
 
 import itertools
 

@@ -1,4 +1,4 @@
-"""Inert stand-ins for MegEngine's objects. Each takes the state of any release, and keeps it in today's layout.
+"""Inert placeholders for MegEngine's objects. Each takes the state of any release, and keeps it in today's layout.
 
 A state is whatever the file says, so its parts are read with `field` and `items`, which check their types.
 """

@@ -58,7 +58,7 @@ class Structures:
         self.allowance = allowance
 
     def plain(self, value: Any, convert: Callable[[StandIn], Any] = lambda found: found, depth: int = 0) -> Any:
-        """A copy in which arrays, dtypes and slices are real, and each other stand-in is what `convert` makes of it."""
+        """A copy in which arrays, dtypes and slices are real. Each other placeholder goes through `convert`."""
         self.allowance.spend(1, depth)
         match value:
             case list() | tuple():

@@ -1,4 +1,4 @@
-"""MegEngine's pickles: what `allowed` lists becomes a stand-in, and all else is refused."""
+"""MegEngine's pickles: what `allowed` lists becomes a placeholder, and all else is refused."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from tracedmodule.compat.unpickler import Global, Unpickled, Unpickler
 from tracedmodule.errors import FormatError
 
 START = 2**20  # bytes
-# The one field of each stand-in in which the name of a user's class or function is expected.
+# The one field of each placeholder in which the name of a user's class or function is expected.
 _USERS_NAMES = {StoredExpr: "func", StoredNode: "module_type", StoredTree: "type"}
 
 
@@ -25,7 +25,7 @@ def _check_protocol(data: bytes) -> None:
 
 
 def unpickle(data: bytes) -> Unpickled:
-    """The value of a pickle of protocol 2 to 5, with a stand-in for each object. Raises only `FormatError`."""
+    """The value of a pickle of protocol 2 to 5, with a placeholder for each object. Raises only `FormatError`."""
     _check_protocol(data)
     return _Machine(data).load()
 

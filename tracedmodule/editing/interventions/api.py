@@ -132,7 +132,7 @@ class Call:
 
     @property
     def inputs(self) -> Any:
-        """A list of the tensors and sizes among the arguments, in the order of the parameters; then hidden ports."""
+        """A list of the tensors and sizes among the arguments, in the order of the parameters; then captured inputs."""
         return self._side("input").value
 
     @inputs.setter

@@ -1,7 +1,7 @@
 """Writing a recorded intervention into a copy of the model.
 
 The module tree is kept. A call whose graph must change gets a graph of its own, and a value gets from one module to
-another through hidden ports. Only where two calls would each need the other's value are the calls inlined.
+another through captured ports. Only where two calls would each need the other's value are the calls inlined.
 """
 
 from __future__ import annotations

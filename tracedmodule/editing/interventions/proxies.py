@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Deferred(Operable):
-    """A value of the run to come. Unlike a tracer's proxy, it has no example, so nothing can be guarded on it."""
+    """A placeholder for a tensor that is computed when the block ends. It has no example, so `if` cannot test it."""
 
     __slots__ = ("_node", "_recording", "_saved")
 

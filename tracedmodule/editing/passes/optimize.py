@@ -158,7 +158,7 @@ def optimize(traced: TracedModule, enabled_pass: str | Iterable[str] | None = No
     steps = [step for name, listed in PASSES.items() if name in names for step in listed]
     with apart():
         model = copy_model(traced)
-        idle = pruning.parts(model) - pruning.usage(model)  # what was never used stays, as part of the source's state
+        idle = pruning.parts(model) - pruning.usage(model)  # what was never used stays, as part of the original's state
         for _ in range(_MOST_ROUNDS):
             changed = False
             for step in steps:

@@ -1,4 +1,4 @@
-"""Where a pass may round differently from the source, and where that could give another answer."""
+"""Where a pass may round differently from the original, and where that could give another answer."""
 
 from __future__ import annotations
 

@@ -102,5 +102,5 @@ def attribute(x: Any, name: str) -> Any:
 
 
 def as_array(value: Any, dtype: Any) -> Any:
-    """The real array that C code asks a stand-in for."""
+    """The real array that C code asks a proxy for."""
     return np.asarray(dispatch.current().concretize(value, "conversion to a real array"), dtype)

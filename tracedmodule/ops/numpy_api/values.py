@@ -17,18 +17,18 @@ from tracedmodule.ops.types import BOOL, Symbolic, TensorType, type_of
 
 
 def has_stand_in(value: Any) -> bool:
-    """Whether this is a stand-in, or nested lists and tuples that hold one."""
+    """Whether this is a proxy, or nested lists and tuples that hold one."""
     return isinstance(value, Symbolic) or (isinstance(value, list | tuple) and any(map(has_stand_in, value)))
 
 
 def scalar_kind(value: Any) -> type:
-    """bool, int, float or complex, for a Python number or a stand-in for one."""
+    """bool, int, float or complex, for a Python number or a proxy for one."""
     kind: type = value.type.kind if isinstance(value, Symbolic) else type(value)
     return kind
 
 
 def tensor(value: Any, dtype: Any = None) -> Any:
-    """`np.asarray`, for values that may be or hold stand-ins."""
+    """`np.asarray`, for values that may be or hold proxies."""
     if dtype is not None:
         dtype = dtypes.as_dtype(dtype)
     if not has_stand_in(value):
@@ -70,14 +70,14 @@ def rank(value: Any) -> int:
 
 
 def number(value: Any) -> Any:
-    """A Python number or a stand-in for one, also from a tensor of one element."""
+    """A Python number or a proxy for one, also from a tensor of one element."""
     if isinstance(value, Symbolic):
         return F.item(value) if isinstance(value.type, TensorType) else value
     return value.item() if isinstance(value, np.ndarray | np.generic) else value
 
 
 def size(value: Any) -> Any:
-    """An int or a stand-in for one, also from an integer tensor of rank 0."""
+    """An int or a proxy for one, also from an integer tensor of rank 0."""
     if not isinstance(value, Symbolic):
         return operator.index(value)
     value = number(value)

@@ -1,4 +1,4 @@
-"""One call of one op, with the means to repeat it on stand-ins and to judge its results."""
+"""One call of one op, with the means to repeat it on proxies and to judge its results."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class Case:
         return attrs.evolve(self, args=tuple(self._replaced(lambda _: next(given), dynamic=False)))
 
     def call(self, inputs: Sequence[Any], dynamic: bool = False) -> tuple[Any, ...]:
-        """The op's results, with arrays or stand-ins in the place of `self.inputs(dynamic)`."""
+        """The op's results, with arrays or proxies in the place of `self.inputs(dynamic)`."""
         given = iter(inputs)
         args = self._replaced(lambda value: F.item(next(given)) if type(value) is int else next(given), dynamic)
         return self.op.unpack(self.op(*args))

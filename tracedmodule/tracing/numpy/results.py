@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class NumpyCall(NamedTuple):
-    """A call as the model made it. `arrays` are the stand-ins and arrays among its arguments."""
+    """A call as the model made it. `arrays` are the proxies and arrays among its arguments."""
 
     name: str
     spell: Callable[..., Any]
@@ -32,7 +32,7 @@ class NumpyCall(NamedTuple):
 
 
 def outcome(tracer: Tracer, call: NumpyCall, result: Any, spelled: Any, path: tuple[int, ...] = ()) -> Any:
-    """`result` with a proxy for each part that `spelled` has a stand-in for, and a constant for each other array."""
+    """`result` with a proxy for each part that `spelled` has a proxy for, and a constant for each other array."""
     if isinstance(result, tuple | list):
         parts = [outcome(tracer, call, part, spelled and spelled[i], (*path, i)) for i, part in enumerate(result)]
         return type(result)(*parts) if hasattr(result, "_fields") else type(result)(parts)

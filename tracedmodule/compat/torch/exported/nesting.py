@@ -1,7 +1,7 @@
 """Dividing a flat graph among the modules whose calls its Exprs were made in.
 
 An archive does not say what a child took and returned. Where one tensor goes in, it is the child's argument, and where
-one comes out, it is the result. All else passes through hidden ports.
+one comes out, it is the result. All else passes through captured ports.
 """
 
 from __future__ import annotations
