@@ -33,7 +33,7 @@ def test_no_lock_pause_or_hook_of_another_thread_outlives_a_fork(scaler):
     model, entered, forked = tm.loads(tm.dumps(scaler(3))), threading.Event(), threading.Event()
 
     def hold_everything():
-        with attribute_hook.member_reads(), attribute_hook._lock, calling._planning, observers._installing:  # noqa: SIM117
+        with attribute_hook.member_reads(), attribute_hook._lock, calling.planning, observers._installing:  # noqa: SIM117
             with collector_paused():
                 entered.set()
                 forked.wait()

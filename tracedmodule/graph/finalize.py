@@ -92,13 +92,14 @@ def renumber(root: Owner) -> None:
 
 
 @collector_paused()
-def finish_model(root: Owner, *, simplifies: bool = True) -> None:
+def finish_model(root: Owner, *, simplifies: bool = True, merges: bool = True) -> None:
     """Simplify sizes unless every Expr must stay, merge equal graphs, number the model and verify it."""
     if simplifies:
         from tracedmodule.graph.size_simplification import simplify_sizes  # loading a file does not import it
 
         simplify_sizes(root)
-    merge_equal_graphs(root)
+    if merges:
+        merge_equal_graphs(root)
     for module in all_modules(root):
         anchor_captured(module)
     renumber(root)

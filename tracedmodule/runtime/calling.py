@@ -16,6 +16,7 @@ from tracedmodule.ops.dtypes import Array
 from tracedmodule.ops.generator import Generator, Source
 from tracedmodule.runtime import state_store
 from tracedmodule.runtime.attachments import Attachments
+from tracedmodule.runtime.graph_source import GraphSource
 from tracedmodule.runtime.inputs import Entry
 from tracedmodule.runtime.lowering import lower
 from tracedmodule.runtime.runner import Runner
@@ -26,7 +27,7 @@ from tracedmodule.utils.mapped_file import MappedFile
 from tracedmodule.utils.threads import fork_safe_lock
 
 T = TypeVar("T")
-_planning = fork_safe_lock()
+planning = fork_safe_lock()  # held while graphs are checked, lowered or built for a call
 
 
 class Prepared(NamedTuple):
@@ -51,6 +52,7 @@ class Runtime:
         "module",
         "prepared",
         "private_state",
+        "source",
         "state",
         "watch",
     )
@@ -60,6 +62,7 @@ class Runtime:
         self.attachments, self.watch = Attachments({}, {}), Watch()
         self.prepared: Prepared | None = None
         self.state, self.generator = StateStore(), Generator()
+        self.source: GraphSource | None = None
         self.may_draw = False  # it was traced with `random=True`, and so is each trace that is added
         # If set, calls write here and not to the module, and an entry that is not here has its first value.
         self.private_state: dict[str, StateValue] | None = None
@@ -94,13 +97,15 @@ class Runtime:
             if graph.signature.state:
                 raise StateNestingError(state_store.not_nestable(graph, "another trace or of an edit"))
 
-    def first_that_fits(self, method: str, attempt: Callable[[InternalGraph], T]) -> T:
+    def first_that_fits(
+        self, method: str, attempt: Callable[[InternalGraph], T], among: list[InternalGraph] | None = None
+    ) -> T:
         """`attempt(graph)` for the first graph of a method on which it raises no `GuardError`."""
-        graphs, errors = self.graphs_of(method), []
+        graphs, errors = self.graphs_of(method) if among is None else among, []
         if len(graphs) == 1:
             return attempt(graphs[0])
         name = f"{type_name(self.module)}.{method}"
-        if not graphs:
+        if not graphs and among is None:
             raise GraphError(f"{name} has no graph, because it was never called during tracing")
         for graph in graphs:
             try:
@@ -113,17 +118,27 @@ class Runtime:
         if dispatch.current() is not dispatch.EAGER:
             graph = self.graph_for(method, args, kwargs)
             return graph.pack_result(graph.interpret(self.module, *graph.signature.bind(args, kwargs)))
-        return self._run(method, args, kwargs, carries=False)
+        return self.source.call(self, method, args, kwargs) if self.source else self.run(method, args, kwargs)
 
     def call_carrying(self, method: str, /, *args: object, **kwargs: object) -> Any:
         """`call` for one pass of a caller's loop, which hands results on to the next pass and never writes to them.
 
         Results may then share memory with the arguments, so one that extends an argument need not copy it.
         """
-        return self._run(method, args, kwargs, carries=True)
+        return self.run(method, args, kwargs, carries=True)
 
-    def _run(self, method: str, args: Sequence[object], kwargs: Mapping[str, object], carries: bool) -> Any:
+    def run(
+        self,
+        method: str,
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+        among: list[InternalGraph] | None = None,
+        *,
+        carries: bool = False,
+    ) -> Any:
+        """Run the first graph of a method that fits, or the first `among` some of them."""
         prepared = self.prepare()
+        among = among and [graph for graph in among if graph in prepared.entries]  # another thread may be building
         source: Source | None = None
 
         def run(graph: InternalGraph) -> object:
@@ -141,9 +156,9 @@ class Runtime:
             return result
 
         if not prepared.uses_state:
-            return self.first_that_fits(method, run)
+            return self.first_that_fits(method, run, among)
         with self.state.turn:
-            return self.first_that_fits(method, run)
+            return self.first_that_fits(method, run, among)
 
     def read_state(self, path: str) -> StateValue:
         cell = state_store.cell_at(self.module, path)
@@ -157,6 +172,8 @@ class Runtime:
 
     def inherit(self, original: Runtime) -> None:
         """Let an exact copy of a model use the original's plans, and keep its embedded examples."""
+        if original.source:
+            original.source.give_to(self.module)
         prepared = self.mark_verified(all_modules(self.module))
         self.prepared = prepared._replace(inherited=original.prepare().inherited)
         self.attachments = self.attachments._replace(
@@ -167,7 +184,7 @@ class Runtime:
         """Make sure that the types fit the weights and children as they now are, and that no mapped file changed."""
         prepared = self.prepared
         if prepared is None or not prepared.stamp.holds():
-            with _planning, collector_paused():
+            with planning, collector_paused():
                 prepared = self.mark_verified(verifier.verify(self.module, repair=True))
         for file in prepared.files:
             file.check()
@@ -189,7 +206,7 @@ class Runtime:
 
     def runner(self, prepared: Prepared, graph: InternalGraph, carries: bool = False) -> Runner:
         if (graph, carries) not in prepared.runners:
-            with _planning, collector_paused():
+            with planning, collector_paused():
                 if (graph, carries) not in prepared.runners:
                     prepared.runners[graph, carries] = self._shared_runner(prepared, graph, carries)
         return prepared.runners[graph, carries]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Self, cast
 
 from tracedmodule.backends.registry import get_backend
@@ -60,8 +61,12 @@ class TracedModule(Pickled, Module, TracedOwner):
         return self._runtime.graph_for(method, args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        if any(graph.method == name for graph in self._graphs):
+        source = None if name.startswith("__") else self._runtime.source
+        if any(graph.method == name for graph in self._graphs) or (source and name in source.methods()):
             return functools.partial(self._runtime.call, name)
+        if source:
+            with suppress(KeyError):
+                return source.attribute(name)
         raise AttributeError(f"the traced {self._name} has no weight, child or traced method called {name!r}")
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -70,11 +75,22 @@ class TracedModule(Pickled, Module, TracedOwner):
         elif name in self._runtime.state.first and dispatch.current() is dispatch.EAGER:
             vars(self)[name] = state_store.as_value(name, value)  # no plan holds the state, so this is no edit
         else:
+            if self._runtime.source and name == "training" and not value:
+                self._runtime.source.leave_training_mode()
+            elif self._runtime.source and name != "training":
+                self._runtime.source.before_setting(name, value)
             replace_captured(self, name, value)
             super().__setattr__(name, value)
 
     def __dir__(self) -> list[str]:
-        return sorted({*super().__dir__(), *(graph.method for graph in self._graphs)})
+        unbuilt = self._runtime.source.methods() if self._runtime.source else ()
+        return sorted({*super().__dir__(), *unbuilt, *(graph.method for graph in self._graphs)})
+
+    def eval(self) -> Self:
+        """The module itself. Only a TorchScript archive can be in training mode, which this ends."""
+        if self._runtime.source:
+            self._runtime.source.leave_training_mode()
+        return self
 
     def _name_at(self, key: int | str) -> str:
         name = list(vars(self))[key] if isinstance(key, int) and str(key) not in vars(self) else str(key)
@@ -107,6 +123,8 @@ class TracedModule(Pickled, Module, TracedOwner):
         """The graph of `forward`; the first, if the module was called in several ways."""
         for graph in self._runtime.graphs_of("forward") or self._graphs:
             return graph
+        if self._runtime.source:
+            raise GraphError(f"{self._name} has no graph yet. TorchScript gets its graphs from calls, so call it first")
         raise GraphError(f"{self._name} has no graph, because it was never called while the model was traced")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -123,7 +141,7 @@ class TracedModule(Pickled, Module, TracedOwner):
         get_backend(backend)
         view = TracedModule(self._name)
         share_graphs(view, self)
-        view._roles = self._roles
+        view._roles, view._runtime.source = self._roles, self._runtime.source
         view._runtime.attachments, view._runtime.backend = self._runtime.attachments, backend
         view._runtime.state, view._runtime.generator = self._runtime.state, self._runtime.generator
         return view

@@ -30,6 +30,7 @@ _DESCRIPTIONS = {
 FORMATS = tuple(_DESCRIPTIONS)
 # For each kind of torch archive, the module whose `read(archive, *, strict)` gives its model.
 _ARCHIVE_READERS = {
+    "torchscript": "tracedmodule.compat.torch.script.reader",
     "pt2": "tracedmodule.compat.torch.exported.reader",
 }
 # The system can take back a mapped file's pages, so only a few dropped models together are worth a collection.
@@ -69,8 +70,6 @@ def _read_archive(source: Source, *, verify: bool, mmap: bool, strict: bool, for
     if found == "checkpoint":
         raise FormatError(f"it is {sniffing.CHECKPOINT}.")
     _check_allowed(found, formats)
-    if found not in _ARCHIVE_READERS:
-        raise FormatError(f"it is {_DESCRIPTIONS[found]}. Load it with torch, then trace the model.")
     with archive.checking():
         return Loaded(import_module(_ARCHIVE_READERS[found]).read(archive, strict=strict), found)
 

@@ -37,6 +37,8 @@ def _reduce_module(module: TracedModule, protocol: int) -> tuple[Any, ...]:
         "backend": runtime_of(module).backend,
         "strict": all(need.registered for need in requirements.needs_of(modules)),
     }
+    if source := runtime_of(module).source:
+        options["script"] = source.as_plain()
     buffers = [wrap(container.raw_bytes(array).data) for _, array in tensors]
     return "module", migrations.FORMAT_VERSION, tables, buffers, options
 
@@ -78,6 +80,10 @@ def _rebuild_module(version: int, tables: bytes, buffers: list[Any], options: di
         tensors = [_tensor(TensorInfo.checked(row), data) for row, data in zip(state["tensors"], buffers, strict=True)]
         module = rebuilding.rebuild(state, tensors, dict(options["metadata"]), options["strict"])
     runtime_of(module).backend = options["backend"]
+    if "script" in options:
+        from tracedmodule.compat.torch.script.model import restore
+
+        restore(module, options["script"])
     note_memory(module, sum(tensor.nbytes for tensor in tensors))
     return module
 

@@ -61,6 +61,8 @@ def _pieces(
     metadata = _checked_metadata(attached.metadata if metadata is None else metadata) | ours
     plain = traced if examples is None else from_first_state(traced)
     embedded = attached.valid_examples() if examples is None else [_example(plain, call) for call in examples]
+    if source := runtime_of(traced).source:
+        source.before_saving()
     tables, tensors = record.pack(all_modules(traced), embedded, attached.extra)
     return container.pieces(tensors, tables, metadata)
 

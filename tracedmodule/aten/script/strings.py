@@ -1,0 +1,138 @@
+"""TorchScript's ops on strings, which are never symbolic."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from tracedmodule.aten.errors import Unsupported
+from tracedmodule.aten.script.limits import MAX_STEPS
+from tracedmodule.aten.script.numbers import Operation
+from tracedmodule.aten.script.values import (
+    Device,
+    List,
+    PendingText,
+    ScriptValue,
+    concrete,
+    items_of,
+    parts,
+)
+from tracedmodule.ops.types import Symbolic
+
+_METHODS = (
+    "lower upper capitalize title swapcase strip lstrip rstrip startswith endswith partition rpartition split rsplit "
+    "splitlines isalpha isalnum isdigit isdecimal isnumeric isspace islower isupper istitle isidentifier isprintable "
+    "find rfind index rindex count"
+)
+
+
+def text_of(value: ScriptValue, depth: int = 0) -> str:
+    """`str(value)`, as torch writes it."""
+    value = concrete(value)
+    if isinstance(value, PendingText):
+        return _filled(value.template, [text_of(part) for part in value.arguments])
+    if type(value) is float:
+        return f"{int(value)}." if value.is_integer() and abs(value) < 1e10 else f"{value:.17g}"
+    if isinstance(value, List | tuple) and depth < 2:
+        inner = ", ".join(text_of(item, depth + 1) for item in items_of(value))
+        return _bounded(f"[{inner}]" if isinstance(value, List) else f"({inner}{',' * (len(value) == 1)})")
+    if value is None or isinstance(value, int | str | Device):
+        return str(value)
+    raise Unsupported(f"the text of a {type(value).__name__} is not supported")
+
+
+def message_of(value: ScriptValue) -> str:
+    """The text of an error. It adds no guard, so it has a ? for whatever depends on the input."""
+    if isinstance(value, PendingText):
+        return _filled(value.template, [message_of(part) for part in value.arguments])
+    return text_of(value) if _is_plain(value) else "?"
+
+
+def _is_plain(value: ScriptValue) -> bool:
+    others = (part for part in parts(value) if not isinstance(part, int | float | str | Device | tuple | None))
+    return all(isinstance(part, List) and part.known is not None for part in others)
+
+
+def _filled(template: str, texts: list[str]) -> str:
+    first, *rest = template.split("{}")
+    return _bounded(first + "".join(text + piece for text, piece in zip(texts, rest, strict=False)))
+
+
+def _format(template: str, *arguments: ScriptValue) -> ScriptValue:
+    pending = PendingText(template, arguments)
+    return text_of(pending) if _is_plain(arguments) else pending
+
+
+def _bounded(text: str) -> str:
+    _require_short(len(text))
+    return text
+
+
+def _require_short(length: int) -> None:
+    if length > MAX_STEPS:
+        raise Unsupported(f"a string is longer than the limit of {MAX_STEPS:,}")
+
+
+def _plain(value: ScriptValue) -> Any:
+    return tuple(items_of(value)) if isinstance(value, List) else concrete(value)
+
+
+def _method(name: str) -> Operation:
+    def operation(text: str, *args: ScriptValue) -> ScriptValue:
+        result = getattr(ascii_only(text), name)(*map(_plain, args))
+        return List(result) if type(result) is list else result
+
+    return operation
+
+
+def _padding(name: str) -> Operation:
+    def operation(text: str, width: ScriptValue, *rest: ScriptValue) -> ScriptValue:
+        _require_short(concrete(width))
+        return _method(name)(text, width, *rest)
+
+    return operation
+
+
+def ascii_only(text: str) -> str:
+    if not text.isascii():
+        raise Unsupported("torch treats a string as bytes, so only ASCII strings can be taken apart")
+    return text
+
+
+def _repeated(text: str, times: ScriptValue) -> str:
+    _require_short(len(text) * concrete(times))
+    return text * int(concrete(times))
+
+
+def _replace(text: str, old: str, new: str, count: ScriptValue = -1) -> str:
+    _require_short(len(text) + text.count(old) * len(new))
+    return text.replace(old, new, concrete(count))
+
+
+def _join(separator: str, texts: ScriptValue) -> str:
+    pieces = items_of(texts)
+    _require_short(sum(len(piece) + len(separator) for piece in pieces))
+    return separator.join(pieces)
+
+
+def _slice(text: str, *bounds: Symbolic | int | None) -> str:
+    return ascii_only(text)[slice(*[*map(concrete, bounds), None, None][:3])]
+
+
+OPS: dict[str, Operation] = {
+    **{name: _method(name) for name in _METHODS.split()},
+    **{name: _padding(name) for name in ("ljust", "rjust", "center", "zfill")},
+    **{name: getattr(operator, name) for name in ("lt", "le", "gt", "ge")},
+    "add": lambda a, b: _bounded(a + b),
+    "mul": _repeated,
+    "len": lambda text: len(text.encode()),
+    "list": lambda text: List(ascii_only(text)),
+    "format": _format,
+    "replace": _replace,
+    "join": _join,
+    "slice": _slice,
+    "ord": lambda text: ord(ascii_only(text)),
+    "device": Device,
+    "__contains__": operator.contains,
+    "__getitem__": lambda text, index: ascii_only(text)[concrete(index)],
+}
