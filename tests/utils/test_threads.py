@@ -11,7 +11,7 @@ from tracedmodule.graph import attribute_hook
 from tracedmodule.graph.module_base import Owner
 from tracedmodule.runtime import calling, observers
 from tracedmodule.utils.garbage_collection import collector_paused
-from tracedmodule.utils.threads import fork_safe_lock
+from tracedmodule.utils.threads import fork_safe_lock, usable_cores
 
 ONE = np.ones(1, "f4")
 forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
@@ -71,3 +71,10 @@ def test_saving_loading_and_the_digests_need_no_thread(scaler, tmp_path, monkeyp
     damaged[15_000] ^= 1
     with pytest.raises(tm.CorruptFileError, match="digest"):
         tm.loads(damaged)
+
+
+@pytest.mark.parametrize(("setting", "cores"), [("2", 2), (" 3,1", 3), ("9", 4), ("", 4), ("0", 4), ("many", 4)])
+def test_usable_cores_obey_the_affinity_and_omp_num_threads(setting, cores, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 2, 4, 6}, raising=False)
+    monkeypatch.setenv("OMP_NUM_THREADS", setting)
+    assert usable_cores() == cores

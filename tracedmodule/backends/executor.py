@@ -13,15 +13,20 @@ from tracedmodule.backends.passes.decomposition import decompose
 from tracedmodule.backends.passes.growth import mark_growth
 from tracedmodule.backends.passes.hoisting import hoist
 from tracedmodule.backends.passes.reuse import Reuse
+from tracedmodule.backends.passes.specialisation import specialise
 from tracedmodule.backends.plan import Plan, Wrapper
 from tracedmodule.backends.program import Program, Var
 from tracedmodule.errors import BackendError
+from tracedmodule.ops import scalars
 from tracedmodule.ops.types import TensorType
+from tracedmodule.utils.garbage_collection import collector_paused
 
 if TYPE_CHECKING:
     from tracedmodule.backends.registry import Backend
 
 Pass = Callable[[Program], Program]
+Shapes = tuple[tuple[int, ...] | None, ...]
+_PATIENCE = 8  # calls in a row with the same shapes, after which the first plan for such shapes is made
 LARGE = 2**16  # bytes; below this, a new array costs less than asking whether one is needed
 
 
@@ -55,23 +60,51 @@ def prepare(program: Program, backend: Backend) -> Program:
 class Executor:
     """Runs a program step by step, from its inputs to NumPy arrays that are the caller's own.
 
-    `passes` are the backend's own, such as fusion. They run before memory is reused. A backend that schedules the
-    steps in another way returns a subclass from `Backend._compile`.
+    `passes` are the backend's own, and `large_passes` follow them if a weight or an input is large. Both run before
+    memory is reused. A backend that schedules the steps in another way returns a subclass from `Backend._compile`.
     """
 
-    def __init__(self, program: Program, backend: Backend, passes: Sequence[Pass] = ()) -> None:
+    def __init__(
+        self, program: Program, backend: Backend, passes: Sequence[Pass] = (), large_passes: Sequence[Pass] = ()
+    ) -> None:
         self.program, self.backend = prepare(program, backend), backend
         self._passes: list[Pass] = [functools.partial(in_blocks, bind=backend._bind), *passes, mark_growth]
+        self._large_passes = large_passes
         constants = (var.constant for each in program.all_programs() for var in each.constants)
         self._has_large_weight = any(map(_is_large, constants))
         self._compiled: dict[tuple[bool, Instrument | None], _Compiled] = {}
+        self._specialised: dict[Shapes, _Compiled] = {}
+        self._latest: Shapes = ()
+        self._repeats, self._patience = 0, _PATIENCE
 
     def __call__(self, inputs: Sequence[Any], instrument: Instrument | None = None) -> list[Any]:
+        plan, finishers = self._general(inputs, instrument) if instrument else self._fitted(inputs)
+        return [finish(value) for finish, value in zip(finishers, plan(inputs), strict=True)]
+
+    def _general(self, inputs: Sequence[Any], instrument: Instrument | None) -> _Compiled:
         key = self._has_large_weight or any(map(_is_large, inputs)), instrument
         if key not in self._compiled:
-            self._compiled[key] = self._compile(*key)
-        plan, finishers = self._compiled[key]
-        return [finish(value) for finish, value in zip(finishers, plan(inputs), strict=True)]
+            with collector_paused():
+                self._compiled[key] = self._compile(*key)
+        return self._compiled[key]
+
+    def _fitted(self, inputs: Sequence[Any]) -> _Compiled:
+        """The plan for these shapes, if they keep coming. Instruments see no sizes or guards, and need none."""
+        shapes = tuple([getattr(value, "shape", None) for value in inputs])
+        if found := self._specialised.get(shapes):
+            return found
+        general = self._general(inputs, None)
+        self._repeats = self._repeats + 1 if shapes == self._latest else 1
+        self._latest = shapes
+        if self._repeats < self._patience:
+            return general
+        self._patience *= 2  # so the planning costs ever less beside the calls, and the plans stay few
+        self._specialised[shapes] = general
+        if any(step.op is scalars.size for step in general.plan.program.steps):
+            with collector_paused():
+                plan = Plan(specialise(general.plan.program, shapes), self.backend._bind)
+            self._specialised[shapes] = general._replace(plan=plan)
+        return self._specialised[shapes]
 
     def _compile(self, is_large: bool, instrument: Instrument | None) -> _Compiled:
         if instrument and instrument.keeps_values:
@@ -87,7 +120,7 @@ class Executor:
     def _optimised(self, is_large: bool) -> tuple[Program, list[bool]]:
         """The program to run, and whether each of its outputs is fresh memory."""
         program = self.program
-        for each in self._passes:
+        for each in (*self._passes, *(self._large_passes if is_large else ())):
             program = each(program)
         program, aliasing = Reuse(self.backend._promises_fresh_memory, elementwise=is_large).run(program)
         return program, aliasing.fresh(program.outputs)

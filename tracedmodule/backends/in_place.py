@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import weakref
 from collections.abc import Callable, Sequence
@@ -36,9 +37,14 @@ def reusing(step: Step, kernel: Kernel) -> Kernel:
     assert isinstance(op, Op)
     if not (op.updates or op.elementwise):
         return _growing(kernel, _place(target, step.args[0]))
-    if not (isinstance(kernel, np.ufunc) or "out" in inspect.signature(kernel, follow_wrapped=False).parameters):
+    if not takes_out(kernel):
         return kernel
     return _updating(kernel) if op.updates else _writing_over(kernel, _place(target, step.args))
+
+
+@functools.lru_cache(maxsize=256)
+def takes_out(kernel: Kernel) -> bool:
+    return isinstance(kernel, np.ufunc) or "out" in inspect.signature(kernel, follow_wrapped=False).parameters
 
 
 def _place(target: object, args: Sequence[object]) -> int:

@@ -97,14 +97,17 @@ class UserCall:
 class Fused(UserCall):
     """Several `steps` that a pass runs as one. Only the last one's results leave it.
 
-    If the last step updates a tensor, `in_place()` gives the same call, writing into that tensor itself.
+    `in_place(target)` gives the same call, writing into that operand. It is the tensor that the last step updates, or
+    for a call that is `elementwise`, any operand of the result's type.
     """
 
-    __slots__ = ("in_place", "steps")
+    __slots__ = ("elementwise", "in_place", "steps")
 
-    def __init__(self, name: str, run: Any, steps: Sequence[Step], in_place: Callable[[], Fused]) -> None:
+    def __init__(
+        self, name: str, run: Any, steps: Sequence[Step], in_place: Callable[[Var], Fused], *, elementwise: bool = False
+    ) -> None:
         super().__init__(name, run)
-        self.steps, self.in_place = steps, in_place
+        self.steps, self.in_place, self.elementwise = steps, in_place, elementwise
 
 
 @attrs.define(eq=False, repr=False)

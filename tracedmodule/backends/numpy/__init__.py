@@ -6,13 +6,15 @@ One with the parameter `out` may be given one of its operands there, which nothi
 """
 
 from tracedmodule.backends.numpy import (  # noqa: F401  (each registers its kernels)
+    attention,
     convolution,
     elementwise,
     indexing,
     layout,
     linalg,
-    neural,
+    normalisation,
     pooling,
+    products,
     recurrent,
     reduction,
     sampling,

@@ -53,8 +53,8 @@ def complex_(real: Array, imag: Array) -> Array:
 
 
 @kernel("clip")
-def clip(x: Array, low: Any, high: Any) -> Any:
-    return x.clip(low, high)
+def clip(x: Array, low: Any, high: Any, out: Array | None = None) -> Any:
+    return x.clip(low, high, out)
 
 
 @kernel("astype")
@@ -74,8 +74,8 @@ def bitcast(x: Array, dtype: DType) -> Array:
 
 
 @kernel("relu")
-def relu(x: Array) -> Any:
-    return x.clip(0, np.inf) if x.size > _LARGE and x.dtype.kind == "f" else np.maximum(x, 0)
+def relu(x: Array, out: Array | None = None) -> Any:
+    return x.clip(0, np.inf, out) if x.size > _LARGE and x.dtype.kind == "f" else np.maximum(x, 0, out=out)
 
 
 def _one_plus_exp_of_minus(x: Array) -> Array:

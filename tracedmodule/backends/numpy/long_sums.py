@@ -15,6 +15,13 @@ from tracedmodule.ops.rules import axis_indices
 Axes = tuple[int, ...] | None
 
 SHORT = 1024  # this many terms, added one at a time in float32, are off by at most 2e-5 of their sum
+LONG_ROW = 1 << 14  # beyond this, a dot product's running sum loses digits that pairwise summation keeps
+
+
+def row_sums(rows: Array) -> Any:
+    """The sums along the last axis, which stays."""
+    length = rows.shape[-1]
+    return (rows.sum(-1) if length > LONG_ROW else rows @ np.ones(length, rows.dtype))[..., None]
 
 
 def steady_sum(x: Array, axis: Axes, keepdims: bool) -> Any:

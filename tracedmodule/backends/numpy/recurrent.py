@@ -8,7 +8,7 @@ import numpy as np
 
 from tracedmodule.backends.numpy.backend import kernel
 from tracedmodule.backends.numpy.elementwise import relu, sigmoid
-from tracedmodule.backends.numpy.linalg import linear
+from tracedmodule.backends.numpy.products import linear
 from tracedmodule.ops.dtypes import Array
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.backends.numpy.backend import kernel
-from tracedmodule.backends.numpy.long_sums import SHORT, Axes, steady_sum
-from tracedmodule.backends.numpy.parts import along
+from tracedmodule.backends.numpy.long_sums import Axes, steady_sum
+from tracedmodule.backends.numpy.parts import Block, along, by_rows
 from tracedmodule.backends.registry import Kernel
 from tracedmodule.ops.dtypes import Array
 
@@ -56,24 +56,26 @@ def logsumexp(x: Array, axis: Axes, keepdims: bool) -> Any:
     return result + shift.reshape(result.shape)
 
 
-def _below_peak(x: Array, axis: int) -> Any:
+def _below_peak(x: Array, axis: int, out: Array) -> Any:
     """`x` less its maximum. In C order, a sum of that is pairwise along the last axis and in turn along any other."""
-    return np.subtract(x, _peak(x, axis), order="C" if x.shape[axis] > SHORT else "K")
+    return np.subtract(x, _peak(x, axis), out=out)
 
 
 @kernel("softmax")
-def softmax(x: Array, axis: int) -> Any:
-    result = _below_peak(x, axis)
-    np.exp(result, out=result)
-    result /= result.sum(axis, keepdims=True)
-    return result
+def softmax(x: Array, axis: int) -> Array:
+    def fill(block: Block, out: Array) -> None:
+        np.exp(_below_peak(x[block], axis, out), out=out)
+        out /= out.sum(axis, keepdims=True)
+
+    return by_rows(fill, x, axis)
 
 
 @kernel("log_softmax")
-def log_softmax(x: Array, axis: int) -> Any:
-    result = _below_peak(x, axis)
-    result -= np.log(np.exp(result).sum(axis, keepdims=True))
-    return result
+def log_softmax(x: Array, axis: int) -> Array:
+    def fill(block: Block, out: Array) -> None:
+        out -= np.log(np.exp(_below_peak(x[block], axis, out)).sum(axis, keepdims=True))
+
+    return by_rows(fill, x, axis)
 
 
 @kernel("argsort")

@@ -195,8 +195,8 @@ class _Chain:
     def _call(self) -> Fused:
         return Fused(self._end.op.name, self.run, self._steps, self._in_place)
 
-    def _in_place(self) -> Fused:
-        return _Chain([*self._steps[:-1], self._end.replace(reuses=self._end.args[:1])], self._bind)._call()
+    def _in_place(self, target: Var) -> Fused:
+        return _Chain([*self._steps[:-1], self._end.replace(reuses=(target,))], self._bind)._call()
 
     def run(self, *arrays: Any) -> Sequence[Any]:
         shape, cuts = self._split(*[array.shape for array in arrays])

@@ -116,14 +116,16 @@ class Reuse:
 def _fused(call: Fused, step: Step, index: int, aliasing: Aliasing) -> Step:
     """It may read its other operands after its first write, so none of them may share the target's memory."""
     last = call.steps[-1]
-    if not (isinstance(last.op, Op) and last.op.updates and any(var is last.args[0] for var in step.args)):
-        return step
-    memory = aliasing.of(last.args[0])
-    sharers = sum(aliasing.of(var) is memory for var in step.args)
-    if sharers > 1 or not aliasing.is_spare(last.args[0], index):
-        return step
-    memory.written = True
-    return step.replace(op=call.in_place())
+    if call.elementwise:
+        candidates = [var for var in step.args if compatible(var.type, step.outputs[0].type)]
+    else:
+        candidates = [var for var in step.args if isinstance(last.op, Op) and last.op.updates and var is last.args[0]]
+    for target in candidates:
+        memory = aliasing.of(target)
+        if aliasing.is_spare(target, index) and sum(aliasing.of(var) is memory for var in step.args) == 1:
+            memory.written = True
+            return step.replace(op=call.in_place(target))
+    return step
 
 
 def _given_away(step: Step, index: int, aliasing: Aliasing) -> frozenset[int]:
