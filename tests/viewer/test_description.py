@@ -7,7 +7,7 @@ import pytest
 import tracedmodule as tm
 from tests.models import Net, X, traced_net
 from tests.viewer.models import Masked, branching
-from tracedmodule.viewer.description import describe
+from tracedmodule.viewer.description import assumption, describe
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 
@@ -117,6 +117,13 @@ def test_a_branch_opens_into_both_sides():
     boxes, graphs = boxes_of(branching())
     sides = [box for box in graphs[boxes[-2]["inside"]]["boxes"] if "inside" in box]
     assert [labels(graphs[side["inside"]]["boxes"])[1] for side in sides] == ["sin", "cos"]
+
+
+@pytest.mark.parametrize(
+    "advice", [". To run other sizes, trace again", ". Trace again", "; trace again with an input"]
+)
+def test_a_guard_is_shown_without_its_advice(advice):
+    assert assumption(f"the trace assumed that n <= 512 at model.py:85{advice}") == "n <= 512 at model.py:85"
 
 
 def test_an_edit_shows():

@@ -214,3 +214,22 @@ def test_a_notebook_scrolls_past_the_frame_until_that_is_clicked(show):
     assert frame.locator("#canvas").evaluate(wheel)
     box(frame, "x").click()
     assert not frame.locator("#canvas").evaluate(wheel)
+
+
+def test_a_carried_value_comes_from_before_the_loop_and_from_the_pass_before(show):
+    def model(x):
+        return tm.while_loop(lambda y, kept: y.max() < 50, lambda y, kept: (np.exp(y) + kept, kept), (np.sin(x), x))
+
+    page = show(tm.trace_module(model, X))
+    for title, makers in [("exp", ["sin", "add"]), ("max", ["sin", "add"]), ("add", ["exp", "x"])]:
+        box(page, title).click()
+        assert links(page, "Arguments made by").locator("button").all_inner_texts() == makers
+    assert sorted(links(page, "Outputs used by").locator("button").all_inner_texts()) == ["exp", "max", "output.0"]
+
+
+def test_a_value_is_followed_past_the_end_of_a_page(show):
+    page = show(tm.trace_module(lambda x: np.maximum(chain(400)(x), x), X))
+    box(page, "x").click()
+    links(page, "Used by").locator("button").last.click()
+    assert page.inner_text("#panel h2") == "maximum"
+    assert page.locator(".wire.incoming").count() == 2

@@ -2,6 +2,7 @@
 
 Each graph becomes a list of boxes in run order. A box's `from` has one `[box, its port, own port]` for each value
 that it takes. Where a box opens into the graph `inside`, its ports are those of that graph's inputs and outputs.
+In a loop, `again` has the same for the values that later passes take.
 Weights, constants and arithmetic on sizes get no box: they are written into the arguments of the boxes that use them.
 """
 
@@ -74,7 +75,9 @@ def describe(model: TracedModule, file_name: str = "") -> Plain:
 
 def assumption(message: str) -> str:
     """What a guard checks and where that came from, without the advice that its message goes on to give."""
-    return re.sub(r"^the trace assumed (that )?|\. (To run|Trace again).*", "", message, flags=re.DOTALL)
+    return re.sub(
+        r"^the trace assumed (that )?|(\. To run|\. Trace again|; trace again).*", "", message, flags=re.DOTALL
+    )
 
 
 def _text(text: str) -> str:
@@ -171,9 +174,12 @@ class _Model:
         for name, module in modules.items():
             giving += [] if name == "test" else [len(boxes)]
             box = _box("module", name, inside=self.number(graphs_of(module)[0]), **self.details(module))
-            if call.op in LOOPS and name == "step":
-                box["repeats"] = True
             boxes.append(box | {"from": [[source, 0, port] for port, source in enumerate(operands)]})
+        if call.op in LOOPS:
+            (step,) = giving
+            boxes[step]["repeats"] = True
+            for function in boxes[-len(modules) :]:
+                function["again"] = [[step, port, port] for port in range(len(call.named_args["carried"]))]
         for port, node in enumerate(call.outputs):
             boxes.append(_box("output", node.name, port=port) | {"from": [[source, port, 0] for source in giving]})
         return self.add(boxes)

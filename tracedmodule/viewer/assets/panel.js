@@ -85,7 +85,8 @@ function guards(top, marked, actions) {
       holder && html("small", {}, "in ", holder, count > 1 && ` and ${grouped(count - 1)} more`),
     );
   };
-  return section("Guards", collected(top, "guards"), entry, "div", MOST_GUARDS);
+  const found = section("Guards", collected(top, "guards"), entry, "div", MOST_GUARDS);
+  return found ?? (!top.parent && sentences("Guards", ["None"], "muted"));
 }
 
 function weightsFact({ elements, bytes, quantised }) {

@@ -3,8 +3,11 @@
 
 const MOST_EDGES = 5000;
 
+/** What a box takes, and in a loop what it takes `again` in later passes. */
+const sourcesOf = (box) => [...(box.from ?? []), ...(box.again ?? [])];
+
 function edgesInto(to) {
-  return (to.box.from ?? []).map(([source, port, toPort]) => ({ from: to.parent.child(source), port, to, toPort }));
+  return sourcesOf(to.box).map(([source, port, toPort]) => ({ from: to.parent.child(source), port, to, toPort }));
 }
 
 /** The edges that leave a place, at one port or at any. */
@@ -13,7 +16,7 @@ function edgesOutOf(from, only) {
   if (!graph.users) {
     graph.users = graph.boxes.map(() => []);
     graph.boxes.forEach((box, user) => {
-      for (const [source, port, toPort] of box.from ?? []) graph.users[source].push({ port, user, toPort });
+      for (const [source, port, toPort] of sourcesOf(box)) graph.users[source].push({ port, user, toPort });
     });
   }
   return graph.users[from.index]
@@ -47,12 +50,18 @@ function stepOn({ to, toPort }) {
 function walk(first, step) {
   const edges = [];
   const ends = new Set();
+  const seen = new Map();
   const pending = first.toReversed();
   while (pending.length && edges.length < MOST_EDGES) {
-    edges.push(pending.pop());
-    const [next, end] = step(edges.at(-1));
+    const edge = pending.pop();
+    const key = [edge.port, edge.to?.index, edge.toPort].join();
+    if (!seen.has(edge.from)) seen.set(edge.from, new Set());
+    if (seen.get(edge.from).has(key)) continue; // a loop may carry a value unchanged
+    seen.get(edge.from).add(key);
+    edges.push(edge);
+    const [next, end] = step(edge);
     if (!next.length && end) ends.add(end);
-    for (const edge of next.toReversed()) pending.push(edge);
+    for (const further of next.toReversed()) pending.push(further);
   }
   return { edges, ends: [...ends], complete: !pending.length };
 }
