@@ -5,13 +5,14 @@ import importlib
 import re
 import subprocess
 import sys
-import textwrap
 from pathlib import Path
 
 import pytest
 
+from tests.manual import TINY_MODELS, program_of
+
 ROOT = Path(__file__).parents[1]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("fixtures/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("fixtures/*.md")])
 WITH_EXAMPLES = [
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removeprefix("tracedmodule.").removesuffix(".__init__")
     for path in sorted((ROOT / "tracedmodule").rglob("*.py"))
@@ -19,20 +20,20 @@ WITH_EXAMPLES = [
 ]
 
 
-def code_of(page):
-    blocks = re.findall(r"^ *```python\n(.*?)^ *```", page.read_text(), re.S | re.M)
-    return "\n".join(map(textwrap.dedent, blocks))
-
-
 def skip_without_extras(code):
     for extra in {"torch", "onnx", "transformers", "dask"} & set(re.findall("torch|onnx|transformers|dask", code)):
         pytest.importorskip(extra)
 
 
-@pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(program_of, PAGES)), ids=lambda page: page.name)
 def test_a_pages_examples_run(page, tmp_path):
-    skip_without_extras(code_of(page))
-    (tmp_path / "page.py").write_text(code_of(page))
+    program = program_of(page)
+    skip_without_extras(program)
+    for name, make in TINY_MODELS.items():
+        if name in program:
+            pytest.importorskip("torch").manual_seed(0)
+            make(pytest.importorskip("transformers"), tmp_path / name)
+    (tmp_path / "page.py").write_text(program)
     run = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
 
