@@ -126,7 +126,7 @@ def test_diff_has_three_statuses(command, options):
 
 def test_view_writes_the_page(command):
     assert command("view", "net.tm", "-o", "net.html").output == ""
-    assert "<title>Net</title>" in Path("net.html").read_text("utf-8")
+    assert "<title>net.tm · Net</title>" in Path("net.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(

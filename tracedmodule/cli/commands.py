@@ -335,7 +335,7 @@ def view(file: Path, output: Path) -> None:
 
     paths.check_output(output, ".html", [file])
     with console.progress("drawing"):
-        page = viewer.page_html(tm.load(file, verify=False, strict=False))
+        page = viewer.page_html(tm.load(file, verify=False, strict=False), file.name)
     with atomic_write(output) as stream:
         stream.write(page.encode())
     paths.announce(output)
