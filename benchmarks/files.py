@@ -9,8 +9,8 @@ import safetensors.numpy
 import torch
 
 import tracedmodule as tm
-from benchmarks.measure import Row, faster, interleaved, within
-from benchmarks.models import FOLDER, Subject, subjects
+from benchmarks.measure import FOLDER, Row, faster, interleaved, within
+from benchmarks.models import GPT2, PRETRAINED, Subject
 
 _PEAK = """
 import re, sys, threading, time, tracedmodule as tm
@@ -32,18 +32,16 @@ print(max(*seen, private()) - seen[0])
 
 
 def _load(subject: Subject) -> Iterator[Row]:
-    subject.check(tm.load(subject.path("tm"))(*subject.inputs))
+    own, archive = subject.path("tm"), subject.path("pt2")
+    subject.check(tm.load(own)(*subject.inputs))
     with torch.no_grad():
-        subject.check(torch.export.load(subject.path("pt2")).module()(*subject.tensors))
-    ours, exported, bare = interleaved(
-        lambda: tm.load(subject.path("tm")),
-        lambda: torch.export.load(subject.path("pt2")).module(),
-        lambda: safetensors.numpy.load_file(subject.path("safetensors")),
-        rounds=11,
-    )
-    yield faster(f"Load, against torch.export: {subject.name}", ours, exported, 25)
-    if subject.name == "GPT-2":
-        yield faster(f"Load, against safetensors: {subject.name}", ours, bare, 2)
+        subject.check(torch.export.load(archive).module()(*subject.tensors))
+    ours, exported = interleaved(lambda: tm.load(own), lambda: torch.export.load(archive).module())
+    yield faster(f"Load, against torch.export: {subject.name}", ours, exported, 35)
+    if subject is GPT2:
+        weights = subject.path("safetensors")
+        timings = interleaved(lambda: tm.load(own), lambda: safetensors.numpy.load_file(weights))
+        yield faster(f"Load, against safetensors: {subject.name}", *timings, 2)
 
 
 def _save(subject: Subject) -> Row:
@@ -68,13 +66,13 @@ def _memory(subject: Subject, action: str) -> Row:
 
 
 def load() -> Iterator[Row]:
-    for subject in subjects():
+    for subject in PRETRAINED:
         yield from _load(subject)
 
 
 def save() -> Iterator[Row]:
-    yield from map(_save, subjects())
+    yield from map(_save, PRETRAINED)
 
 
 def memory() -> Iterator[Row]:
-    yield from (_memory(subjects()[-1], action) for action in ("load", "save"))
+    yield from (_memory(GPT2, action) for action in ("load", "save"))

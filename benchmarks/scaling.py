@@ -38,4 +38,5 @@ def _steps(length: int) -> dict[str, Callable[[], object]]:
 def graphs() -> Iterator[Row]:
     large, small = _steps(100_000), _steps(10_000)
     for name in large:
-        yield within(f"{name} 100,000 Exprs, against 10,000", *interleaved(large[name], small[name], rounds=3), 13)
+        timings = interleaved(large[name], small[name], rounds=2 if name in ("Trace", "Flatten") else 5, warm=False)
+        yield within(f"{name} 100,000 Exprs, against 10,000", *timings, 13)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 
 from benchmarks.measure import Row, faster, interleaved, within
-from benchmarks.models import subjects
+from benchmarks.models import PRETRAINED
 
 _FIRST_RESULT = """
 import sys, numpy as np
@@ -26,18 +26,18 @@ _WAYS = {
 
 
 def _process(code: str, *args: object) -> Callable[[], object]:
-    for folder in ("tracedmodule", "serialization", "compat"):  # as pip has done for the peers
-        compileall.compile_dir(folder, quiet=1)
+    compileall.compile_dir("tracedmodule", quiet=1)  # as pip has done for the peers
     command = [sys.executable, "-W", "ignore", "-c", code, *map(str, args)]
     return functools.partial(subprocess.run, command, check=True, capture_output=True)
 
 
 def first_result() -> Iterator[Row]:
-    for subject in subjects():
-        ways = [_process(_FIRST_RESULT.format(c), subject.path(s), subject.path("npz")) for s, c in _WAYS.items()]
-        ours, exported, onnx = interleaved(*ways, rounds=5)
+    for subject in PRETRAINED:
+        runs = [_process(_FIRST_RESULT.format(c), subject.path(s), subject.path("npz")) for s, c in _WAYS.items()]
+        ours, onnx = interleaved(runs[0], runs[2])
+        (exported,) = interleaved(runs[1], rounds=2, warm=False)  # slow, and far from its target
         yield faster(f"New process to first result, against torch.export: {subject.name}", ours, exported, 6)
-        yield within(f"New process to first result, against ONNX Runtime: {subject.name}", ours, onnx, 1.2)
+        yield within(f"New process to first result, against ONNX Runtime: {subject.name}", ours, onnx, 1.1)
 
 
 def imports() -> Iterator[Row]:

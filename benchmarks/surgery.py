@@ -30,5 +30,5 @@ def _replacing(length: int) -> Callable[[], None]:
 
 
 def rows() -> Iterator[Row]:
-    timings = interleaved(_replacing(100_000), _replacing(10_000), rounds=5)
+    timings = interleaved(_replacing(100_000), _replacing(10_000), rounds=3, warm=False)
     yield within("Replace every activation in 100,000 Exprs, against 10,000", *timings, 13)
