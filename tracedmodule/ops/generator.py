@@ -7,7 +7,7 @@ Every backend draws through `draw`, from the current `Source`. NumPy never chang
 from __future__ import annotations
 
 import itertools
-import secrets
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -29,7 +29,7 @@ def _known_key() -> Key:
 
 
 def _fresh_key() -> Key:
-    return secrets.randbits(128), 0
+    return int.from_bytes(os.urandom(16)), 0  # `secrets` is slow to import
 
 
 class Source:

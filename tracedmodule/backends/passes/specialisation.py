@@ -22,7 +22,7 @@ def specialise(program: Program, shapes: Sequence[tuple[int, ...] | None]) -> Pr
         if isinstance(var.type, TensorType) and shape is not None:
             known.tensors[id(var)] = new_var(var.type.with_shape(shape))
     steps = [known.visit(step) for step in program.steps]
-    needed, groups = set(map(id, program.outputs)), []
+    needed, groups = set(map(id, program.outputs)), list[list[Step]]()
     for step in reversed(steps):
         if known.is_settled(step) and not any(id(var) in needed for var in step.outputs):
             groups.append([])
