@@ -100,7 +100,9 @@ def test_a_size_that_only_the_step_fixes_is_guarded(backend):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_ctrl_c_stops_a_loop(backend):
+def test_ctrl_c_stops_a_loop(backend, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     model = recorded(lambda x: while_loop(lambda x: x > 0, lambda x: (x + 1,), (x,)), np.ones(())).with_backend(backend)
     model(np.array(0.0))
     timer = threading.Timer(0.1, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
