@@ -15,7 +15,7 @@ if TYPE_CHECKING:
         register_opdef_loader,
         register_tensor_method_loader,
     )
-    from tracedmodule.editing import diff, edit, extract, intervene, optimize
+    from tracedmodule.editing import diff, edit, extract, intervene, optimize, quantize
     from tracedmodule.errors import (
         BackendError,
         CorruptFileError,
@@ -85,7 +85,7 @@ _HOMES = {
     "export.to_torch": "to_torch",
     "export.to_onnx": "to_onnx",
     "tracing": "trace trace_module add_trace disable_default_checker enable_expr_checker",
-    "editing": "intervene edit extract optimize diff",
+    "editing": "intervene edit extract optimize quantize diff",
     "generation.api": "trace_generation generate stream",
     "generation.preprocessing.inputs": "preprocess",
     "compat.loaders": "register_functional_loader register_module_loader register_opdef_loader "
@@ -102,10 +102,11 @@ __all__ = [
     "add_trace", "apply", "assets", "compat", "cond", "diff", "disable_default_checker", "dumps", "edit",
     "enable_expr_checker", "extract", "fork", "functional", "generate", "inspect", "intervene", "is_apply_def",
     "is_call_function", "is_call_module", "is_call_tensor_method", "is_constant", "is_getattr", "is_input", "load",
-    "loads", "metadata", "nn", "observe", "optimize", "preprocess", "profile", "record", "register_as_builtin",
-    "register_backend", "register_functional_loader", "register_module_loader", "register_opdef_loader",
-    "register_supported_type", "register_tensor_method_loader", "reset_state", "save", "scan", "seed", "stream",
-    "testing", "to_onnx", "to_torch", "trace", "trace_generation", "trace_module", "verify", "while_loop", "wrap",
+    "loads", "metadata", "nn", "observe", "optimize", "preprocess", "profile", "quantize", "record",
+    "register_as_builtin", "register_backend", "register_functional_loader", "register_module_loader",
+    "register_opdef_loader", "register_supported_type", "register_tensor_method_loader", "reset_state", "save", "scan",
+    "seed", "stream", "testing", "to_onnx", "to_torch", "trace", "trace_generation", "trace_module", "verify",
+    "while_loop", "wrap",
 ]  # fmt: skip
 
 

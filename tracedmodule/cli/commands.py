@@ -73,7 +73,7 @@ _inputs = click.option(
     "inputs",
     multiple=True,
     metavar="[NAME=]FILE",
-    help="An .npy file, by position or by name, or an .npz file of several inputs. Can be repeated.",
+    help="An .npy file or a number, by position or by name, or an .npz file of several inputs. Can be repeated.",
 )
 _code = click.option(
     "--code",
@@ -88,6 +88,13 @@ _tolerance = click.option(
     callback=_finite,
     metavar="NUMBER",
     help="How far two answers may differ, relative to the largest value. By default 1e-4 for float32.",
+)
+
+
+_quantize = click.option(
+    "--quantize",
+    type=click.Choice(["int8", "int4", "float16", "bfloat16"]),
+    help="Store the weights of linear layers, convolutions and embeddings so. This changes the answers a little.",
 )
 
 
@@ -125,6 +132,7 @@ def demo() -> None:
     type=click.Choice(["float32", "float16", "bfloat16", "float64"]),
     help="The dtype of a Hugging Face model. By default the one that it was saved in; float32 runs fastest.",
 )
+@_quantize
 @click.option("--no-self-test", is_flag=True, help="Leave the example and its result out of the file.")
 def trace(
     source: str,
@@ -134,6 +142,7 @@ def trace(
     tolerance: float | None,
     revision: str | None,
     dtype: str | None,
+    quantize: str | None,
     no_self_test: bool,
 ) -> None:
     """Trace a model into a file.
@@ -144,7 +153,7 @@ def trace(
     Text, image and audio models from Hugging Face and .pt2 files need no --input. A Hugging Face model's
     tokenizer or processor goes into the file too, and so does its generation or its pooling of sentences.
     """
-    from tracedmodule.cli import arrays, hub_parts, model_arguments, python_files
+    from tracedmodule.cli import arrays, converting, hub_parts, model_arguments, python_files
     from tracedmodule.graph.printer import format_signature
 
     paths.check_output(output, ".tm", [*model_arguments.files_of(source), *arrays.files_of(inputs), *code])
@@ -160,8 +169,12 @@ def trace(
         raise
     if checkpoint:
         hub_parts.add_parts(traced, model, kwargs, checkpoint)
+    examples: list[arrays.Arguments] | None = [] if no_self_test else [(args, kwargs)]
+    if quantize:
+        with console.progress("quantising"):
+            traced, examples = converting.quantized(traced, quantize, examples), None
     with console.progress("saving"):
-        tm.save(traced, output, metadata=metadata, examples=[] if no_self_test else [(args, kwargs)])
+        tm.save(traced, output, metadata=metadata, examples=examples)
     console.show(format_signature(traced.graph))
     paths.announce(output)
 
@@ -269,32 +282,45 @@ def run(
 @main.command()
 @_file
 @_output("The file to write: .tm or .onnx.")
+@_inputs
+@click.option(
+    "--load-weights", type=_PATH, metavar="FILE", help="Take new weights from a safetensors file or a torch checkpoint."
+)
 @click.option("--optimize", is_flag=True, help="Fuse and fold what can be, and then replay the embedded examples.")
+@_quantize
 @_code
 @_tolerance
-def convert(file: Path, output: Path, optimize: bool, code: tuple[Path, ...], tolerance: float | None) -> None:
-    """Write a MegEngine pickle or a .tm file as today's .tm or as ONNX."""
-    from tracedmodule.cli import calling, python_files
-    from tracedmodule.graph.module_base import all_modules
-    from tracedmodule.runtime.traced_module import runtime_of
-    from tracedmodule.serialization import requirements
+def convert(
+    file: Path,
+    output: Path,
+    inputs: tuple[str, ...],
+    load_weights: Path | None,
+    optimize: bool,
+    quantize: str | None,
+    code: tuple[Path, ...],
+    tolerance: float | None,
+) -> None:
+    """Write a torch archive, a MegEngine pickle or a .tm file as today's .tm or as ONNX.
+
+    --input gives an example to embed. A TorchScript archive needs one, to build its graph.
+    """
+    from tracedmodule.cli import arrays, converting, python_files
 
     suffix = output.suffix.lower()
     if suffix not in (".tm", ".onnx"):
         raise CommandError(f"cannot tell the format of {console.escaped(str(output))}; end its name with .tm or .onnx")
-    paths.check_output(output, suffix, [file, *code])
+    paths.check_output(output, suffix, [file, *arrays.files_of(inputs), *filter(None, [load_weights]), *code])
+    given = arrays.read(inputs)
     python_files.run(code)
     with console.progress("converting"):
-        model = tm.load(file, strict=optimize or suffix == ".onnx")
-        requirements.require_supported(all_modules(model))
-        metadata, examples = runtime_of(model).attachments.metadata, None
-        if optimize:
-            optimized = tm.optimize(model)
-            model, examples = optimized, calling.replayed_examples(model, optimized, tolerance)
+        loaded = tm.load(file, strict=optimize or suffix == ".onnx" or file.suffix == ".pt2")
+        model, examples = converting.converted(loaded, given, load_weights, optimize=optimize, tolerance=tolerance)
+        if quantize:
+            model, examples = converting.quantized(model, quantize, examples), None
         if suffix == ".onnx":
             tm.to_onnx(model, output)
         else:
-            tm.save(model, output, metadata=metadata, examples=examples)
+            tm.save(model, output, metadata=tm.metadata(loaded), examples=examples)
     paths.announce(output)
 
 

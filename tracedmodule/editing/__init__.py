@@ -4,5 +4,6 @@ from tracedmodule.editing.extraction.extract import extract
 from tracedmodule.editing.interventions.api import edit, intervene
 from tracedmodule.editing.model_diff import diff
 from tracedmodule.editing.passes.optimize import optimize
+from tracedmodule.editing.quantization.quantize import quantize
 
-__all__ = ["diff", "edit", "extract", "intervene", "optimize"]
+__all__ = ["diff", "edit", "extract", "intervene", "optimize", "quantize"]

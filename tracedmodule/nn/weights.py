@@ -82,8 +82,8 @@ def replacements(current: Mapping[str, Array], given: Mapping[str, Any]) -> dict
     return new
 
 
-def replace(root: Owner, new: Mapping[int, Array]) -> None:
-    """Put each new array wherever the old one is held. The old ones are spared, as other models may share them."""
+def replace(root: Owner, new: Mapping[int, Array | Owner]) -> None:
+    """Put each new member wherever the old one is held. The old ones are spared, as other models may share them."""
 
     def replaced(value: Any) -> Any:
         if type(value) in (list, tuple):

@@ -129,6 +129,7 @@ from tracedmodule.ops.linalg import (
     svd,
 )
 from tracedmodule.ops.neural import attention, batch_norm, group_norm, gru, layer_norm, lstm, rms_norm, rnn
+from tracedmodule.ops.quantized import dequantize, quantized_linear
 from tracedmodule.ops.random import (
     random_bernoulli,
     random_categorical,

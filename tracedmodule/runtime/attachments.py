@@ -5,18 +5,25 @@ A reader or a tracer adds to them with `attach`. Copies, pickles and edits keep 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from tracedmodule.errors import FormatError
+from tracedmodule.graph import pytree
 from tracedmodule.graph.module_base import Owner, Stamp, category_of
 from tracedmodule.graph.pytree import Spec
+from tracedmodule.nn.weights import from_torch
 from tracedmodule.ops.dtypes import Array
+from tracedmodule.ops.kinds import as_tensor
+from tracedmodule.runtime.comparison import is_tensor
 
 if TYPE_CHECKING:
     from tracedmodule.runtime.traced_module import TracedModule
 
 Assets = Mapping[str, bytes | bytearray | memoryview]
+QUANTIZATION_KEY = "quantization"  # in `extra`, for what `tm.quantize` did
 _ASSETS_KEY = "assets"  # in `extra`, which every release keeps when it saves a file again
 
 
@@ -25,6 +32,12 @@ class Example(NamedTuple):
 
     template: Spec
     tensors: tuple[Array, ...]
+
+    @classmethod
+    def of(cls, args: Sequence[object], kwargs: Mapping[str, object], result: object) -> Example:
+        """With copies of the tensors."""
+        template, leaves = pytree.flatten((tuple(args), dict(kwargs), result), is_tensor)
+        return cls(template, tuple(np.array(as_tensor(from_torch(leaf)), order="C") for leaf in leaves))
 
 
 class Attachments(NamedTuple):
@@ -40,6 +53,13 @@ class Attachments(NamedTuple):
 
     def valid_examples(self) -> tuple[Example, ...]:
         return self.examples if self.stamp and self.stamp.holds() else ()
+
+    def quantization(self) -> dict[str, str | float | None] | None:
+        """The form of the `weights`, and how far the examples' results `moved`; or None if they are as traced."""
+        match self.extra.get(QUANTIZATION_KEY):
+            case {"weights": str(weights), "moved": float() | None as moved}:
+                return {"weights": weights, "moved": moved}
+        return None
 
     def assets(self) -> dict[str, bytes]:
         stored = self.extra.get(_ASSETS_KEY, {})

@@ -6,16 +6,10 @@ import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from tracedmodule.compat import migrations
 from tracedmodule.errors import FormatError
-from tracedmodule.graph import pytree
 from tracedmodule.graph.module_base import all_modules
-from tracedmodule.nn.weights import from_torch
-from tracedmodule.ops.kinds import as_tensor
 from tracedmodule.runtime.attachments import Assets, Example
-from tracedmodule.runtime.comparison import is_tensor
 from tracedmodule.runtime.state import from_first_state
 from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 from tracedmodule.serialization import container, record
@@ -29,8 +23,7 @@ Examples = Iterable[tuple[Sequence[Any], Mapping[str, Any]]]
 def _example(traced: TracedModule, call: object) -> Example:
     match call:
         case (tuple() | list() as args, Mapping() as kwargs):
-            template, leaves = pytree.flatten((tuple(args), dict(kwargs), traced(*args, **kwargs)), is_tensor)
-            return Example(template, tuple(np.array(as_tensor(from_torch(leaf)), order="C") for leaf in leaves))
+            return Example.of(args, kwargs, traced(*args, **kwargs))
     raise TypeError("examples must be a list of (args, kwargs), such as [((x,), {})]")
 
 

@@ -93,6 +93,18 @@ def _group_norm(x, weight, bias, groups, eps):
     return nnf.group_norm(x, groups, x.new_ones(x.shape[1]) if weight is None else weight, bias, eps)
 
 
+def _dequantize(weight, scale, zero):
+    if zero is None:
+        return weight * scale
+    values = torch.dstack([weight % 16, weight // 16]).flatten(1).int()
+    length = values.shape[1] // zero.shape[1]
+    return (values - zero.repeat_interleave(length, 1)) * scale.repeat_interleave(length, 1)
+
+
+def _quantized_linear(x, weight, scale, zero, bias):
+    return nnf.linear(x, weight.to(x.dtype) if scale is None else _dequantize(weight, scale, zero), bias)
+
+
 _SAME_NAME = "rsqrt erf erfc erfinv lgamma digamma relu sigmoid matmul det slogdet complex"
 REFERENCE = {
     **{name: getattr(torch, name) for name in _SAME_NAME.split()},
@@ -139,4 +151,6 @@ REFERENCE = {
     "rnn": _rnn,
     "gru": lambda x, h, *weights, reverse: _recurrent(torch.gru, x, [h], *weights, reverse),
     "lstm": _lstm,
+    "dequantize": _dequantize,
+    "quantized_linear": _quantized_linear,
 }

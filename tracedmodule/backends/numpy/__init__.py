@@ -18,6 +18,7 @@ from tracedmodule.backends.numpy import (  # noqa: F401  (each registers its ker
     recurrent,
     reduction,
     sampling,
+    small_weights,
     special,
 )
 from tracedmodule.backends.numpy.backend import BACKEND

@@ -10,6 +10,7 @@ import numpy as np
 from tracedmodule.backends import in_place
 from tracedmodule.backends.executor import Executor
 from tracedmodule.backends.numpy.chains import Chain, is_link
+from tracedmodule.backends.numpy.half_products import with_half_products_in_blocks
 from tracedmodule.backends.numpy.repeated_heads import without_repeated_heads
 from tracedmodule.backends.numpy.weight_layout import lay_out_weights
 from tracedmodule.backends.numpy.widening import widening_kernel, without_widening
@@ -40,7 +41,8 @@ class NumpyBackend(Backend):
         return function
 
     def _compile(self, program: Program) -> Executor:
-        return Executor(program, self, [without_widening, without_repeated_heads, lay_out_weights], [self._fuse])
+        passes = [without_widening, without_repeated_heads, with_half_products_in_blocks, lay_out_weights]
+        return Executor(program, self, passes, [self._fuse])
 
     def _fuse(self, program: Program) -> Program:
         return fuse(program, is_link, lambda steps: Chain(steps, self._bind, self._for_dtype).as_step())

@@ -27,7 +27,9 @@ from tracedmodule.graph.expr import Constant, Expr, GetAttr
 from tracedmodule.graph.finalize import content_key
 from tracedmodule.graph.module_base import Owner, graphs_of
 from tracedmodule.graph.nodes import Node, TensorNode
+from tracedmodule.ops import catalog as F
 from tracedmodule.ops import types
+from tracedmodule.ops.dtypes import is_half
 from tracedmodule.ops.table import Rounding
 from tracedmodule.runtime.copying import copy_model
 from tracedmodule.runtime.flatten import Inlining
@@ -37,11 +39,19 @@ _SMALL = 4096  # elements: a folded result of up to this many is stored even if 
 _MOST_ROUNDS = 8
 
 
+def _widens_weight(sweep: Sweep, call: Call, given: list[Any]) -> bool:
+    """Whether folding would store in full a weight that is kept small."""
+    is_from_half = call.op is F.astype and is_half(given[0].dtype) and given[0].ndim > 1 and sweep.is_weight(given[0])
+    return is_from_half or call.op is F.dequantize
+
+
 def _fold_constants(sweep: Sweep, expr: Expr) -> list[Node] | None:
     if not isinstance(expr, Call) or expr.op is None or expr.op.host or not expr.op.is_repeatable:
         return None
     given: list[Any] = [static_value(node) for node in expr.inputs]
     if any(array is None for array in given):
+        return None
+    if _widens_weight(sweep, expr, given):
         return None
     if expr.op.view and all(rounding_of(user) is Rounding.REORDERS for user in expr.outputs[0].users):
         return None  # a view costs nothing to run, and here it would open the way to no other rule

@@ -21,7 +21,7 @@ from tracedmodule.ops.table import OPS, Op
 from tracedmodule.ops.types import TensorType
 from tracedmodule.runtime.comparison import difference
 from tracedmodule.runtime.traced_module import TracedModule
-from tracedmodule.testing.op_suite import elementwise, numerical, structural  # noqa: F401  (each adds examples)
+from tracedmodule.testing.op_suite import elementwise, numerical, quantized, structural  # noqa: F401  (each adds examples)
 from tracedmodule.testing.op_suite.examples import EXAMPLES, REFUSED, Draw, Examples
 from tracedmodule.testing.op_suite.layouts import LAYOUTS, Layout
 

@@ -1,0 +1,1 @@
+"""`tm.quantize`: storing a model's weights in fewer bits."""
