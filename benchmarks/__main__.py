@@ -25,6 +25,7 @@ SECTIONS = {
     "layers": "calls.layers",
     "overhead": "calls.overhead",
     "loops": "loops.scanned_cell",
+    "generation": "generation.rows",
     "import": "startup.imports",
 }
 
@@ -55,6 +56,7 @@ def main() -> None:
     FOLDER.mkdir(parents=True, exist_ok=True)
     if options.prepare:
         import_module("benchmarks.models").write_files()
+        import_module("benchmarks.generation").original()
         return
     if not options.resume:
         for section in sections:

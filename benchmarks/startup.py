@@ -25,7 +25,7 @@ _WAYS = {
 }
 
 
-def _process(code: str, *args: object) -> Callable[[], object]:
+def process(code: str, *args: object) -> Callable[[], object]:
     compileall.compile_dir("tracedmodule", quiet=1)  # as pip has done for the peers
     command = [sys.executable, "-W", "ignore", "-c", code, *map(str, args)]
     return functools.partial(subprocess.run, command, check=True, capture_output=True)
@@ -33,7 +33,7 @@ def _process(code: str, *args: object) -> Callable[[], object]:
 
 def first_result() -> Iterator[Row]:
     for subject in PRETRAINED:
-        runs = [_process(_FIRST_RESULT.format(c), subject.path(s), subject.path("npz")) for s, c in _WAYS.items()]
+        runs = [process(_FIRST_RESULT.format(c), subject.path(s), subject.path("npz")) for s, c in _WAYS.items()]
         ours, onnx = interleaved(runs[0], runs[2])
         (exported,) = interleaved(runs[1], rounds=2, warm=False)  # slow, and far from its target
         yield faster(f"New process to first result, against torch.export: {subject.name}", ours, exported, 6)
@@ -42,6 +42,6 @@ def first_result() -> Iterator[Row]:
 
 def imports() -> Iterator[Row]:
     codes = "import tracedmodule", "from tracedmodule import load", "import numpy"
-    bare, loader, numpy = interleaved(*map(_process, codes), rounds=15)
+    bare, loader, numpy = interleaved(*map(process, codes), rounds=15)
     yield within("`import tracedmodule`, against `import numpy`", bare, numpy, 1.5)
     yield within("The same with all that loading and running need, NumPy included", loader, numpy, None)

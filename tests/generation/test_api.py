@@ -198,6 +198,7 @@ def test_whisper_chooses_its_first_tokens_as_in_transformers(settings):
     [
         ({"language": "klingon"}, "codes are: de, en, fr"),
         ({"task": "sing"}, "task must be one of"),
+        ({"forced_decoder_ids": [35]}, "pairs of a place and a token id"),
         ({"return_timestamps": True}, "return_timestamps"),
         ({"temperature": (0.0, 0.2)}, "temperature"),
     ],

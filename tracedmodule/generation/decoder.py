@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from tracedmodule.errors import GuardError, InputValueError
+from tracedmodule.errors import FormatError, GuardError, InputValueError
 from tracedmodule.generation.manifest import PREFILL, READ, STEP, Manifest
 from tracedmodule.graph import pytree
 from tracedmodule.ops.dtypes import FLOAT32, Array
@@ -51,14 +51,13 @@ class Decoder:
 
     def _prefill(self, tokens: Array) -> Array:
         try:
-            logits: Array
             logits, past = self._runtime.call_carrying(PREFILL, tokens, **self._inputs)
         except GuardError:
             if self._manifest.stepwise is None:
                 raise
             return self.read_stepwise(tokens, longest_prefill=tokens.shape[1])
         self._groups = [_Group(len(tokens), 0, past)]
-        return logits
+        return np.asarray(logits)
 
     def _step(self, tokens: Array) -> Array:
         parts, start = [], 0
@@ -158,6 +157,8 @@ def _select(group: _Group, rows: Array, batch_axes: Mapping[str, int]) -> None:
 
 def _take_rows(tensor: Array, axis: int, size: int, rows: Array) -> Array:
     """The axis may hold several entries for each row, such as its heads."""
+    if not 0 <= axis < tensor.ndim or tensor.shape[axis] % size:
+        raise FormatError(f"the model's description of its generation gives a wrong axis of rows for {tensor.shape}")
     before, after = tensor.shape[:axis], tensor.shape[axis + 1 :]
     each = tensor.shape[axis] // size
     return tensor.reshape(*before, size, each, *after).take(rows, axis).reshape(*before, len(rows) * each, *after)

@@ -32,6 +32,7 @@ class Whisper:
         for name in LACKING:
             if self._config.get(name) is not None and self._config[name] is not False:
                 raise refusal(name, self._config[name], is_default=name not in given)
+        _require_token_tables(self._config)
         self.others = {name: value for name, value in given.items() if name not in _OWN_SETTINGS}
 
         temperature = given.get("temperature")
@@ -64,7 +65,7 @@ class Whisper:
         if columns[0] is None and (languages := self._config.get("lang_to_id")):
             choices = np.sort(list(languages.values()))
             columns[0] = choices[model.logits(start)[:, choices].argmax(-1)]
-        no_timestamps = self._config.get("no_timestamps_token_id")
+        no_timestamps: Any = self._config.get("no_timestamps_token_id")
         if not np.array_equal(columns[-1], no_timestamps):
             columns.append(no_timestamps)
         present = [np.broadcast_to(column, len(start)) for column in columns if column is not None]
@@ -106,6 +107,23 @@ class Whisper:
             was_timestamp = is_timestamp
             if is_text.any():
                 yield Column(np.where(is_text, tokens, settings.padding or 0), is_text)
+
+
+def _require_token_tables(config: Mapping[str, Any]) -> None:
+    for name in ("lang_to_id", "task_to_id"):
+        table = config.get(name) or {}
+        if not isinstance(table, dict) or any(type(token) is not int for token in table.values()):
+            raise InputValueError(f"the model's {name} must map names to token ids, and is {reprlib.repr(table)}")
+    forced = config.get("forced_decoder_ids") or []
+    if not isinstance(forced, list | tuple) or not all(map(_is_place_and_token, forced)):
+        raise InputValueError(f"forced_decoder_ids must be pairs of a place and a token id, not {reprlib.repr(forced)}")
+
+
+def _is_place_and_token(pair: object) -> bool:
+    match pair:
+        case [int(), int() | None]:
+            return True
+    return False
 
 
 def _forced_tokens(forced: Any) -> list[int | None]:

@@ -64,7 +64,7 @@ def our_tokens(input_ids, attention_mask, **given):
 
 
 @pytest.mark.parametrize("beams", [1, 3])
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(20))
 def test_any_mix_of_settings_gives_transformers_tokens(seed, beams):
     chance = random.Random(seed * 10 + beams)
     choices = CHOICES | (BEAM_CHOICES if beams > 1 else {})

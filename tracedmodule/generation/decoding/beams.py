@@ -57,7 +57,7 @@ def beam_search(model: Model, prompts: Prompts, settings: Settings, random: np.r
     rows = prompts.rows(beams)
     logits, tokens = model.logits(prompts.tokens)[rows], prompts.tokens[rows]
     model.select(rows)
-    totals = np.full((batch, beams), _RULED_OUT)
+    totals: Array = np.full((batch, beams), _RULED_OUT)
     totals[:, 0] = 0  # a prompt's beams are all alike, so only one of them counts
 
     while True:

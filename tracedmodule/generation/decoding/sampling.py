@@ -74,7 +74,7 @@ def _is_typical(probabilities: Array, mass: float, least: int) -> Array:
     """Marks the tokens whose surprise is nearest to the mean, until they have this much of the probability."""
     distances = np.abs(-np.log(probabilities) - _entropy(probabilities))
     order = np.argsort(distances)
-    last = min(np.count_nonzero(probabilities[order].cumsum() < mass), len(order) - 1)
+    last = min(int(np.count_nonzero(probabilities[order].cumsum() < mass)), len(order) - 1)
     is_kept: Array = distances <= distances[order[last]]
     is_kept[order[:least]] = True
     return is_kept

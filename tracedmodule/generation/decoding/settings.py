@@ -271,7 +271,10 @@ def _require_consistent(settings: Settings) -> None:
         raise InputValueError(
             f"temperature must be above 0, not {settings.temperature}. For the likeliest token, pass do_sample=False"
         )
-    forced = {"forced_bos_token_id": {settings.forced_bos_token_id}, "forced_eos_token_id": settings.forced_eos_token_id}
+    forced = {
+        "forced_bos_token_id": {settings.forced_bos_token_id},
+        "forced_eos_token_id": settings.forced_eos_token_id,
+    }
     for name, tokens in forced.items():
         if tokens and set(tokens) <= set(settings.suppress_tokens):
             raise InputValueError(f"{name} forces a token that suppress_tokens forbids. Leave out one of the two")

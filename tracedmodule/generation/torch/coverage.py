@@ -142,7 +142,7 @@ class Coverage:
         with contextlib.suppress(GuardError):
             before, after = self._pasts(inputs, inputs["input_ids"])
             floats = [path for path, tensor in after.items() if dtypes.kind(tensor.dtype) in dtypes.INEXACT]
-            return any(after[path].size > 1 and after[path].shape == np.shape(before.get(path)) for path in floats)
+            return any(after[path].size > 1 and after[path].shape == np.shape(before.get(path, 0)) for path in floats)
         return False
 
     def _stepwise_mode(self, one_row: Inputs, first: list[Moment]) -> str | None:
@@ -214,7 +214,7 @@ def _batch_axes(pairs: list[tuple[dict[str, Array], dict[str, Array]]]) -> dict[
     found: dict[str, int] = {}
     for two_rows, three_rows in pairs:
         for path, tensor in two_rows.items():
-            two, three = tensor.shape, np.shape(three_rows.get(path))
+            two, three = tensor.shape, np.shape(three_rows.get(path, 0))
             if len(two) != len(three):
                 return None
             for axis in np.flatnonzero(np.not_equal(two, three)):

@@ -46,8 +46,11 @@ class _Spy:
 class Original:
     def __init__(self, model: Any, manifest: Manifest) -> None:
         self._model, self._dtype = model, to_numpy_dtype(model.dtype)
-        off = [*lacking(manifest.config), *(name for name in whisper.LACKING if name in manifest.config)]
-        self._settings = _PLAIN | dict.fromkeys(off)
+        switches = [name for name in whisper.LACKING if manifest.config.get(name) is True]
+        thresholds = [name for name in whisper.LACKING if type(manifest.config.get(name)) in (int, float)]
+        self._settings = (
+            _PLAIN | dict.fromkeys([*lacking(manifest.config), *thresholds]) | dict.fromkeys(switches, False)
+        )
 
     def tensors(self, arrays: Mapping[str, Array]) -> dict[str, Any]:
         return {name: to_tensor(np.array(array)).to(self._model.device) for name, array in arrays.items()}
