@@ -27,6 +27,12 @@ def test_another_encoding_is_refused(pipe, data):
         texts.read("-")
 
 
+def test_an_empty_pipe_is_taken_for_a_failure_before_it(pipe):
+    pipe(b"\n")
+    with pytest.raises(CommandError, match="no text"):
+        texts.read("-")
+
+
 @pytest.mark.parametrize(("firsts", "seconds", "fault"), [("ab", "c", "needs one --text-pair"), ("-", "-", "only one")])
 def test_texts_that_do_not_add_up_are_refused(firsts, seconds, fault):
     with pytest.raises(CommandError, match=fault):

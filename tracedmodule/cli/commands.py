@@ -82,6 +82,12 @@ _code = click.option(
     metavar="FILE.py",
     help="Run this Python file first, to register your own functions, modules, types or backends.",
 )
+_backend = click.option(
+    "--backend",
+    default="numpy",
+    metavar="NAME",
+    help="numpy (the default), torch, onnxruntime, onnxruntime-frozen or your own.",
+)
 _tolerance = click.option(
     "--tolerance",
     type=click.FloatRange(min=0),
@@ -168,7 +174,7 @@ def trace(
             error.add_note(f"--input gave the model {arrays.described(example)}.")
         raise
     if checkpoint:
-        hub_parts.add_parts(traced, model, kwargs, checkpoint)
+        traced = hub_parts.add_parts(traced, model, kwargs, checkpoint)
     examples: list[arrays.Arguments] | None = [] if no_self_test else [(args, kwargs)]
     if quantize:
         with console.progress("quantising"):
@@ -230,12 +236,7 @@ def verify(ctx: click.Context, files: tuple[Path, ...], code: tuple[Path, ...], 
 @click.option("--audio", multiple=True, type=_PATH, metavar="FILE", help="A sound file. Repeat it for a batch.")
 @_output("The .npz file to write. Without it, the outputs are only described.", required=False)
 @click.option("--method", default="forward", metavar="NAME", help="Another traced method to call.")
-@click.option(
-    "--backend",
-    default="numpy",
-    metavar="NAME",
-    help="numpy (the default), torch, onnxruntime, onnxruntime-frozen or your own.",
-)
+@_backend
 @click.option("--profile", is_flag=True, help="Show where the time goes.")
 @_code
 def run(
@@ -277,6 +278,53 @@ def run(
         with console.progress("profiling"), tm.profile() as profiled:
             runtime_of(model).call(method, *args, **kwargs)
         console.show(f"\n{profiled.table()}")
+
+
+@main.command()
+@_file
+@click.argument("prompt", required=False)
+@click.option("--chat", is_flag=True, help="Give the prompt as a user's message, in the model's chat template.")
+@click.option("--system", metavar="TEXT", help="A system message before the prompt. It implies --chat.")
+@click.option("--audio", type=_PATH, metavar="FILE", help="A sound file, in place of a prompt.")
+@click.option("--image", type=_PATH, metavar="FILE", help="A picture, in place of a prompt.")
+@click.option("--max-new-tokens", type=int, help="The most tokens to write. By default the model's limit, or 256.")
+@click.option("--min-new-tokens", type=int, help="The fewest tokens to write.")
+@click.option(
+    "--stop", "stop_strings", multiple=True, metavar="TEXT", help="End once this is written. Can be repeated."
+)
+@click.option("--do-sample/--greedy", default=None, help="Draw each token, or take the likeliest.")
+@click.option("--temperature", type=float, help="Sample, more evenly as this rises. 0 is --greedy.")
+@click.option("--top-k", type=int, help="Sample from this many of the likeliest tokens.")
+@click.option("--top-p", type=float, help="Sample from the likeliest tokens that add up to this probability.")
+@click.option("--min-p", type=float, help="Sample from the tokens with this share of the likeliest's probability.")
+@click.option("--seed", type=int, help="Make sampling repeat.")
+@click.option("--num-beams", type=int, help="Search with this many beams. The text then comes at the end.")
+@click.option("--repetition-penalty", type=float, help="Above 1, makes the tokens so far less likely.")
+@click.option("--no-repeat-ngram-size", type=int, help="Never repeat a run of this many tokens.")
+@click.option("--language", metavar="NAME", help="The language of the audio, for Whisper. By default it is detected.")
+@click.option("--task", metavar="NAME", help="transcribe or translate, for Whisper.")
+@_backend
+@_code
+def generate(
+    file: Path,
+    prompt: str | None,
+    chat: bool,
+    system: str | None,
+    audio: Path | None,
+    image: Path | None,
+    backend: str,
+    code: tuple[Path, ...],
+    **settings: Any,
+) -> None:
+    """Write a model's text as it comes, from a prompt, a sound or a picture.
+
+    Without PROMPT, or with -, it is read from stdin. A setting that is left out has the model's own default.
+    """
+    from tracedmodule.cli import generating, python_files
+
+    given = generating.prompt_of(prompt, chat, system, audio or image)
+    python_files.run(code)
+    generating.generate(tm.load(file, backend=backend), given, audio, image, settings)
 
 
 @main.command()

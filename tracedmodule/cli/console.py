@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
 import sys
 import threading
 import time
@@ -17,6 +18,8 @@ from tracedmodule.errors import TracedModuleError
 from tracedmodule.utils.threads import start_helpers
 
 _CLEAR_LINE = "\r\x1b[K"
+# All control characters but the tab and the line feed, and those that reorder a line or separate lines.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 class CommandError(TracedModuleError):
@@ -36,8 +39,24 @@ def _lines(text: str) -> str:
 
 def show(text: str = "") -> None:
     """Write a result. A name within it goes through `escaped` first, so that it cannot start a line of its own."""
+    _write(_lines(text) + "\n")
+
+
+def stream(pieces: Iterable[str]) -> None:
+    """Write a model's text as it comes, and end its line. It keeps its tabs, joiners and kinds of space."""
+    end = ""
     try:
-        click.echo(_lines(text))
+        for piece in pieces:
+            _write(_CONTROL.sub(lambda control: ascii(control[0])[1:-1], piece))
+            end = "\n"
+        end = "\n"
+    finally:  # so that an error, too, starts a line of its own
+        _write(end)
+
+
+def _write(text: str) -> None:
+    try:
+        click.echo(text, nl=False)
     except OSError:
         _abandon(sys.stdout)
         raise

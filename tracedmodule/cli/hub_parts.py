@@ -12,6 +12,7 @@ from typing import Any
 
 from tracedmodule.cli import console, sentence_embedding
 from tracedmodule.cli.checkpoint import Checkpoint, reason
+from tracedmodule.generation.examples import example_for
 from tracedmodule.generation.preprocessing.processors import attach_processor
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.utils.extras import import_extra
@@ -27,8 +28,8 @@ def _or_left_out(part: str) -> Iterator[None]:
         warnings.warn(f"{part} is left out: {reason(error)}", stacklevel=1)
 
 
-def add_parts(traced: TracedModule, model: Any, example: dict[str, Any], checkpoint: Checkpoint) -> None:
-    """Add to `traced`, which has the model's `forward` for these keyword arguments."""
+def add_parts(traced: TracedModule, model: Any, example: dict[str, Any], checkpoint: Checkpoint) -> TracedModule:
+    """The whole model, from `traced`, which has its `forward` for these keyword arguments."""
     inputs = {model.main_input_name, *example}
     tokenizer = None
     with console.progress("checking the preprocessing"):
@@ -43,6 +44,20 @@ def add_parts(traced: TracedModule, model: Any, example: dict[str, Any], checkpo
     if "input_ids" in example:
         with console.progress("tracing embed"), _or_left_out("the method embed"):
             sentence_embedding.add_embed(traced, model, example, checkpoint, tokenizer)
+    if model.can_generate():
+        with console.progress("tracing generation"), _or_left_out("generation"):
+            return _with_generation(traced, model, example)
+    return traced
+
+
+def _with_generation(traced: TracedModule, model: Any, example: dict[str, Any]) -> TracedModule:
+    from tracedmodule.generation.torch.trace import with_generation
+
+    # An example from --input may have any size, and generation is traced on two rows.
+    main = model.main_input_name
+    if main == "input_ids" or main not in example:
+        return with_generation(traced, model, example_for(model, {}))
+    return with_generation(traced, model, {name: array[[0, -1]] for name, array in example.items()})
 
 
 def _loaded(auto_class: str, checkpoint: Checkpoint) -> Any:

@@ -172,7 +172,8 @@ def _adjust_tokenizer(
         backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *filter(None, [backend.normalizer])])
         attach_processor(traced, tokenizer)
     stored = settings.read(tm.assets(traced), settings.TextSettings) or settings.TextSettings()
-    limits = [limit for limit in (stored.max_length, getattr(config, "max_position_embeddings", 0)) if (limit or 0) > 0]
+    positions = getattr(config, "max_position_embeddings", None)
+    limits = [limit for limit in (stored.max_length, positions) if limit is not None and limit > 0]
     longest = reading.get("max_seq_length") or min(limits, default=None)
     adjusted = attrs.evolve(stored, max_length=longest, truncates=True, prefix=prompt)
     attach(traced, assets=settings.written(tm.assets(traced), adjusted))

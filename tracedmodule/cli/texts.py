@@ -19,6 +19,8 @@ def read(argument: str) -> str:
         raise CommandError(f"the standard input is not UTF-8 at byte {error.start}. Save the text as UTF-8") from None
     if "\0" in text:
         raise CommandError("the standard input has a NUL character, so it is UTF-16 or not text. Save it as UTF-8")
+    if not text.strip():
+        raise CommandError("the standard input has no text")
     return text.rstrip("\n")
 
 

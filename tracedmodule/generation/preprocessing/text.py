@@ -6,7 +6,7 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, SupportsInt
 
 import numpy as np
@@ -143,10 +143,15 @@ class Tokenizer:
             return encodings
         warnings.warn(f"a text has {longest:,} tokens, and the model reads only its first {limit:,}", stacklevel=1)
         with _reported_as(PreprocessingError, "the tokenizer cannot cut this text"):
-            cutting = type(self._backend).from_str(self._backend.to_str())  # other threads use the first
-            cutting.encode_special_tokens = self.settings.splits_special_tokens
-            cutting.enable_truncation(limit)
-            return [self._encoding(text, add_special_tokens, cutting) for text in texts]
+            return [self._encoding(text, add_special_tokens, self._cutting_backend) for text in texts]
+
+    @cached_property
+    def _cutting_backend(self) -> Any:
+        """A second one, since truncation is a setting of the whole tokenizer, which other threads may be using."""
+        backend = type(self._backend).from_str(self._backend.to_str())
+        backend.encode_special_tokens = self.settings.splits_special_tokens
+        backend.enable_truncation(self.settings.max_length)
+        return backend
 
     def _encoding(self, text: Text, add_special_tokens: bool, backend: Any = None) -> Any:
         """One text at a time, since the library's threads for a batch do not survive a fork."""
