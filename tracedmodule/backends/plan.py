@@ -16,6 +16,7 @@ from tracedmodule.backends.program import Program, Step, UserCall, Var
 from tracedmodule.errors import InputIndexError, InputValueError, TracedModuleError
 from tracedmodule.graph.printer import printable
 from tracedmodule.ops.control_flow import LOOPS
+from tracedmodule.ops.scalars import SIZE_FUNCTIONS, size_math
 from tracedmodule.ops.table import Op
 
 Kernel = Callable[..., Any]
@@ -62,23 +63,23 @@ class Plan:
         self._steps = [self._place(step, index, last_use) for index, step in enumerate(program.steps)]
         self._results = _getter([self._slots[id(var)] for var in program.outputs])
 
-    def _allocate(self, var: Var) -> int:
-        if not self._free:
-            self._free.append(len(self._start))
-            self._start.append(None)
-        self._slots[id(var)] = self._free.pop()
-        return self._slots[id(var)]
-
     def _place(self, step: Step, index: int, last_use: dict[int, int]) -> tuple[Any, ...]:
         """(kernel, first input, second input or None, output, slot to empty), or a closure over all the slots."""
-        inputs = list(step.inputs())
-        sources = [self._slots[id(var)] for var in inputs]
-        dying = list({slot: None for var, slot in zip(inputs, sources, strict=True) if last_use[id(var)] == index})
-        self._free += dying
-        targets = [self._allocate(var) for var in step.outputs]
-        unused = [slot for var, slot in zip(step.outputs, targets, strict=True) if last_use[id(var)] == index]
-        self._free += unused
-        emptied = [slot for slot in dying if slot not in targets] + unused
+        free, sources, targets, emptied = self._free, [], [], []
+        for var in step.inputs():
+            sources.append(slot := self._slots[id(var)])
+            if last_use[id(var)] == index and slot not in emptied:
+                emptied.append(slot)
+        for var in step.outputs:
+            if not (emptied or free):
+                free.append(len(self._start))
+                self._start.append(None)
+            self._slots[id(var)] = slot = (emptied or free).pop()
+            targets.append(slot)
+        for var in step.outputs:
+            if last_use[id(var)] == index:  # nothing reads it
+                emptied.append(self._slots[id(var)])
+        free += emptied
         function = self._wrap(step, self._function(step)) if self._wrap else self._function(step)
         single = isinstance(step.op, Op) and step.op.single
         if (single or not targets) and len(sources) in (1, 2) and len(emptied) <= 1:
@@ -104,6 +105,10 @@ class Plan:
             return op.run  # type: ignore[no-any-return]
         if not op.host:
             return _spread(self._bind(step), args, op.names[op.positional :])
+        if op is size_math:
+            return _spread(SIZE_FUNCTIONS[args[0]][0], args[1])
+        if not op.has_subgraphs:
+            return _spread(op.host, args)
         if op in LOOPS:
             return _spread(loops.executor(step), [self._subplan(arg) if type(arg) is Program else arg for arg in args])
         return _spread(op.host, [self._subplan(arg).call if type(arg) is Program else arg for arg in args])
@@ -172,19 +177,30 @@ def _getter(places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
 
 
 def _is_dynamic(arg: object) -> bool:
-    return isinstance(arg, Var) or (type(arg) is tuple and any(isinstance(item, Var) for item in arg))
+    if type(arg) is tuple:
+        for item in arg:
+            if isinstance(item, Var):
+                return True
+    return isinstance(arg, Var)
 
 
 def _spread(kernel: Kernel, args: Sequence[Any], keywords: Sequence[str] = ()) -> Kernel:
     """`kernel` as a function of the variables among `args`, the last of which go by the names in `keywords`."""
-    positional = args[: len(args) - len(keywords)]
-    named = dict(zip(keywords, args[len(positional) :], strict=True))
-    dynamic = {name: named.pop(name) for name in keywords if _is_dynamic(named[name])}
-    if named:
-        kernel = functools.partial(kernel, **named)
-    if not dynamic and all(isinstance(arg, Var) for arg in positional):
-        return kernel
+    positional, fixed, dynamic = args[: len(args) - len(keywords)], {}, {}
+    for name, arg in zip(keywords, args[len(positional) :], strict=True):
+        (dynamic if _is_dynamic(arg) else fixed)[name] = arg
+    if fixed:
+        kernel = functools.partial(kernel, **fixed)
+    count = 0  # of the variables at the front
+    while count < len(positional) and isinstance(positional[count], Var):
+        count += 1
+    rest = tuple(positional[count:])
+    if dynamic or any(map(_is_dynamic, rest)):
+        return _picking(kernel, positional, dynamic)
+    return (lambda *values: kernel(*values, *rest)) if rest else kernel
 
+
+def _picking(kernel: Kernel, positional: Sequence[Any], dynamic: dict[str, Any]) -> Kernel:
     # A call picks each argument from one pool: the variables' values, and after them the fixed ones.
     numbers, fixed = itertools.count(), list[Any]()
 

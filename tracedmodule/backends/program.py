@@ -56,19 +56,26 @@ class Step:
     expr: Any
     path: str
     reuses: tuple[Var, ...] = ()
+    _inputs: list[Var] | None = attrs.field(default=None, init=False)  # every pass asks for them
 
-    replace = attrs.evolve
+    def replace(self, **changes: Any) -> Step:
+        fields = {"op": self.op, "args": self.args, "outputs": self.outputs, "reuses": self.reuses} | changes
+        return Step(expr=self.expr, path=self.path, **fields)
 
     def argument(self, name: str) -> Any:
         assert isinstance(self.op, Op)
         return self.args[self.op.names.index(name)]
 
-    def inputs(self) -> Iterator[Var]:
-        for arg in self.args:
-            if isinstance(arg, Var):
-                yield arg
-            elif type(arg) is tuple:
-                yield from (item for item in arg if isinstance(item, Var))
+    def inputs(self) -> Sequence[Var]:
+        if self._inputs is None:
+            found = []
+            for arg in self.args:
+                if isinstance(arg, Var):
+                    found.append(arg)
+                elif type(arg) is tuple:
+                    found += [item for item in arg if isinstance(item, Var)]
+            self._inputs = found
+        return self._inputs
 
     def subgraphs(self) -> list[Program]:
         return [arg for arg in self.args if isinstance(arg, Program)]
@@ -124,6 +131,9 @@ class ModuleCall:
 
     replace = attrs.evolve
 
+    def moved(self, start: int, stop: int) -> ModuleCall:
+        return ModuleCall(self.name, self.path, self.depth, start, self.inputs, stop, self.outputs)
+
 
 class Program:
     """Steps in run order. `calls` lists the module calls in the order that they start, the top one first."""
@@ -158,7 +168,7 @@ class Program:
         if hoisted or any(len(group) != 1 for group in groups):
             lengths = map(len, groups[self.hoisted :])  # no call starts among the hoisted steps
             starts = dict(enumerate(itertools.accumulate(lengths, initial=len(front)), self.hoisted))
-            result.calls = [call.replace(start=starts[call.start], stop=starts[call.stop]) for call in self.calls]
+            result.calls = [call.moved(starts[call.start], starts[call.stop]) for call in self.calls]
         return result
 
     def map_subgraphs(self, change: Callable[[Step, Program], Program]) -> Program:

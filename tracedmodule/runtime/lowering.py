@@ -10,14 +10,16 @@ from tracedmodule.graph import inference, pytree
 from tracedmodule.graph.calls import Call, Callee, CallMethod, callee_name, checked_result
 from tracedmodule.graph.evaluator import Evaluator
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.module_base import Owner, graphs_of, join, named_arrays, named_modules, type_name
+from tracedmodule.graph.module_base import Owner, graphs_of, join, members, named_modules, type_name
 from tracedmodule.graph.nodes import Node
-from tracedmodule.ops import dispatch
+from tracedmodule.ops import dispatch, scalars
 from tracedmodule.ops.control_flow import operand_types
 from tracedmodule.ops.kinds import as_tensor
 from tracedmodule.ops.table import Op
 from tracedmodule.ops.types import Type, Value, admits, type_of
 from tracedmodule.runtime.observers import read_only
+
+_ON_SIZES = frozenset({scalars.size, scalars.size_math, scalars.guard})  # half of a typical model's Exprs
 
 
 def _user_call(callee: Callee, call: pytree.Spec, result: pytree.Spec, results: Sequence[Type]) -> UserCall:
@@ -104,6 +106,8 @@ class Lowering(dispatch.Recorder, Evaluator[Any]):
     def run_op(self, call: Call, inputs: list[Any]) -> list[Var]:
         assert call.op is not None
         outputs = [new_var(node.type, node.name) for node in call.outputs]  # they may say more than inference can
+        if call.op in _ON_SIZES and all(isinstance(value, Var) for value in inputs):  # there is nothing to convert
+            return self._step(call.op, call.bound_args(inputs), outputs)
         return self._op_step(call.op, call.bound_args(inputs), outputs)
 
     def run_user_call(self, call: Call, inputs: list[Any]) -> list[Any]:
@@ -131,7 +135,13 @@ class Lowering(dispatch.Recorder, Evaluator[Any]):
 
 def member_paths(root: Owner) -> dict[int, str]:
     """The first path of each module and weight in the tree, by its id."""
-    return {id(member): path for path, member in reversed([*named_modules(root), *named_arrays(root)])}
+    paths: dict[int, str] = {}
+    for path, module in named_modules(root):
+        paths[id(module)] = path
+        for name, value in members(module):
+            if not isinstance(value, Owner) and id(value) not in paths:
+                paths[id(value)] = join(path, name)
+    return paths
 
 
 def lower(graph: InternalGraph, watched: Collection[Node] = ()) -> Program:

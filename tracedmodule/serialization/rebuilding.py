@@ -46,11 +46,11 @@ def _refers_to(members: dict[str, Any], places: set[int]) -> bool:
     """Whether these encoded values name one of these items of their state's `refs`."""
     pending = list(members.values())
     while pending:
-        match pending.pop():
-            case ["ref", int(place)] if place in places:
+        value = pending.pop()
+        if type(value) is list:
+            if len(value) == 2 and value[0] == "ref" and isinstance(value[1], int) and value[1] in places:
                 return True
-            case list(items):
-                pending += items
+            pending += value
     return False
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -54,7 +55,7 @@ class _Operand(NamedTuple):
 
 
 class Chain:
-    """The steps as one function of the tensors that they read. It may write over the input `target`.
+    """The steps as one function of the tensors that they read.
 
     `bind` gives a step's usual kernel, and `bare` the same without any check of sizes.
     """
@@ -64,13 +65,13 @@ class Chain:
         steps: Sequence[Step],
         bind: Callable[[Step], Kernel],
         bare: Callable[[Op, tuple[Any, ...]], Kernel],
-        target: Var | None = None,
     ) -> None:
-        made = {id(step.outputs[0]) for step in steps}
         self._steps, self._bind, self._bare = steps, bind, bare
-        self._inputs = list({id(var): var for step in steps for var in step.inputs() if id(var) not in made}.values())
-        self._places = {id(var): place for place, var in enumerate(self._inputs)}
-        self._target = None if target is None else self._places[id(target)]
+        read = {id(var): var for step in steps for var in step.inputs()}
+        for step in steps[:-1]:
+            del read[id(step.outputs[0])]
+        self._inputs, self._places = list(read.values()), dict(zip(read, itertools.count(), strict=False))
+        self._target: int | None = None  # the place of an input that it may write over
         self._latest: tuple[list[Shape] | None, Shape | None] = None, None
 
     def as_step(self) -> Step:
@@ -81,7 +82,9 @@ class Chain:
         return Fused(name, self.run, self._steps, self._in_place, elementwise=True)
 
     def _in_place(self, target: Var) -> Fused:
-        return Chain(self._steps, self._bind, self._bare, target)._call()
+        other = Chain(self._steps, self._bind, self._bare)
+        other._target = self._places[id(target)]
+        return other._call()
 
     def run(self, *arrays: Any) -> Sequence[Any]:
         shapes = [array.shape for array in arrays]

@@ -12,7 +12,9 @@ def last_uses(program: Program) -> dict[int, int]:
     """
     last: dict[int, int] = {}
     for index, step in enumerate(program.steps):
-        for var in (*step.inputs(), *step.outputs):
+        for var in step.inputs():
+            last[id(var)] = index
+        for var in step.outputs:
             last[id(var)] = index
     lasting = [var for step in program.steps[: program.hoisted] for var in step.outputs]
     lasting = [var for var in lasting if last[id(var)] >= program.hoisted]
