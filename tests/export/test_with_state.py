@@ -65,9 +65,46 @@ def test_onnx_gives_the_constants_that_a_method_sets():
     assert_same(session(model, method="clear").run(None, {}), [np.ones(2, "f4"), np.array(0)])
 
 
-@pytest.mark.parametrize(
-    ("method", "naming"), [("forward", "has 2, chosen by its state"), ("clear", "clears.*history")]
-)
-def test_onnx_refuses_what_one_graph_of_tensors_cannot_do(method, naming):
-    with pytest.raises(tm.BackendError, match=naming):
-        session(stream(), method=method)
+def streamed(runner, kept, chunks=CHUNKS):
+    """The results of calls in a row, each of which gets the last one's `new_` outputs."""
+    names, results = [port.name.removeprefix("new_") for port in runner.get_outputs()[1:]], []
+    for chunk in chunks:
+        result, *new = runner.run(None, {"x": chunk, **kept})
+        kept = kept | dict(zip(names, new, strict=True))
+        results.append(result)
+    return results
+
+
+def test_onnx_has_a_flag_for_an_entry_that_can_be_none():
+    with pytest.warns(UserWarning, match="x.max"):
+        runner = session(stream(), method="forward")
+    kept = {"state.smooth.level": np.float32([1, 2]), "state.clock.count": np.array(0)}
+    kept |= {"state.history": np.ones((1, 2), "f4"), "has_state.history": np.array(False)}
+    assert_same(streamed(runner, kept), answers())
+    clear = session(stream(), method="clear")
+    cleared = {port.name: value for port, value in zip(clear.get_outputs(), clear.run(None, {}), strict=True)}
+    assert cleared == {"new_state.clock.count": 0, "new_has_state.history": False}
+
+
+class WarmUp(tm.nn.Module):
+    def __init__(self, total):
+        super().__init__()
+        self.total, self.calls = total, 0
+
+    def forward(self, x):
+        self.total = self.total + x.sum(0)
+        self.calls += 1
+        return x * 0 if self.calls < 2 else x - self.total
+
+
+def test_onnx_chooses_among_graphs_by_their_guards():
+    traced = tm.trace_module(WarmUp(np.zeros(2, "f4")), CHUNKS[0])
+    with pytest.warns(UserWarning, match="cannot check"):
+        runner = session(traced)
+    kept = {"state.total": np.zeros(2, "f4"), "state.calls": np.array(0)}
+    assert_same(streamed(runner, kept), answers(WarmUp(np.zeros(2, "f4"))))
+
+
+def test_onnx_refuses_an_entry_whose_rank_changes():
+    with pytest.raises(tm.BackendError, match=r"the state total as int and as float32.*tensor of zeros"):
+        session(tm.trace_module(WarmUp(0), CHUNKS[0]))

@@ -12,15 +12,16 @@ import numpy as np
 
 from tracedmodule.backends.program import Step
 from tracedmodule.errors import BackendError, GraphError
-from tracedmodule.export import onnx_ports
+from tracedmodule.export import variant_choice
 from tracedmodule.export.declared_sizes import DeclaredSizes
+from tracedmodule.export.onnx_ports import Ports
 from tracedmodule.graph import pytree
+from tracedmodule.graph.edit.variants import variants_of
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import graphs_of
 from tracedmodule.graph.printer import printable
 from tracedmodule.graph.size_names import dotted
 from tracedmodule.ops.dtypes import Array
-from tracedmodule.runtime.lowering import lower
 from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 from tracedmodule.utils.atomic_write import atomic_write
 
@@ -36,6 +37,7 @@ def to_onnx(traced: TracedModule, f: str | os.PathLike[str] | BinaryIO, *, metho
     Inputs are named after the arguments and outputs after their keys, and dynamic sizes stay dynamic. Past 2 GB,
     the weights go into a second file, `<name>.data`. A failure leaves existing files as they were.
     Each entry of the state is an input `state.PATH`, and its next value an output `new_state.PATH`.
+    One that can be None also has a bool, `has_state.PATH` and `new_has_state.PATH`.
 
     Raises `BackendError` with all that ONNX cannot express. ONNX cannot assert, so the guards that the inputs'
     shapes do not express are left out, with a warning.
@@ -46,18 +48,19 @@ def to_onnx(traced: TracedModule, f: str | os.PathLike[str] | BinaryIO, *, metho
         raise TypeError(f"tm.to_onnx takes a TracedModule, not a {type(traced).__name__}; use tm.trace_module first")
     runtime_of(traced).prepare()
     graph = _graph_of(traced, method)
-    onnx_ports.require_exportable(graph)
-    program = lower(graph)
-    old_state, new_state = onnx_ports.connect_state(graph, program)
-    inputs = [dotted(name) for name in (*graph.signature.input_names(), *old_state)]
-    outputs = [*output_names(graph.signature.result), *map(dotted, new_state)]
+    ports = Ports(variants_of(graph))
+    variants = list(map(ports.variant, variants_of(graph)))
+    program = variant_choice.joined(variants, ports.input_types())
+    inputs = [dotted(name) for name in (*graph.signature.input_names(), *ports.inputs)]
+    outputs = [*output_names(graph.signature.result), *map(dotted, ports.outputs)]
     if not outputs:
         raise BackendError("the model returns no tensor, and an ONNX model needs an output")
     model = Model(program, inputs, outputs)
     if model.lacking:
         raise BackendError("ONNX cannot express:" + "".join(f"\n  {line}" for line in dict.fromkeys(model.lacking)))
     sizes = DeclaredSizes(program, model.inputs)
-    _warn_of_losses(traced, graph, sizes.unchecked, chosen=method is not None)
+    unchecked = sizes.unchecked if len(variants) == 1 else variant_choice.unchecked_guards(variants)
+    _warn_of_losses(traced, graph, unchecked, chosen=method is not None)
     proto, arrays = model.proto(sizes.shapes() | dict(zip(model.outputs, sizes.output_shapes(), strict=True)))
     whole = proto.ByteSize() + sum(array.nbytes + 8 for array in arrays.values()) <= _EMBEDDED_LIMIT
     with ExitStack() as files:  # on leaving, the data is renamed into place first, and then the model
@@ -98,7 +101,7 @@ def _warn_of_losses(traced: TracedModule, graph: InternalGraph, guards: list[Ste
         warnings.warn(
             f"ONNX cannot check these guards, so an input that breaks one may get a wrong answer:{lines}", stacklevel=3
         )
-    if others := len(runtime_of(traced).graphs_of(graph.method)) - 1:
+    if others := len(runtime_of(traced).graphs_of(graph.method)) - len(variants_of(graph)):
         warnings.warn(f"only the first trace of the model is exported, and not its {others} more", stacklevel=3)
     left_out = [name for name in _methods(traced) if name != graph.method]
     if left_out and not chosen:

@@ -142,6 +142,8 @@ class DimensionAnalysis(Evaluator[Description]):
             results = self._remembered(op, args)
         except TypeError:  # an array cannot be hashed
             results = self._remembered(op, op.map_values(args, describe_array))
+        if op is control_flow.scan:
+            results = self._with_scan_length(results, *args[1:3])
         return [self.unknown(result, f"<the result of {op.name}>") for result in results]
 
     def step(self, expr: Expr) -> None:
@@ -181,7 +183,7 @@ class DimensionAnalysis(Evaluator[Description]):
 
     def run_op(self, call: Call, inputs: list[Description]) -> Sequence[Description]:
         op = call.op
-        if op is None or (op.has_subgraphs and not self.enters_calls):
+        if op is None or (op.has_subgraphs and op is not control_flow.scan and not self.enters_calls):
             return self.run_read(call, inputs)
         return self._attempt(call, self.apply, op, call.bound_args(inputs))
 
@@ -226,6 +228,12 @@ class DimensionAnalysis(Evaluator[Description]):
             return self.run(graphs_of(if_true if verdict else if_false)[0], inputs)
         sides = [DimensionAnalysis().run(graphs_of(side)[0], inputs) for side in (if_true, if_false)]
         return [self._common(self.value(one), self.value(other)) for one, other in zip(*sides, strict=True)]
+
+    def _with_scan_length(self, results: list[Type], carried: Sequence[Any], xs: Sequence[Any]) -> list[Any]:
+        """The results after the carried ones have a row for each of `xs`, whatever the step does."""
+        length = self.size(describe_array(xs[0]), 0)
+        stacked: list[Any] = results[len(carried) :]
+        return [*results[: len(carried)], *(found.with_shape((length, *found.shape[1:])) for found in stacked)]
 
     def _common(self, one: Description, other: Description) -> Description:
         if type(one) is TensorType:

@@ -5,6 +5,7 @@ torch = pytest.importorskip("torch")
 pytest.importorskip("transformers")
 
 import tracedmodule as tm  # noqa: E402
+from fixtures import coverage  # noqa: E402
 from tests import zoo  # noqa: E402
 from tests.tracing.torch.models import assert_same, trace  # noqa: E402
 from tracedmodule.runtime.comparison import difference  # noqa: E402
@@ -23,6 +24,15 @@ def test_a_loaded_trace_gives_torchs_answers_at_other_sizes(name):
                 traced(**inputs)
         else:
             assert_same(traced, case.model, **inputs)
+
+
+@pytest.mark.parametrize("name", zoo.CASES)
+def test_a_model_that_uses_nothing_new_saves_only_what_the_first_release_has(name):
+    released = (coverage.HERE / "release-1.0.0.txt").read_text().splitlines()
+    used = [
+        entry for entry in coverage.used_by(zoo.file(name)) if entry.startswith(("format", "feature", "op", "layer"))
+    ]
+    assert len(used) > 1 and set(used) - set(released) == set()
 
 
 def test_the_longest_sequence_that_the_model_takes_is_not_refused():
