@@ -208,11 +208,19 @@ def test_a_child_with_state_cannot_be_called_on_its_own():
         stream().smooth(CHUNKS[0])
 
 
-def test_a_model_with_state_cannot_become_part_of_another():
+def test_a_trace_takes_over_the_state_of_a_traced_part():
+    model = stream()
+    model(CHUNKS[0])
+    for source in (lambda x: model(x), tm.nn.Sequential(model)):
+        outer = tm.loads(tm.dumps(tm.trace_module(source, CHUNKS[0])))
+        assert_same(answers(outer, CHUNKS[1:]), answers()[1:])
+    assert_same(answers(model, CHUNKS[1:]), answers()[1:])
+
+
+def test_no_edit_makes_a_model_with_state_part_of_another():
     model, outer = accumulator(), tm.trace_module(tm.nn.Sequential(tm.nn.Sequential(tm.nn.ReLU())), CHUNKS[0])
-    for source in (model, lambda x: model(x) + 1, tm.nn.Sequential(model)):
-        with pytest.raises(tm.TraceError, match="keeps state"):
-            tm.trace_module(source, CHUNKS[0])
+    with pytest.raises(tm.TraceError, match="keeps state"):
+        tm.trace_module(model, CHUNKS[0])
     with pytest.raises(tm.GraphError, match="keeps state"), outer.graph.insert_exprs():
         model(outer.graph.inputs[1])
     outer[0] = model

@@ -19,7 +19,16 @@ from tracedmodule.graph.calls import Call, CallMethod
 from tracedmodule.graph.expr import Constant, Expr, GetAttr, Member
 from tracedmodule.graph.finalize import content_key
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.module_base import Owner, category_of, graphs_of, join, members, named_modules, type_name
+from tracedmodule.graph.module_base import (
+    Owner,
+    category_of,
+    graphs_of,
+    join,
+    members,
+    named_modules,
+    place_of,
+    type_name,
+)
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.ops.generator import known_draws
@@ -99,18 +108,20 @@ class Diff:
         return "\n".join(map(printer.printable, [*lines, f"outputs: {self._outputs}"]))
 
 
-def _held(value: Member) -> object:
-    """What a Constant holds, as data to compare."""
+def _held(value: Member, root: Owner) -> object:
+    """What a Constant holds, as data to compare. A member of `root`, as a loop captures, is compared under its path."""
+    if (place := place_of(root, value)) and place[0] is root:
+        return place[1]
     if not isinstance(value, Owner):
         return content_key(value)
-    graphs = [[step for step, _ in _steps(graph)] for graph in graphs_of(value)]
-    return type_name(value), _settings(value), graphs, [(name, _held(member)) for name, member in members(value)]
+    graphs = [[step for step, _ in _steps(graph, root)] for graph in graphs_of(value)]
+    return type_name(value), _settings(value), graphs, [(name, _held(member, root)) for name, member in members(value)]
 
 
-def _step(expr: Expr) -> object:
+def _step(expr: Expr, root: Owner) -> object:
     """What an Expr does, whatever its names, its line of code and whether it is a method or a function."""
     if isinstance(expr, Constant):
-        return _held(expr.value)
+        return _held(expr.value, root)
     if isinstance(expr, GetAttr):
         return expr.name
     assert isinstance(expr, Call)
@@ -118,7 +129,7 @@ def _step(expr: Expr) -> object:
     return getattr(expr.target, "name", method), repr((expr.args_spec, expr.kwargs_spec))
 
 
-def _steps(graph: InternalGraph) -> list[tuple[object, str]]:
+def _steps(graph: InternalGraph, root: Owner) -> list[tuple[object, str]]:
     """For the signature, each Expr and the result: data to compare, and text to show."""
     numbers = {node: number for number, node in enumerate(graph.inputs)}
     signature = printer.format_signature(graph).rpartition(" -> ")[0]
@@ -126,7 +137,7 @@ def _steps(graph: InternalGraph) -> list[tuple[object, str]]:
         ((graph.method, repr(graph.signature.arguments), [node.type for node in graph.inputs[1:]]), signature)
     ]
     for expr in graph.body:
-        steps.append(((_step(expr), [numbers[node] for node in expr.inputs]), printer.format_computation(expr)))
+        steps.append(((_step(expr, root), [numbers[node] for node in expr.inputs]), printer.format_computation(expr)))
         numbers.update((node, len(numbers)) for node in expr.outputs)
     returned = printer.format_template(graph.signature.result, [node.name for node in graph.outputs])
     ports = graph.signature.state and graph.signature.state.encoded()
@@ -166,7 +177,7 @@ def _module_change(a: Owner, b: Owner) -> str | None:
     if len(graphs_of(a)) != len(graphs_of(b)):
         return f"it had {len(graphs_of(a))} graphs, and has {len(graphs_of(b))}"
     for one, other in zip(graphs_of(a), graphs_of(b), strict=True):
-        for (was, was_text), (now, now_text) in zip(_steps(one), _steps(other), strict=False):
+        for (was, was_text), (now, now_text) in zip(_steps(one, a), _steps(other, b), strict=False):
             if was != now:
                 changed = "has other values or inputs" if was_text == now_text else f"became `{now_text}`"
                 return f"the graph of {one.method} differs from where `{was_text}` {changed}"

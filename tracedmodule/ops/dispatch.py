@@ -19,6 +19,8 @@ Function = Callable[..., Any]
 class Interpreter:
     """Gives calls their meaning. The defaults suit one that works from types alone."""
 
+    follows_state = False
+
     def apply(self, op: Op, args: tuple[Any, ...]) -> Any:
         """Handle an op. `args` has a normalised value for every parameter, in the schema's order."""
         raise NotImplementedError
@@ -53,6 +55,10 @@ class Interpreter:
 
     def scan(self, step: Function, carry: Any, xs: Any) -> Any:
         return NotImplemented
+
+    def call_with_state(self, module: Any, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Handle a method of a traced module that has state. This is called only if `follows_state` is set."""
+        raise NotImplementedError
 
     def concretize(self, value: Any, use: str) -> Any:
         """The real value of a proxy, which `use` (such as `"bool()"`) needs. A tracer adds a guard here."""

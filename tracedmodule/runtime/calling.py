@@ -92,10 +92,10 @@ class Runtime:
         return self.first_that_fits(method, attempt)
 
     def require_stateless(self, method: str) -> None:
-        """A call in another graph has no way to commit the state."""
-        for graph in self.graphs_of(method):
+        """A call in another graph has no way to commit the state, unless a tracer makes that the outer model's."""
+        for graph in [] if dispatch.current().follows_state else self.graphs_of(method):
             if graph.signature.state:
-                raise StateNestingError(state_store.not_nestable(graph, "another trace or of an edit"))
+                raise StateNestingError(state_store.not_nestable(graph, "an edit, or be traced again as a whole"))
 
     def first_that_fits(
         self, method: str, attempt: Callable[[InternalGraph], T], among: list[InternalGraph] | None = None
@@ -115,7 +115,10 @@ class Runtime:
         raise GuardError(f"none of the traces of {name} fits these inputs:{''.join(errors)}")
 
     def call(self, method: str, /, *args: object, **kwargs: object) -> Any:
-        if dispatch.current() is not dispatch.EAGER:
+        interpreter = dispatch.current()
+        if interpreter.follows_state and state_store.uses_state(self.module):
+            return interpreter.call_with_state(self.module, method, args, kwargs)
+        if interpreter is not dispatch.EAGER:
             graph = self.graph_for(method, args, kwargs)
             return graph.pack_result(graph.interpret(self.module, *graph.signature.bind(args, kwargs)))
         return self.source.call(self, method, args, kwargs) if self.source else self.run(method, args, kwargs)

@@ -20,7 +20,7 @@ from tracedmodule.errors import FormatError, GraphError
 from tracedmodule.graph import serde
 from tracedmodule.graph.expr import GetAttr
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.module_base import Owner, TracedOwner, graphs_of, join, named_modules, type_name
+from tracedmodule.graph.module_base import Owner, TracedOwner, all_modules, graphs_of, join, named_modules, type_name
 from tracedmodule.graph.nodes import ModuleNode, Node
 from tracedmodule.graph.printer import printable
 from tracedmodule.graph.state_ports import CONSTANT_TYPES, StateConstant
@@ -129,6 +129,10 @@ def own_cells(module: Owner) -> list[Cell]:
     return [Cell(module, store, name) for name in store.first] if store else []
 
 
+def has_entries(root: Owner) -> bool:
+    return any(map(own_cells, all_modules(root)))
+
+
 def cells(root: Owner) -> dict[str, Cell]:
     """Every entry of a model, by its path."""
     return {join(path, cell.name): cell for path, module in named_modules(root) for cell in own_cells(module)}
@@ -208,7 +212,7 @@ def _check_ports(graph: InternalGraph, paths: list[str]) -> None:
 def not_nestable(graph: InternalGraph, outer: str) -> str:
     return printable(
         f"{graph.qualname} keeps state between calls, so it cannot be part of {outer}. "
-        "Trace the whole model from the original modules, or call this one from plain Python"
+        "Make it a child of a new tm.nn.Module and trace that, or call it from plain Python"
     )
 
 

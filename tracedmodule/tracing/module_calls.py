@@ -21,9 +21,10 @@ from tracedmodule.graph.signature import Signature
 from tracedmodule.ops.types import TensorType, type_of
 from tracedmodule.ops.user_code import UserFunction
 from tracedmodule.ops.views import Family
+from tracedmodule.runtime import state_store
 from tracedmodule.runtime.inputs import Entry
 from tracedmodule.runtime.traced_module import runtime_of
-from tracedmodule.tracing import views
+from tracedmodule.tracing import nested_state, views
 from tracedmodule.tracing.leaves import copy_with, map_leaves
 from tracedmodule.tracing.module_copy import is_tensor
 from tracedmodule.tracing.proxy import FROM_VALUES, FROM_WEIGHTS, SIZED_BY_VALUES, Proxy, real
@@ -40,6 +41,8 @@ _UNSAVED_RESULT = "its result holds an object that a file cannot"
 
 class ModelTracer(Tracer):
     """The whole interpreter of a trace: ops, the graph's ends, and the calls and attributes of modules."""
+
+    follows_state = True
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -171,9 +174,12 @@ class ModelTracer(Tracer):
             mirrored = self.mirror.module(module)
         if self.is_running(mirrored):
             return module.forward(*args, **kwargs)
-        if category_of(module) == "plain":
+        if category_of(module) == "plain" or state_store.uses_state(module):
             return self.call_inside(module.forward, module.forward, mirrored, args, kwargs)
         return self._call_whole(module, args, kwargs)
+
+    def call_with_state(self, module: Any, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return nested_state.call_with_state(module, method, *self.as_arrays((args, kwargs)))
 
     def is_running(self, mirrored: Any) -> bool:
         """Whether a call of this module is open. It cannot be a callee of itself."""

@@ -17,6 +17,7 @@ from tracedmodule.nn.module import Module, role_of, roles_of, set_member
 from tracedmodule.ops import dispatch, dtypes
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.ops.kinds import as_tensor
+from tracedmodule.runtime import state_store
 from tracedmodule.runtime.copying import copy_model
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.tracing.proxy import Proxy
@@ -103,9 +104,9 @@ class Mirror:
             return self._copies[id(source)]
         if is_tensor(source):
             return self._remember(source, _copied(source), path)
-        if isinstance(source, TracedModule):
+        if isinstance(source, TracedModule) and not state_store.has_entries(source):
             return self._traced_before(source, path)
-        if category_of(source) == "plain":
+        if category_of(source) in ("plain", "traced"):
             return self._remember(source, self._traced(source, source, "", path), path)
         return self._leaf(source, path)
 

@@ -22,6 +22,7 @@ from tracedmodule.graph.printer import printable
 from tracedmodule.nn.module import Module
 from tracedmodule.ops.types import Symbolic
 from tracedmodule.ops.user_code import UserFunction
+from tracedmodule.runtime.state_store import store_of
 
 CONTAINERS = (dict, list, set, deque)
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
@@ -226,6 +227,8 @@ class Reach:
         if issubclass(cls, Module):
             self._packages.add(package_of(cls.__module__))
             owned = True
+            if (store := store_of(value)) and store.inner:
+                yield Found(store.inner, f"{path}.", True)
         attributes = getattr(value, "__dict__", {})
         if owned:
             self.state.append(Found(attributes, f"{path}.", True))

@@ -307,6 +307,7 @@ def intervene(traced: TracedModule, /, *args: object, **kwargs: object) -> Itera
         (script,) = scripts
         model = graft(traced, {graph: script})
         graphs_of(model)[:] = [graphs_of(model)[graphs_of(traced).index(graph)]]
+        runtime_of(model).generator = runtime_of(traced).generator
         result = runtime_of(model).call(graph.method, *args, **kwargs)
     if script.saves:
         result, saved = result
