@@ -20,6 +20,7 @@ def test_every_half_is_widened_exactly(name, finite):
 def test_uneven_blocks_make_up_the_whole_product(rows, order, monkeypatch):
     monkeypatch.setattr(small_weights, "_SMALL_BLOCK", 100)
     monkeypatch.setattr(small_weights, "_LARGE_BLOCK", 170)
+    monkeypatch.setattr(small_weights, "product_shares", lambda multiplications: 2)
     rng = np.random.default_rng(rows)
     x, scale = rng.standard_normal((rows, 24)), rng.random((11, 3))
     packed, zero = rng.integers(0, 256, (11, 12), "u1").copy(order), rng.integers(0, 256, (11, 3), "u1")

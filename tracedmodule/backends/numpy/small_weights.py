@@ -8,6 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from tracedmodule.backends.numpy.backend import kernel
+from tracedmodule.backends.numpy.parts import in_parallel, product_shares
+from tracedmodule.backends.numpy.products import matmul
 from tracedmodule.ops.dtypes import FLOAT32, Array, is_half
 
 # With a few rows on the left, reading the weight is all the work, so a block must stay in a core's own cache.
@@ -67,46 +69,56 @@ def _blocks(count: int, width: int, rows: Array) -> Iterator[tuple[slice, Array]
         yield slice(start, start + step), buffer[: count - start]
 
 
-def _product(rows: Array, weight: Array) -> Array:
+def _multiply(rows: Array, block: Array, out: Array) -> None:
+    if len(rows) == 1:
+        np.matmul(rows, block.T, out=out)
+    else:
+        out[...] = matmul(rows, block.T)
+
+
+def _product(rows: Array, weight: Array, out: Array) -> None:
     """`rows @ weight.T`, for a weight of a narrower dtype."""
     count, width = weight.shape
-    if weight.flags.c_contiguous or not weight.flags.f_contiguous:
-        result = np.empty((len(rows), count), rows.dtype)
+    if weight.strides[0] != weight.itemsize:
         for part, buffer in _blocks(count, width, rows):
-            np.matmul(rows, _widen(weight[part], buffer).T, out=result[:, part])
-        return result
-    # It lies in memory as (in, out), so a block holds some of the terms of every sum.
-    result = np.zeros((len(rows), count), rows.dtype)
+            _multiply(rows, _widen(weight[part], buffer), out[:, part])
+        return
+    out[...] = 0  # it lies in memory as (in, out), so a block holds some of the terms of every sum
     for part, buffer in _blocks(width, count, rows):
-        result += rows[:, part] @ _widen(weight.T[part], buffer)
-    return result
+        out += rows[:, part] @ _widen(weight.T[part], buffer)
 
 
-def _product_int4(rows: Array, packed: Array, scale: Array, zero: Array) -> Array:
+def _product_int4(rows: Array, packed: Array, scale: Array, zero: Array, out: Array) -> None:
     (count, groups), width = scale.shape, rows.shape[1]
-    result = np.empty((len(rows), count), rows.dtype)
     if len(rows) > _FEW_ROWS:
         for part, buffer in _blocks(count, width, rows):
-            np.matmul(rows, _dequantize_int4(packed[part], scale[part], zero[part], buffer).T, out=result[:, part])
-        return result
+            _multiply(rows, _dequantize_int4(packed[part], scale[part], zero[part], buffer), out[:, part])
+        return
     # Scaling each group's sum is far less work than scaling each of its values.
     by_group = rows.reshape(len(rows), groups, width // groups).transpose(1, 2, 0)
     for part, buffer in _blocks(count, width, rows):
         values = _widen(_unpacked(packed[part]), buffer).reshape(len(buffer), groups, width // groups)
         values -= zero[part, :, None].astype(rows.dtype)
-        result[:, part] = np.einsum("gnm,ng->mn", values.transpose(1, 0, 2) @ by_group, scale[part])
-    return result
+        out[:, part] = np.einsum("gnm,ng->mn", values.transpose(1, 0, 2) @ by_group, scale[part])
 
 
 @kernel("quantized_linear", recheck=True)
 def quantized_linear(x: Array, weight: Array, scale: Array | None, zero: Array | None, bias: Array | None) -> Array:
-    rows = np.ascontiguousarray(x).reshape(math.prod(x.shape[:-1]), x.shape[-1])
-    if scale is not None and zero is not None:
-        result = _product_int4(rows, weight, scale, zero)
-    else:
-        result = _product(rows, weight)
-        if scale is not None:
-            result *= scale[:, 0]
-    if bias is not None:
-        result += bias
-    return result.reshape(*x.shape[:-1], len(weight))
+    rows, count = np.ascontiguousarray(x).reshape(math.prod(x.shape[:-1]), x.shape[-1]), len(weight)
+    result = np.empty((len(rows), count), x.dtype)
+
+    def fill(features: slice) -> None:
+        out = result[:, features]
+        if scale is not None and zero is not None:
+            _product_int4(rows, weight[features], scale[features], zero[features], out)
+        else:
+            _product(rows, weight[features], out)
+            if scale is not None:
+                out *= scale[features, 0]
+        if bias is not None:
+            out += bias[features]
+
+    # The steps on a small block are so short that threads would mostly wait for Python's lock.
+    shares = product_shares(rows.size * count) if len(rows) > _FEW_ROWS else 1
+    in_parallel(fill, [slice(count * i // shares, count * (i + 1) // shares) for i in range(shares)], shares)
+    return result.reshape(*x.shape[:-1], count)
