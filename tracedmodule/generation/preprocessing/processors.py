@@ -28,6 +28,7 @@ from tracedmodule.generation.preprocessing.settings import (
     WaveformSettings,
 )
 from tracedmodule.generation.preprocessing.text import Prompt, Tokenizer
+from tracedmodule.generation.preprocessing.tokenizer_library import Text
 from tracedmodule.graph.printer import printable
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.runtime.attachments import assets, attach
@@ -155,14 +156,14 @@ def _text_settings(original: Original) -> TextSettings:
 
 
 def _compare_encoding(ours: Tokenizer, original: Original) -> None:
-    def our_inputs(batch: Sequence[text.Text]) -> dict[str, Array]:
+    def our_inputs(batch: Sequence[Text]) -> dict[str, Array]:
         return ours.encode(Prompt(batch), types=ours.settings.token_types)
 
-    def their_inputs(batch: Sequence[text.Text]) -> dict[str, Any]:
+    def their_inputs(batch: Sequence[Text]) -> dict[str, Any]:
         return dict(original(list(batch), padding=len(batch) > 1, return_attention_mask=True, verbose=False))
 
     with_special = " a ".join(original.all_special_tokens[:8])
-    batches: list[Sequence[text.Text]] = [samples.TEXTS] if original.pad_token_id is not None else []
+    batches: list[Sequence[Text]] = [samples.TEXTS] if original.pad_token_id is not None else []
     batches += [[samples.PAIR], [with_special], *([sample] for sample in samples.TEXTS)]
     for batch in batches:
         _compare(_outcome(our_inputs, batch), _outcome(their_inputs, batch))

@@ -6,7 +6,7 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple, SupportsInt
 
 import numpy as np
@@ -14,13 +14,11 @@ import numpy as np
 from tracedmodule.errors import FormatError, PreprocessingError, TracedModuleError
 from tracedmodule.generation.preprocessing import chat, settings
 from tracedmodule.generation.preprocessing.settings import CHAT_TEMPLATE, TOKENIZER, Side, TextSettings
+from tracedmodule.generation.preprocessing.tokenizer_library import Text, engine_class
 from tracedmodule.graph.printer import printable
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.runtime import attachments
 from tracedmodule.runtime.traced_module import TracedModule
-from tracedmodule.utils.extras import import_extra
-
-Text = str | tuple[str, str]  # a pair is one input, such as a question and a passage
 
 # What transformers' `clean_up_tokenization_spaces` closes up, in its order, and an end that may still become one.
 _SPACED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
@@ -90,13 +88,10 @@ class Tokenizer:
     def __init__(self, assets: Mapping[str, bytes]) -> None:
         self._assets = assets
         self.settings = settings.read(assets, TextSettings) or TextSettings()
-        library, definition = import_extra("tokenizers"), settings.text_of(assets, TOKENIZER)
-        with _reported_as(FormatError, f"tokenizers {library.__version__} cannot read the asset {TOKENIZER}"):
-            self._backend = library.Tokenizer.from_str(definition)
-        self._backend.no_padding()
-        self._backend.no_truncation()
-        self._backend.encode_special_tokens = self.settings.splits_special_tokens
-        special = (index for index, token in self._backend.get_added_tokens_decoder().items() if token.special)
+        engine, definition = engine_class(), settings.text_of(assets, TOKENIZER)
+        with _reported_as(FormatError, f"the tokenizers library cannot read the asset {TOKENIZER}"):
+            self._engine = engine(definition, self.settings.splits_special_tokens, self.settings.max_length)
+        special = (index for index, token in self._engine.added_tokens().items() if token.special)
         self._hidden = frozenset([*special, *self.settings.hidden_ids])
 
     @property
@@ -137,26 +132,13 @@ class Tokenizer:
                     f"the text is not valid Unicode at character {surrogate.start()}. Was it read in a wrong encoding?"
                 )
         with _reported_as(PreprocessingError, "the tokenizer cannot encode this text"):
-            encodings = [self._encoding(text, add_special_tokens) for text in texts]
+            encodings = [self._engine.encode(text, add_special_tokens) for text in texts]
         limit, longest = self.settings.max_length, max(map(len, encodings))
         if not (self.settings.truncates and limit and longest > limit):
             return encodings
         warnings.warn(f"a text has {longest:,} tokens, and the model reads only its first {limit:,}", stacklevel=1)
         with _reported_as(PreprocessingError, "the tokenizer cannot cut this text"):
-            return [self._encoding(text, add_special_tokens, self._cutting_backend) for text in texts]
-
-    @cached_property
-    def _cutting_backend(self) -> Any:
-        """A second one, since truncation is a setting of the whole tokenizer, which other threads may be using."""
-        backend = type(self._backend).from_str(self._backend.to_str())
-        backend.encode_special_tokens = self.settings.splits_special_tokens
-        backend.enable_truncation(self.settings.max_length)
-        return backend
-
-    def _encoding(self, text: Text, add_special_tokens: bool, backend: Any = None) -> Any:
-        """One text at a time, since the library's threads for a batch do not survive a fork."""
-        parts = (text,) if isinstance(text, str) else text
-        return (backend or self._backend).encode(*parts, add_special_tokens=add_special_tokens)
+            return [self._engine.encode(text, add_special_tokens, cuts=True) for text in texts]
 
     def decode(self, ids: Iterable[SupportsInt]) -> str:
         """The text of one sequence, without its special tokens."""
@@ -166,11 +148,11 @@ class Tokenizer:
     def decode_all(self, ids: Sequence[int]) -> str:
         """The text just as the tokens spell it, with the special ones."""
         with _reported_as(PreprocessingError, "the tokenizer cannot decode these tokens"):
-            return str(self._backend.decode([index for index in ids if index >= 0], skip_special_tokens=False))
+            return str(self._engine.core.decode([index for index in ids if index >= 0], skip_special_tokens=False))
 
     def _decoded(self, ids: list[int]) -> str:
         with _reported_as(PreprocessingError, "the tokenizer cannot decode these tokens"):
-            return str(self._backend.decode(ids))
+            return str(self._engine.core.decode(ids))
 
     def decode_stream(self, ids: Iterable[SupportsInt]) -> Iterator[str]:
         """Pieces that add up to `decode(ids)`. Each comes once no later token can change it, and none is empty."""
@@ -181,7 +163,7 @@ class Tokenizer:
         window: list[int] = []
         given = 0  # the characters of the window's text that are out already
         for index in map(int, ids):
-            token = None if index in self._hidden or index < 0 else self._backend.id_to_token(index)
+            token = None if index in self._hidden or index < 0 else self._engine.core.id_to_token(index)
             if token is None:  # a model's vocabulary is often padded past the tokenizer's
                 continue
             window.append(index)
