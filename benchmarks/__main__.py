@@ -16,6 +16,7 @@ SECTIONS = {
     "surgery": "surgery.rows",
     "load": "files.load",
     "pt2": "archives.pt2",
+    "torchscript": "startup.torchscript",
     "first-result": "startup.first_result",
     "save": "files.save",
     "memory": "files.memory",

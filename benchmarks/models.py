@@ -62,6 +62,7 @@ class Subject:
             "tm": lambda: tm.save(tm.trace(self.model, self.tensors), path),
             "npz": lambda: np.savez(path, *self.inputs, answer=self.answer),
             "pt2": lambda: torch.export.save(self._exported, path),
+            "pt": lambda: torch.jit.trace(self.model, self.tensors, check_trace=False).save(path),
             "onnx": lambda: torch.onnx.export(self._exported, f=path, verbose=False),
             "safetensors": lambda: safetensors.numpy.save_file(tm.load(self.path("tm")).state_dict(), path),
         }
@@ -120,3 +121,4 @@ def write_files() -> None:
         for suffix in ("tm", "npz", "pt2", "onnx") if subject in PRETRAINED else ("tm",):
             subject.path(suffix)
     GPT2.path("safetensors")
+    RESNET.path("pt")

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 
 from benchmarks.measure import Row, faster, interleaved, within
-from benchmarks.models import PRETRAINED
+from benchmarks.models import PRETRAINED, RESNET
 
 _FIRST_RESULT = """
 import sys, numpy as np
@@ -38,6 +38,16 @@ def first_result() -> Iterator[Row]:
         (exported,) = interleaved(runs[1], rounds=2, warm=False)  # slow, and far from its target
         yield faster(f"New process to first result, against torch.export: {subject.name}", ours, exported, 6)
         yield within(f"New process to first result, against ONNX Runtime: {subject.name}", ours, onnx, 1.1)
+
+
+def torchscript() -> Iterator[Row]:
+    by_torch = (
+        "import torch; torch.set_grad_enabled(False)\n"
+        "result = torch.jit.load(path)(*map(torch.from_numpy, inputs)).numpy()"
+    )
+    runs = [process(_FIRST_RESULT.format(c), RESNET.path("pt"), RESNET.path("npz")) for c in (_WAYS["tm"], by_torch)]
+    ours, theirs = interleaved(*runs, rounds=5)
+    yield faster(f"New process to first result from TorchScript, against torch.jit: {RESNET.name}", ours, theirs, 4)
 
 
 def imports() -> Iterator[Row]:

@@ -30,6 +30,9 @@ def summary(info: Mapping[str, Any]) -> str:
             ("graphs", counted(info["exprs"], "Expr")),
             ("self-test", counted(info["examples"], "example")),
         ],
+        "Methods, which get their graphs from calls": [
+            (f"{name}({', '.join(names)})",) for name, names in info["methods"].items()
+        ],
         "Signatures": [(signature["sizes"]["text"],) for signature in info["signatures"]],
         "State": [(entry["path"], entry["present"], f"at first {entry['first']}") for entry in info["state"]],
         "Metadata": [(key, _shortened(value)) for key, value in info["metadata"].items()],

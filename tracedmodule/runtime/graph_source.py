@@ -24,8 +24,8 @@ class GraphSource(ABC):
         """The parameters of each method that can be called."""
 
     @abstractmethod
-    def attribute(self, name: str) -> Any:
-        """An attribute that is neither a weight nor a child. Raises `KeyError`."""
+    def attributes(self) -> dict[str, Any]:
+        """The attributes that are neither weights nor children."""
 
     @abstractmethod
     def before_setting(self, name: str, value: object) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, Self, cast
 
 from tracedmodule.backends.registry import get_backend
@@ -64,9 +63,8 @@ class TracedModule(Pickled, Module, TracedOwner):
         source = None if name.startswith("__") else self._runtime.source
         if any(graph.method == name for graph in self._graphs) or (source and name in source.methods()):
             return functools.partial(self._runtime.call, name)
-        if source:
-            with suppress(KeyError):
-                return source.attribute(name)
+        if source and name in (attributes := source.attributes()):
+            return attributes[name]
         raise AttributeError(f"the traced {self._name} has no weight, child or traced method called {name!r}")
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -57,6 +57,9 @@ def describe(model: TracedModule, file_name: str = "") -> Plain:
         runtime_of(model).prepare()  # brings the types up to date with any edit
     whole = _Model(model)
     tops = [whole.top(graph) for graph in graphs_of(model)]
+    if not tops and (source := runtime_of(model).source):
+        methods = "; ".join(f"{name}({', '.join(parameters)})" for name, parameters in source.methods().items())
+        tops = [whole.tree(type_name(model), model) | {"signature": _text(methods)}]
     while whole.pending:
         graph = whole.pending.pop()
         whole.graphs[whole.numbers[graph]] = _Graph(whole, graph).plain()
@@ -137,6 +140,11 @@ class _Model:
             box["when"] = _text(", ".join(f"{path} is {value!r}" for path, value in ports.expects.items()))
             box["sets"] = _rows((path, repr(value)) for path, value in ports.sets.items())
         return box
+
+    def tree(self, name: str, module: Owner) -> Plain:
+        """A module that has no graph yet, which opens into its children."""
+        children = [self.tree(key, child) for key, child in members(module) if isinstance(child, Owner)]
+        return _box("module", name, inside=self.add(children) if children else None, **self.details(module))
 
     def details(self, module: Owner) -> Plain:
         if id(module) not in self._details:

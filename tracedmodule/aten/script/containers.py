@@ -5,10 +5,12 @@ from __future__ import annotations
 import functools
 
 from tracedmodule.aten.calling import call
+from tracedmodule.aten.dtypes import cast
 from tracedmodule.aten.errors import Unsupported
 from tracedmodule.aten.script.limits import MAX_STEPS
 from tracedmodule.aten.script.numbers import Operation, all_of, any_of, to_bool
 from tracedmodule.aten.script.values import (
+    NUMBER_DTYPES,
     Dict,
     List,
     Raised,
@@ -92,7 +94,13 @@ def _clear(target: List) -> None:
 
 
 def _copy(source: List) -> List:
-    return List.of_rows(source.stacked, source.kind) if source.known is None else List(source.known)
+    return List.of_rows(source.stacked, source.kind) if source.known is None else _like(source, source.known)
+
+
+def _like(source: List, items: list[ScriptValue]) -> List:
+    made = List(items)
+    made.kind = source.kind
+    return made
 
 
 def _pop(target: List, index: ScriptValue = -1) -> ScriptValue:
@@ -107,7 +115,7 @@ def _pop(target: List, index: ScriptValue = -1) -> ScriptValue:
 def _slice(source: ScriptValue, start: ScriptValue = None, stop: ScriptValue = None, step: ScriptValue = 1) -> List:
     if source.known is None:
         return List.of_rows(F.slice(source.stacked, 0, start, stop, concrete(step)), source.kind)
-    return List(source.known[concrete(start) : concrete(stop) : concrete(step)])
+    return _like(source, source.known[concrete(start) : concrete(stop) : concrete(step)])
 
 
 def _reverse(target: List) -> None:
@@ -140,11 +148,20 @@ def _sort_key(item: ScriptValue) -> ScriptValue:
     return tuple(map(_sort_key, item)) if isinstance(item, tuple) else concrete(item)
 
 
-def _folded(function: str, *start: int) -> Operation:
+def _sum(source: List) -> ScriptValue:
+    start = 0.0 if source.kind_of_numbers() is float else 0
+    if source.known is None:
+        return F.item(F.sum(cast(source.stacked, NUMBER_DTYPES[type(start)])))
+    return functools.reduce(functools.partial(compute, "add"), source.known, start)
+
+
+def _folded(function: str) -> Operation:
     def operation(source: List, other: List | None = None) -> ScriptValue:
         if other is not None:
             return {"min": min, "max": max}[function](source, other, key=lambda one: _sort_key(tuple(one.items())))
-        items = [*start, *source.items()]
+        if source.known is None:
+            return F.item(getattr(F, function)(source.stacked))
+        items = source.known
         if not items:
             raise Raised(f"{function}() of an empty list")
         return functools.reduce(functools.partial(compute, function), items)
@@ -181,7 +198,7 @@ SEQUENCE_OPS: dict[str, Operation] = {
     "any": lambda source: any_of(map(to_bool, source.items())),
     "min": _folded("min"),
     "max": _folded("max"),
-    "sum": _folded("add", 0),
+    "sum": _sum,
     "dict": lambda pairs: Dict((concrete(key), item) for key, item in pairs.items()),
     "_set_item": _set_item,
     "__getitem__": _item,

@@ -59,8 +59,9 @@ class Loop:
 
     def test(self) -> ScriptValue:
         if isinstance(self.statement, ast.While):
-            return self._evaluator.value(self.statement.test, self.variables)
-        return UNKNOWN if self.count is UNKNOWN else compute("lt", self.variables[self._index], self.count)
+            test = self._evaluator.value(self.statement.test, self.variables)
+            return test is not UNKNOWN and test
+        return self.count is not UNKNOWN and compute("lt", self.variables[self._index], self.count)
 
     def step(self) -> None:
         """One pass. The variables that it makes end with it."""
@@ -301,6 +302,8 @@ class Evaluator:
             value = self.value(args[0], variables)
             return UNKNOWN if value is UNKNOWN else is_instance(value, args[1])
         value, wanted = self.value(args[1], variables), type_parts(args[0])[0]
+        if isinstance(value, List):
+            value.annotate(args[0])
         if name == "annotate" and isinstance(value, Tensor) and wanted in _IMPLICIT:
             return self.call_op(_IMPLICIT[wanted], [value], {})
         return value

@@ -102,6 +102,8 @@ def call(
             return call(name, args[::-1], kwargs, writer)
     if isinstance(first, List) and first.known is None and name in tensor_ops.STACK_OPS:
         return tensor_ops.STACK_OPS[name](*args, **kwargs)
+    if isinstance(first, List) and first.known == [] and name in ("tensor", "as_tensor"):
+        return tensor_ops.empty_tensor(first, kwargs.get("dtype"))
     for kinds, table in _BY_TYPE:
         if isinstance(first, kinds) and name in table:
             return table[name](*args, **kwargs)

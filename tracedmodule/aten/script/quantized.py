@@ -80,7 +80,7 @@ def _cell(name: str) -> Operation:
     """A recurrent cell, from the gates that its two quantised layers give."""
 
     def operation(x: Tensor, hidden: ScriptValue, of_input: Instance, of_hidden: Instance, *biases: Any) -> ScriptValue:
-        return step(name, linear_dynamic(x, of_input), hidden, of_hidden, False)
+        return step(name, linear_dynamic(x, of_input, True), hidden, of_hidden, True)
 
     return operation
 

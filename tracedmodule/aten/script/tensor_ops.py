@@ -143,6 +143,11 @@ def _from_rows(rows: List, *, dtype: ScriptValue = None, **placement: ScriptValu
     return Tensor(cast(rows.stacked, own if dtype is None else dtype_numbered(dtype)), contiguous=True)
 
 
+def empty_tensor(items: List, dtype: ScriptValue) -> Tensor:
+    kind = items.kind_of_numbers() if dtype is None else float
+    return _from_rows(List.of_rows(np.zeros(0, NUMBER_DTYPES[kind]), kind), dtype=dtype)
+
+
 # These take a list whose length depends on the input.
 STACK_OPS: dict[str, Operation] = {
     "stack": _stack,

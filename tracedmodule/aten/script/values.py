@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from tracedmodule.aten.errors import Unsupported
-from tracedmodule.aten.script.source import ScriptClass
+from tracedmodule.aten.script.source import ScriptClass, type_parts
 from tracedmodule.aten.tensor import Tensor
 from tracedmodule.errors import InputValueError
 from tracedmodule.ops import catalog as F
@@ -108,7 +109,8 @@ class Mutable:
 class List(Mutable):
     """A list. If its length depends on the input, `known` is None and its items are the rows of `stacked`.
 
-    They are then numbers of one `kind`, or tensors of one shape if that is `Tensor`.
+    They are then numbers of one `kind`, or tensors of one shape if that is `Tensor`. A list that may be empty also has
+    the `kind` of its annotation.
     """
 
     __slots__ = ("kind", "known", "stacked")
@@ -124,6 +126,16 @@ class List(Mutable):
         made = cls()
         made.known, made.stacked, made.kind = None, stacked, kind
         return made
+
+    def annotate(self, annotation: ast.expr | None) -> None:
+        names = [type_parts(argument)[0] for argument in type_parts(annotation)[1]]
+        self.kind = next((kind for kind in NUMBER_DTYPES if [kind.__name__] == names), self.kind)
+
+    def kind_of_numbers(self) -> type:
+        kind = number_kind(self.known[0]) if self.known else self.kind
+        if kind is None or kind is Tensor:
+            raise Unsupported("the type of the items of a list is not known")
+        return kind
 
     def length(self) -> ScriptValue:
         return dim(self.stacked, 0) if self.known is None else len(self.known)

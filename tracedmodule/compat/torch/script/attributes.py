@@ -109,6 +109,8 @@ class Attributes:
         """What an attribute holds when the call starts."""
         if (holder, name) not in self._first:
             value = self._from_state(holder, name) if holder.is_state(name) else self._constant(holder, name)
+            if isinstance(value, List) and holder.script_class:
+                value.annotate(holder.script_class.annotations.get(name))
             for part in parts(value):
                 if isinstance(part, Mutable):
                     part.serial = 0

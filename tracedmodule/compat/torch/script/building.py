@@ -48,6 +48,7 @@ from tracedmodule.runtime.state_store import StateValue
 from tracedmodule.runtime.traced_module import TracedModule
 
 _A_FORWARD = re.compile(r"forward(__)?\d*")  # also an overload of it, or a second trace of it
+_HOOKS = ("__forward_hooks__", "__forward_pre_hooks__")
 _PART_OF_PARENT = "this graph is a part of its parent's"
 _CONSTANT = "the code writes to one of the archive's constants"
 # What the evaluator meets in code that torch's own type check would not pass.
@@ -135,6 +136,8 @@ class GraphBuilder(Evaluator):
         self.attributes = Attributes(recorder, self._archive.descriptions, self._read_state)
         top = self.attributes.module(module, "")
         function = top.script_class.methods[method]  # type: ignore[union-attr]
+        if method == "forward" and any(map(top.script_class.listed, _HOOKS)):  # type: ignore[union-attr]
+            raise Unsupported("it has forward hooks, which are supported only on its children")
         spec, examples = pytree.flatten(
             arguments, lambda part: types.is_value(part) or type(part) in types.SCALAR_TYPES
         )
@@ -156,13 +159,13 @@ class GraphBuilder(Evaluator):
         return writes
 
     def _signature(self, function: Function, arguments: dict[str, Any]) -> Signature:
-        plain = {
-            name: node for name, node in function.defaults.items() if not isinstance(node, ast.Attribute | ast.Call)
-        }
-        defaults = {name: to_pytree(self.value(node, {}), _token, opaque=True) for name, node in plain.items()}
-        defaults = {name: value for name, value in defaults.items() if not pytree.tokens(pytree.flatten(value)[0])}
+        defaults: dict[str, Any] = {}
+        for name, node in function.defaults.items():
+            spec, _ = pytree.flatten(to_pytree(self.value(node, {}), _token, opaque=True))
+            if not pytree.tokens(spec):
+                defaults[name] = spec
         names = tuple(parameter.arg for parameter in function.parameters[1:])
-        return Signature(names, arguments, pytree.flatten(defaults)[0], ordered=True)
+        return Signature(names, arguments, defaults, ordered=True)
 
     def _node(self, value: Tensor | Symbolic) -> Node:
         if isinstance(value, Tensor):
@@ -222,13 +225,12 @@ class GraphBuilder(Evaluator):
             super().branch(statement, test, variables)
 
     def loop(self, loop: Loop) -> None:
-        if self._unsupported and not isinstance(loop.test(), bool):
+        if self._unsupported and type(loop.count) is not int:
             if isinstance(loop.statement, ast.For):
                 self.assign(loop.statement.target, UNKNOWN, loop.variables)
             self._explore([loop.statement.body], loop.variables)
         elif self._unrolled or self._unsupported:
-            while loop.test() not in (False, UNKNOWN) if self._unsupported else loop.test():
-                loop.step()
+            super().loop(loop)
         else:
             self._flow.loop(loop)
 
@@ -274,9 +276,11 @@ class GraphBuilder(Evaluator):
             returned = to_pytree(result, self._node, opaque=True)
         finally:
             recorder.scope = parent
-        is_whole = name == "forward" and not pytree.tokens(pytree.flatten((spec, returned))[0])
+        scope.builder.finish(signature, returned)
+        is_whole = name == "forward" and not pytree.tokens((spec, scope.graph.signature.result))
         is_whole &= len(set(outer)) == len(outer) or all(isinstance(value, Tensor) for value in given.values())
-        scope.builder.finish(attrs.evolve(signature, refusal=None if is_whole else _PART_OF_PARENT), returned)
+        if not is_whole:
+            scope.graph.signature = attrs.evolve(scope.graph.signature, refusal=_PART_OF_PARENT)
         parent.builder.source = self.file, self.line
         called = parent.node_for(target.module)
         parent.builder.add_graph_call(called, scope.graph, *signature.call(outer, positional), scope.hidden)

@@ -57,15 +57,16 @@ class ControlFlow:
         guards, sides = self._recorder.guards, dict[bool, tuple[Body, list[Place]]]()
         file = self._script.file
         for side in (False, True) if _ends_in_raising(statement.orelse) else (True, False):
-            body = self._body("Branch", variables, test, side)
+            body, decisions = self._body("Branch", variables, test, side), self._recorder.decisions
             try:
                 with self._inside(body):
                     self._script.run(blocks[side], variables)
                     sides[side] = body, self._changes(body)
             except Raised as error:
                 self._script.file, self._script.line = file, line
-                scalars.guard(numbers.negated(test) if side else test, f"the model raises {error}")
-                return self._script.run(blocks[not side], variables)
+                if decisions == self._recorder.decisions:  # or it might raise only for the example's values
+                    scalars.guard(numbers.negated(test) if side else test, f"the model raises {error}")
+                    return self._script.run(blocks[not side], variables)
             except _FAILURES:
                 self._script.file = file
         self._script.line = line

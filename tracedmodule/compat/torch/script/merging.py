@@ -287,4 +287,8 @@ def _container(merged: Merged, make: Callable[[Merged], ScriptValue]) -> ScriptV
         return Dict(parts.items())
     if isinstance(like, Fields):
         return Fields.of(like.script_class, parts.values())
-    return List(parts.values()) if isinstance(like, List) else tuple(parts.values())
+    if isinstance(like, tuple):
+        return tuple(parts.values())
+    items = List(parts.values())
+    items.kind = like.kind
+    return items

@@ -117,7 +117,10 @@ class ScriptModel:
             with planning, collector_paused():
                 built = self._build(example, attempts)
                 self._keep([*self.built, built])
-                finalize.finish_model(example.module, merges=False)
+                if attempts[-1].has_guessed:
+                    finalize.finish_model(example.module, merges=False)
+                else:  # the rest would cost the first call of straight code more than it saves later ones
+                    finalize.renumber(example.module)
                 runtime.mark_verified(all_modules(example.module))
             try:
                 result = runtime.run(example.method, (), example.arguments, [built.graph])
@@ -206,24 +209,24 @@ class ScriptSource(GraphSource):
     """One module's share of a `ScriptModel`."""
 
     def __init__(self, model: ScriptModel, module: TracedModule) -> None:
-        self._model, self._module = model, module
+        self.model, self._module = model, module
         self._parameters: dict[str, Parameters] = {}
 
     @property
     def _description(self) -> Description:
-        return self._model.archive.descriptions[id(self._module)]
+        return self.model.archive.descriptions[id(self._module)]
 
     def _methods(self) -> dict[str, Function]:
-        return self._model.archive.code.class_named(self._description.class_name).methods
+        return self.model.archive.code.class_named(self._description.class_name).methods
 
     def methods(self) -> dict[str, list[str]]:
         public = {name: method for name, method in self._methods().items() if not name.startswith("__")}
         return {name: [parameter.arg for parameter in method.parameters[1:]] for name, method in public.items()}
 
-    def attribute(self, name: str) -> Any:
-        if f"{name}{{}}" in runtime_of(self._module).state.first:
-            raise KeyError(name)  # the archive's value is out of date
-        return stored.for_user(self._description.attributes[name], vars(self._module))
+    def attributes(self) -> dict[str, Any]:
+        state, saved = runtime_of(self._module).state.first, self._description.attributes
+        current = [name for name in saved if f"{name}{{}}" not in state]
+        return {name: stored.for_user(saved[name], vars(self._module)) for name in current}
 
     def before_setting(self, name: str, value: object) -> None:
         old = vars(self._module).get(name)
@@ -231,21 +234,21 @@ class ScriptSource(GraphSource):
             raise GraphError(printable(f"{name} is state that holds containers. Only tm.reset_state can set it"))
         if not any(isinstance(old, kind) and isinstance(value, kind) for kind in (np.ndarray, Owner)):
             with planning:
-                self._model.outdate({(id(self._module), name)})
+                self.model.outdate({(id(self._module), name)})
 
     def leave_training_mode(self) -> None:
-        descriptions = self._model.archive.descriptions
+        descriptions = self.model.archive.descriptions
         below = [id(module) for _, module in named_modules(self._module) if id(module) in descriptions]
-        set_state.run_pending(self._model.archive, self._model.modules)
+        set_state.run_pending(self.model.archive, self.model.modules)
         training = [key for key in below if descriptions[key].attributes.get("training")]
         with planning:
             for key in training:
                 old = descriptions[key]
                 descriptions[key] = old._replace(attributes=old.attributes | {"training": False})
-            self._model.outdate({(key, "training") for key in training})
+            self.model.outdate({(key, "training") for key in training})
 
     def call(self, runtime: Runtime, method: str, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
-        model, module = self._model, self._module
+        model, module = self.model, self._module
         method = self._overload(method, args, kwargs)
         try:
             arguments = self._parameters_of(method).bind(args, kwargs)
@@ -292,7 +295,7 @@ class ScriptSource(GraphSource):
     def _parameters_of(self, method: str) -> Parameters:
         if method not in self._parameters:
             title = printable(f"{type_name(self._module)}.{method}")
-            self._parameters[method] = Parameters(self._model.archive.code, self._methods()[method], title)
+            self._parameters[method] = Parameters(self.model.archive.code, self._methods()[method], title)
         return self._parameters[method]
 
     def before_saving(self) -> None:
@@ -304,12 +307,12 @@ class ScriptSource(GraphSource):
             )
         if "forward" in self._methods() and all(graph.method != "forward" for graph in graphs):
             with planning:  # the only method of a file would also answer to `forward`
-                is_edited = self._model.is_edited()
+                is_edited = self.model.is_edited()
                 InternalGraph(self._module).signature = Signature(refusal=_NO_FORWARD)
-                self._model.accept_graphs(is_edited)
+                self.model.accept_graphs(is_edited)
 
     def as_plain(self) -> dict[str, Any]:
-        model, archive = self._model, self._model.archive
+        model, archive = self.model, self.model.archive
         modules = [module for _, module in named_modules(self._module)]
         numbers = {id(module): number for number, module in enumerate(modules)}
 

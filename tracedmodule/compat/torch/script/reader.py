@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import re
 import warnings
 from collections.abc import Callable
@@ -26,6 +27,7 @@ from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.runtime.attachments import attach
 from tracedmodule.runtime.traced_module import TracedModule
+from tracedmodule.utils import byte_streams
 
 _VERSIONS = range(2, 11)
 _NATIVE = "__torch__.torch.classes."
@@ -66,6 +68,11 @@ def read(zipped: ZipArchive, *, strict: bool = True) -> TracedModule:
     if is_training and any(map(_USES_TRAINING.search, code.files.values())):
         warnings.warn(_TRAINING, stacklevel=5)
     return root
+
+
+def read_bytes(data: bytes) -> TracedModule:
+    with byte_streams.opened(io.BytesIO(data)) as source:
+        return read(ZipArchive(source, verify=False))
 
 
 def _code(zipped: ZipArchive) -> Code:

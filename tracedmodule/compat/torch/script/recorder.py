@@ -62,7 +62,7 @@ class Recorder(dispatch.Recorder):
         self.scopes: dict[InternalGraph, Scope] = {}
         self.scope: Scope = None  # type: ignore[assignment]
         self.bodies: list[Body] = []
-        self.guards = 0  # how many have been recorded
+        self.guards = self.decisions = 0  # how many have been recorded, and how many of them hold an example's value
         self._ops = 0
         self._values: dict[Node, Any] = {}
 
@@ -107,6 +107,7 @@ class Recorder(dispatch.Recorder):
             condition = value if seen else compute("not", value)
         else:
             condition = compute("ne", value, value) if math.isnan(seen) else compute("eq", value, seen)
+        self.decisions += 1
         place = f"{self.script.file}:{self.script.line}"
         scalars.guard(condition, f"this graph is for inputs that give {seen!r} for a decision at {place}. {CALL_AGAIN}")
         return seen

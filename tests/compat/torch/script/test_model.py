@@ -1,0 +1,179 @@
+import copy
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import tracedmodule as tm
+from tests.compat.torch.script.models import Packed, Pair, Ranges, Stream, floats, from_source, saved, scripted
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+IMAGES = floats(2, 2, 6, 6), floats(1, 2, 9, 7)
+
+
+def convolutional():
+    torch.manual_seed(0)
+    layers = [nn.Conv2d(2, 3, 3), nn.BatchNorm2d(3), nn.ReLU(True), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
+    return nn.Sequential(*layers, nn.Linear(3, 2)).eval()
+
+
+@pytest.mark.parametrize("way", ["trace", "script", "freeze"])
+def test_each_kind_of_module(way):
+    original = convolutional()
+    module = torch.jit.trace(original, torch.from_numpy(IMAGES[0])) if way == "trace" else scripted(original)
+    pair = Pair(torch.jit.freeze(module) if way == "freeze" else module)
+    assert list(pair.ours.state_dict()) == list(pair.theirs.state_dict())
+    pair.check(IMAGES[0])
+    pair.convert().check(IMAGES[1])
+
+
+def test_the_result_is_an_ordinary_module():
+    pair = Pair(convolutional())
+    want = pair.check(IMAGES[0])
+    for module in (pair.ours.flatten(), tm.optimize(pair.ours), pair.ours.with_backend("torch")):
+        np.testing.assert_allclose(module(IMAGES[0]), want, atol=1e-5)
+    np.testing.assert_allclose(pair.ours[5](tm.extract(pair.ours, outputs="4")(IMAGES[0])["4"]), want, atol=1e-6)
+
+
+def test_containers_classes_and_defaults():
+    pair = Pair(Ranges())
+    parts = {"a": floats(3, 2), "é": floats(2, 2)}
+    assert pair.check(parts).name == "high:2"
+    pair.check(parts, shift=3)
+    pair.convert().check({"a": floats(5, 2), "é": floats(1, 2)})
+    pair.check(parts, -4)
+
+
+def test_arguments_are_checked_against_the_annotations():
+    module = tm.loads(from_source("def f(x: Tensor, gain: float):\n  return x * gain\n"))
+    assert module(torch.ones(1), np.int64(2)) == 2
+    with pytest.raises(tm.GuardError, match="gain is 'loud', and must be of the type float"):
+        module(floats(2), "loud")
+    with pytest.raises(tm.GuardError, match=r"takes \['x', 'gain'\]"):
+        module(floats(2))
+
+
+def test_state_streams_from_a_file_that_one_call_made():
+    pair = Pair(Stream())
+    pair.check(floats(2, 3))
+    pair.convert()
+    for rows in range(1, 6):
+        pair.check(floats(rows, 3))
+
+
+def test_a_graph_from_before_the_first_write_is_built_again():
+    pair = Pair(Stream())
+    pair.check(method="summary")
+    for call in (floats(2, 3), floats(3, 3)):
+        pair.check(call)
+        pair.check(method="summary")
+    pair.check(method="reset")
+    pair.convert().check(method="summary")
+    pair.check(floats(4, 3))
+    tm.reset_state(pair.ours)
+    assert pair.ours.summary()[0] == 0
+
+
+def test_saving_needs_an_example_and_leaves_the_state_alone():
+    pair = Pair(Stream())
+    with pytest.raises(tm.FormatError, match="needs an example"):
+        tm.dumps(pair.ours)
+    data = tm.dumps(pair.ours, examples=[((floats(2, 3),), {})])
+    np.testing.assert_array_equal(tm.loads(data)(floats(4, 3)), pair.check(floats(4, 3)))
+
+
+def test_another_method_does_not_answer_for_forward():
+    module = tm.loads(saved(Stream()))
+    module.summary()
+    with pytest.raises(tm.GuardError, match="forward had no graph"):
+        tm.loads(tm.dumps(module))()
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, tm.fork, lambda module: pickle.loads(pickle.dumps(module))])
+@pytest.mark.parametrize("calls", [0, 1])
+def test_a_copy_goes_on_building_graphs(duplicate, calls):
+    pair = Pair(Stream())
+    for _ in range(calls):
+        pair.check(floats(2, 3))
+    original, pair.ours = pair.ours, duplicate(pair.ours)
+    pair.check(floats(3))
+    pair.check(method="summary")
+    assert original.summary()[0] == calls
+
+
+def test_attributes_and_children_can_be_replaced():
+    pair = Pair(Stream())
+    pair.check(floats(2, 3))
+    assert pair.ours.gain == 2
+    pair.ours.gain = pair.theirs.gain = 5.0
+    pair.check(floats(2, 3))
+    module = tm.loads(saved(convolutional()))
+    module[5] = tm.nn.Linear(3, 7)
+    assert module(IMAGES[0]).shape == (2, 7)
+
+
+def test_an_edited_model_builds_no_graph_that_lacks_the_edit():
+    module = tm.loads(from_source("def f(x: Tensor):\n  return x + 1\n"))
+    module(floats(2))
+    output = module.graph.outputs[0]
+    with module.graph.insert_exprs():
+        doubled = output * 2
+    module.graph.replace_node({output: doubled})
+    assert module(np.ones(1, "f4")) == 4
+    with pytest.raises(tm.GuardError, match="would lack the edits"):
+        module(floats(2, 2))
+
+
+def test_training_mode_is_kept_until_eval():
+    with pytest.warns(UserWarning, match="training mode"):
+        pair = Pair(torch.jit.script(convolutional().train()))
+    pair.check(IMAGES[0])
+    np.testing.assert_allclose(pair.ours[1].running_mean, pair.theirs.state_dict()["1.running_mean"], atol=1e-6)
+    pair.ours.eval(), pair.theirs.eval()
+    pair.check(IMAGES[0])
+
+
+def test_threads_may_make_the_first_calls():
+    module = tm.loads(from_source("def f(x: Tensor):\n  return x.sum()\n"))
+    with ThreadPoolExecutor(4) as pool:
+        sums = list(pool.map(lambda rank: module(np.ones([2] * rank, "f4")), [1, 2, 3, 4] * 3))
+    assert sums == [2, 4, 8, 16] * 3
+
+
+def test_setstate_runs_with_the_first_call():
+    Pair(nn.Sequential(Packed())).check(floats(3))
+
+
+def test_a_write_to_an_input_spares_the_array():
+    x = np.ones(2, "f4")
+    with pytest.warns(UserWarning, match="writes to x"):
+        assert tm.loads(from_source("def f(x: Tensor):\n  x += 1\n  return x\n"))(x).sum() == 4
+    assert x.sum() == 2
+
+
+class Sequences(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(4, 3, 2, batch_first=True, bidirectional=True)
+        self.gru, self.cell, self.out = nn.GRU(6, 3), nn.LSTMCell(3, 3), nn.Linear(3, 2)
+
+    def forward(self, x):
+        y, (_, last) = self.lstm(x)
+        return self.out(self.cell(self.gru(y)[0][0])[0]), last
+
+
+@pytest.mark.parametrize("dtype", [torch.qint8, torch.float16])
+def test_dynamic_quantisation(dtype):
+    torch.manual_seed(0)
+    kinds = {nn.Linear, nn.LSTM, nn.GRU} | ({nn.LSTMCell} if dtype == torch.qint8 else set())
+    pair = Pair(torch.ao.quantization.quantize_dynamic(Sequences().eval(), kinds, dtype))
+    pair.check(floats(2, 3, 4), tolerance=1e-3)
+    pair.convert().check(floats(3, 5, 4), tolerance=1e-3)
+
+
+def test_quantised_embeddings():
+    settings = {nn.Embedding: torch.ao.quantization.float_qparams_weight_only_qconfig}
+    Pair(torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Embedding(5, 4)), settings)).check(np.array([[4, 0]]))
