@@ -43,12 +43,17 @@ fuzz: $(VENV)/.test
 	$(BIN)/python -m tests.fuzz.fuzz_tm -max_total_time=1200
 	$(BIN)/python tests/fuzz/fuzz_megengine.py -max_total_time=1200
 
-# The second environment has this package and its required dependencies, and nothing else.
+# The second environment has this package and its required dependencies, and nothing else. It then gets the
+# extras for preprocessing, and still no torch.
 pretrained: $(VENV)/.test
 	$(BIN)/python tests/pretrained/trace_models.py $(MODELS)
 	$(PYTHON) -m venv --clear .venv-bare
 	.venv-bare/bin/python -m pip install --quiet .
 	.venv-bare/bin/python tests/pretrained/run_models.py $(MODELS)
+	$(INSTALL) --group pretrained
+	$(BIN)/python tests/pretrained/trace_with_command.py $(MODELS)/command
+	.venv-bare/bin/python -m pip install --quiet ".[text,image,audio]"
+	.venv-bare/bin/python tests/pretrained/run_with_command.py $(MODELS)/command
 
 conformance: $(VENV)/.test
 	$(BIN)/python -m tests.conformance
