@@ -22,11 +22,12 @@ def summary(info: Mapping[str, Any]) -> str:
     """What `tm.inspect` found, in sections. An empty one is left out."""
     whole = info["modules"][0]
     written = f"tm {info['format_version']}, written by {info['writer']}" if info["format"] == "tm" else info["format"]
+    stored = f", quantised to {info['quantization']['weights']}" if info["quantization"] else ""
     sections: dict[str, Sequence[Sequence[str]]] = {
         escaped(info["name"]): [
             ("format", written),
             ("size", in_bytes(info["file_bytes"])),
-            ("weights", f"{counted(whole['elements'], 'element')}, {in_bytes(whole['bytes'])}"),
+            ("weights", f"{counted(whole['elements'], 'element')}, {in_bytes(whole['bytes'])}{stored}"),
             ("graphs", counted(info["exprs"], "Expr")),
             ("self-test", counted(info["examples"], "example")),
         ],

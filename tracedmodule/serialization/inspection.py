@@ -84,6 +84,7 @@ def describe(loaded: loading.Loaded, file_size: int) -> Record:
         "metadata": dict(runtime_of(model).attachments.metadata),
         "assets": {name: len(data) for name, data in runtime_of(model).attachments.assets().items()},
         "methods": source.methods() if (source := runtime_of(model).source) else {},
+        "quantization": runtime_of(model).attachments.quantization(),
         "signatures": [_signature(graph) for graph in graphs_of(model)],
         "state": state.describe(model),
         "guards": list(dict.fromkeys(guards)),

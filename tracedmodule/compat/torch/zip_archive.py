@@ -177,6 +177,7 @@ class ZipArchive:
         """Check the CRCs of the large, plainly stored entries. Other cores start on that while the block runs."""
         stored = (name for name, entry in self._entries.items() if entry.compress_type == zipfile.ZIP_STORED)
         large = [name for name in stored if self._verify and self.size_of(name) >= _LARGE]
+        large.sort(key=self.size_of, reverse=True)  # a helper waits for Python's lock after each entry
         pending = iter([(self._entries[name], self._stored(name)) for name in large])
         self._checked.update(large)
         damaged: list[zipfile.ZipInfo] = []
