@@ -2,7 +2,9 @@ import pytest
 import torch
 
 import tracedmodule as tm
-from tests.aten.checks import check_op, check_shapes, op_names, randn, trace
+from tests.aten.checks import arrays, check_op, check_shapes, randn, trace
+from tests.torch_versions import needs_torch
+from tracedmodule import aten
 
 ops, linalg = torch.ops.aten, torch.linalg
 
@@ -22,10 +24,16 @@ def test_linear_algebra_follows_dynamic_sizes():
 
 
 def test_addmm_on_a_transposed_weight_is_linear():
-    traced = trace(lambda b, x, w: torch.addmm(b, x, w.t()), randn(4), randn(2, 3), randn(4, 3))
-    assert op_names(traced) == ["linear"]
+    """That is how an archive has a linear layer, and its reader adds the ops to a graph."""
+    tensors = randn(4), randn(2, 3), randn(4, 3)
+    graph = tm.trace(lambda b, x, w: x, arrays(tensors), dynamic_shapes={}).graph
+    _, bias, x, weight = graph.inputs
+    with graph.insert_exprs():
+        result = aten.call("addmm", (bias, x, aten.call("t", (weight,))))
+    assert result.value.expr.op is tm.functional.linear
 
 
+@needs_torch("2.13")
 def test_each_run_of_rows_meets_its_own_matrix():
     ends = torch.tensor([2, 2, 8], dtype=torch.int32)
     check_op(ops._grouped_mm.default, randn(8, 16).bfloat16(), randn(3, 16, 8).bfloat16(), ends)
@@ -52,3 +60,12 @@ def test_vectors_whose_signs_are_free_are_refused(function):
 def test_a_factorisation_with_pivots_is_refused_by_name(function):
     with pytest.raises(tm.TraceError, match=r"(lu|ldl)_.*: there is no op for a factorisation"):
         trace(lambda x: function(x), randn(3, 3))
+
+
+def test_condition_numbers_powers_and_tensor_equations():
+    def model(x):
+        column = x[0, 0]
+        solved = linalg.tensorsolve(x[0].unsqueeze(-1), column), linalg.solve(x, x[..., 0])
+        return linalg.cond(x), linalg.vander(column), solved
+
+    check_shapes(model, (2, 3, 3), (3, 4, 4))

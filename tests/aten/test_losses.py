@@ -54,3 +54,8 @@ def test_labels_that_torch_rejects_raise(name):
 def test_a_probability_outside_its_range_raises():
     good, bad = tensor([0.0, 0.5]), tensor([1.5, 0.5])
     check_rejected(lambda a, x, y: a.binary_cross_entropy(x, y), [good, good], [bad, good], [good, bad])
+
+
+def test_a_margin_for_several_labels():
+    labels = torch.tensor([[2, 0, -1, 1], [-1, 3, 3, 3], [1, 1, 0, 2]])
+    check_program(lambda a, x, y: a.multilabel_margin_loss(x, y, 0), [(3, 4), labels], [(2, 3), labels[::2, :3]])

@@ -3,6 +3,7 @@ import torch
 
 from tests.aten.checks import randn
 from tests.aten.programs import check_program, check_rejected
+from tests.torch_versions import needs_torch
 
 tensor = torch.tensor
 
@@ -29,6 +30,7 @@ def test_lengths_that_torch_rejects_raise():
     check_rejected(lambda a, x, n: a._pack_padded_sequence(x, n, False), [(3, 2, 2), tensor([2, 1])], *bad)
 
 
+@needs_torch("2.5")
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_padding_follows_the_longest(side):
     check_program(lambda a, *xs: a.pad_sequence(list(xs), False, 2.0, side), [(2, 3), (4, 3)], [(5, 1), randn(0, 1)])

@@ -53,9 +53,11 @@ DROPOUTS = [
     *(call(op.default, IMAGE, p, True) for p in (0.3, 1) for op in (ops.dropout, ops.feature_dropout, ops.dropout_)),
     *(call(op.default, IMAGE, 0.3, True) for op in (ops.alpha_dropout, ops.feature_alpha_dropout, ops.native_dropout)),
     call(ops.scaled_dot_product_attention.default, HEADS, HEADS, HEADS, None, 0.4, True),
-    call(ops.scaled_dot_product_attention.default, HEADS, *[HEADS[:, :2]] * 2, randn(5, 5) > 1, 0.4, enable_gqa=True),
     call(ops.gru.input, HEADS[0], torch.zeros(3, 4, 3), RNN, True, 3, 0.5, True, False, True),
 ]
+if torch.__version__ >= "2.5":
+    GROUPED = HEADS, HEADS[:, :2], HEADS[:, :2]
+    DROPOUTS.append(call(ops.scaled_dot_product_attention.default, *GROUPED, randn(5, 5) > 1, 0.4, enable_gqa=True))
 
 
 def copied(args):

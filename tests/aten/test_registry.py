@@ -3,14 +3,17 @@ import inspect
 import torch
 
 from tests.aten import write_signatures
+from tests.torch_versions import needs_torch
 from tracedmodule import aten
 from tracedmodule.aten import binding, registry, signatures
 
 
+@needs_torch("2.13")
 def test_the_table_of_signatures_is_the_installed_torchs():
     assert write_signatures.TABLE.read_text().splitlines() == write_signatures.lines()
 
 
+@needs_torch("2.13")
 def test_each_signature_is_read_as_torch_reads_it():
     for schema in filter(write_signatures.has_adapter, write_signatures.schemas()):
         [signature] = [one for one in signatures.of(schema.name) if one.overload == (schema.overload_name or "default")]

@@ -4,6 +4,7 @@ import torch
 
 from tests.aten.checks import arrays, randn
 from tests.aten.programs import check_program
+from tests.torch_versions import needs_torch
 from tracedmodule import aten
 
 
@@ -16,6 +17,7 @@ def test_windows_of_any_length(periodic):
     check_program(program, (8,), (5,), (1,), (0,))
 
 
+@needs_torch("2.7")
 @pytest.mark.parametrize("normalized", [True, False])
 def test_the_transform_and_its_inverse_follow_the_length(normalized):
     def program(a, x):

@@ -1,11 +1,9 @@
 import math
 
-import numpy as np
 import pytest
 import torch
 
 from tests.aten.checks import check_op, check_shapes, randn
-from tracedmodule import aten
 
 ops = torch.ops.aten
 TIES = torch.tensor([[2, 1, 2, 1, 1, 3], [1, math.nan, 5, math.nan, 0, 5]])
@@ -45,11 +43,9 @@ def test_distinct_rows():
     check_op(ops.unique_dim.default, (randn(12, 2) > 0).long(), 0, True, True, True)
 
 
-def test_nms_keeps_what_a_greedy_loop_keeps():
-    corners, scores = randn(40, 2).numpy(), randn(40).numpy()
-    kept = []
-    for index in (-scores).argsort():
-        shared = (1 - abs(corners[kept] - corners[index])).clip(0).prod(1)
-        if not (shared / (2 - shared) > 0.3).any():
-            kept.append(index)
-    assert aten.call("torchvision::nms", (np.hstack([corners, corners + 1]), scores, 0.3)).value.tolist() == kept
+def test_histograms_and_combinations_follow_the_length():
+    def model(x):
+        by_edges = torch.histogram(x, torch.tensor([-1.0, 0.0, 0.5]), weight=x.abs(), density=True)
+        return *torch.histogram(x, 4), *by_edges, torch.combinations(x, 3), torch.combinations(x, 2, True)
+
+    check_shapes(model, (6,), (11,))

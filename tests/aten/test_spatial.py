@@ -5,6 +5,7 @@ import torch
 
 import tracedmodule as tm
 from tests.aten.checks import check_op, check_shapes, randn
+from tests.torch_versions import needs_torch
 from tracedmodule import aten
 
 ops, nn = torch.ops.aten, torch.nn.functional
@@ -41,6 +42,7 @@ def test_bytes_are_resized_only_where_that_is_exact():
         check_op(ops.upsample_bilinear2d.vec, image, [5, 7], False, None)
 
 
+@needs_torch("2.13")
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("sizes", [(1, 200), (301, 7), (9, 40, 37)])
 def test_half_precision_is_sampled_where_torch_samples_it(dtype, sizes):
@@ -49,6 +51,7 @@ def test_half_precision_is_sampled_where_torch_samples_it(dtype, sizes):
         check_op(ops.grid_sampler.default, x, grid, *options)
 
 
+@needs_torch("2.13")
 def test_half_precision_sampling_follows_dynamic_sizes_and_is_never_cubic():
     def model(x, mode="nearest"):
         return nn.grid_sample(x.half(), x[:, :2].permute(0, 2, 3, 1).half(), mode, "reflection", align_corners=False)

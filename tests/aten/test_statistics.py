@@ -29,3 +29,21 @@ def test_sums_and_spreads_follow_dynamic_sizes():
         }
 
     check_program(program, (4, 5), (2, 1), GAPS)
+
+
+@pytest.mark.parametrize("edge_order", [1, 2])
+def test_gradient_with_even_and_uneven_spacing(edge_order):
+    def program(a, x):
+        places = a.cumsum(a.exp(a.select(x, 1, 0)), 0)
+        uneven = a.gradient(x, spacing=[places], dim=[0], edge_order=edge_order)
+        return a.gradient(x, spacing=0.5, edge_order=edge_order), uneven
+
+    check_program(program, (4, 5), (7, 3))
+
+
+def test_covariance_and_correlation():
+    def program(a, x):
+        weights = a.abs(a.select(x, 0, 0))
+        return a.cov(x), a.cov(x, correction=2, aweights=weights), a.cov(weights), a.corrcoef(x)
+
+    check_program(program, (3, 8), (5, 11))

@@ -11,6 +11,7 @@ from tracedmodule.aten import (  # noqa: F401 (each registers its adapters)
     bessel,
     conversions,
     creation,
+    detection,
     elementwise,
     formulas,
     fourier,

@@ -12,7 +12,7 @@ from tracedmodule.aten.registry import adapter
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import BOOL
 from tracedmodule.ops.shaping import rank, static, swap_axes, with_rank
-from tracedmodule.ops.sizes import assume, compute, dim, shape_of
+from tracedmodule.ops.sizes import assume, compute, dim, product, shape_of
 from tracedmodule.ops.types import Symbolic
 
 _PADDING_MASK = 1  # torch's number for a mask of shape (batch, keys)
@@ -24,6 +24,9 @@ def attention(
 ) -> Any:
     dtype, total = dtype_of(query), max(map(rank, (query, key, value)))
     inner = dtype if mask is None or kind_of(mask) == "b" else promote_types(dtype, dtype_of(mask))
+    if rank(query) < total:  # for an empty result torch gives the query's shape, whatever it broadcasts with
+        elements = product([*shape_of(query), *shape_of(value)])
+        assume(compute("gt", elements, 0), "attention with tensors of different ranks needs elements")
     query, key, value = (with_rank(cast(tensor, inner), total) for tensor in (query, key, value))
     if total > 2:
         query, key, value = _with_matching_heads(query, key, value)

@@ -148,3 +148,14 @@ def replication_pad(x: Any, widths: Sequence[Any]) -> Any:
 
 
 adapter("_pad_circular")(lambda x, widths: pad(x, widths, "circular"))
+
+
+@adapter("_chunk_cat")
+def joined_chunks(tensors: Sequence[Any], axis: int, chunks: int) -> Any:
+    """Pad each tensor to whole chunks along an axis, and join the flattened chunks that have the same number."""
+    axis, rows = axis % rank(tensors[0]), []
+    for x in tensors:
+        shape = shape_of(x)
+        after = [-shape[axis] % chunks if place == axis else 0 for place in range(rank(x))]
+        rows.append(F.reshape(F.pad(x, [0] * rank(x), after), (*shape[:axis], chunks, -1)))
+    return F.concatenate(rows, -1)

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tracedmodule.aten.creation import eye
-from tracedmodule.aten.dtypes import as_tensor, cast, dtype_of, kind_of
+from tracedmodule.aten.dtypes import as_tensor, cast, dtype_of, kind_of, sum_type
 from tracedmodule.aten.errors import Unsupported
 from tracedmodule.aten.registry import adapter
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import FLOAT64, as_dtype
-from tracedmodule.ops.shaping import count, positions, rank, static, swap_axes
-from tracedmodule.ops.sizes import assume_all, compute, dim, shape_of
+from tracedmodule.ops.shaping import count, iota, move_axes, positions, rank, static, swap_axes, with_rank
+from tracedmodule.ops.sizes import assume, assume_all, compute, dim, shape_of
 
 _NOT_UNIQUE = Unsupported("the signs of singular vectors and eigenvectors are not unique, so torch's cannot be matched")
 _NO_PIVOTS = Unsupported("there is no op for a factorisation with pivots")
@@ -50,7 +51,7 @@ def tensorinv(a: Any, leading: int) -> Any:
     return F.reshape(F.inv(matrix), (*shape[leading:], *shape[:leading]))
 
 
-@adapter("linalg_lu_factor linalg_ldl_factor _lu_with_info")
+@adapter("linalg_lu_factor linalg_lu_factor_ex linalg_ldl_factor linalg_ldl_factor_ex _lu_with_info")
 def factor_with_pivots(a: Any, *options: Any, **named: Any) -> Any:
     """Refused here, or the refusal would name a step of torch's decomposition."""
     raise Unsupported(str(_NO_PIVOTS))
@@ -89,9 +90,9 @@ def _solve(a: Any, b: Any, left: bool) -> Any:
 
 @adapter("linalg_solve")
 def solve(a: Any, b: Any, *, left: bool) -> Any:
-    if rank(b) == rank(a) - 1 > 1 and None in (*static(a), *static(b)):
-        raise Unsupported("the dynamic sizes decide whether the right side holds vectors; give it the matrices' rank")
-    if rank(b) == 1 or static(b) == static(a)[:-1]:
+    """The right side holds vectors if it has the shape of a column of each matrix."""
+    same_sizes = (compute("eq", dim(a, axis), dim(b, axis)) for axis in range(rank(b)))
+    if rank(b) == 1 or (rank(b) == rank(a) - 1 and all(same_sizes)):
         return F.squeeze(F.solve(a, F.expand_dims(b, -1)), -1)
     return _solve(a, b, left)
 
@@ -232,3 +233,28 @@ def matrix_rank(a: Any, *, atol: Any, rtol: Any, hermitian: bool) -> Any:
 @adapter("linalg_matrix_rank.default linalg_matrix_rank.tol_tensor")
 def matrix_rank_above(a: Any, tolerance: Any, hermitian: bool) -> Any:
     return matrix_rank(a, atol=tolerance, rtol=0, hermitian=hermitian)
+
+
+@adapter("linalg_cond.default")
+def condition_number(a: Any, order: Any) -> Any:
+    if order not in (None, 2, -2):
+        raise Unsupported("it takes only the norms 2 and -2")
+    assume(compute("gt", compute("min", dim(a, -2), dim(a, -1)), 0), "linalg.cond() needs matrices with elements")
+    values = F.svd(a, False)[1]
+    largest, smallest = F.select(values, -1, 0), F.select(values, -1, -1)
+    return F.divide(smallest, largest) if order == -2 else F.divide(largest, smallest)
+
+
+@adapter("linalg_tensorsolve")
+def tensorsolve(a: Any, b: Any, moved: Sequence[int] | None) -> Any:
+    a = move_axes(a, moved, range(rank(a) - len(moved), rank(a))) if moved else a
+    unknowns = count(a, range(rank(b), rank(a)))
+    return F.reshape(F.solve(F.reshape(a, (unknowns, unknowns)), F.reshape(b, (-1, 1))), shape_of(a)[rank(b) :])
+
+
+@adapter("linalg_vander")
+def vandermonde(x: Any, *, N: Any) -> Any:
+    x = cast(with_rank(x, max(rank(x), 1)), sum_type(x))
+    powers = dim(x, -1) if N is None else N
+    assume(compute("gt", powers, 1), "linalg.vander() needs at least two powers")
+    return F.cumprod(F.where(F.equal(iota(powers), 0), 1, F.expand_dims(x, -1)), -1)

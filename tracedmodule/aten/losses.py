@@ -172,6 +172,7 @@ def cross_entropy(x: Any, target: Any, weight: Any, reduction: int, ignored: Any
     per_class = None if weight is None else along(weight, axis, rank(x))
     if kind_of(target) == "f":
         assume_shape(target, shape_of(x), _SAME_SHAPE)
+        assume(compute("gt", classes, 0), "cross_entropy() needs at least one class")
         target = cast(target, dtype_of(x))
         if smoothing:
             target = F.add(F.multiply(target, 1 - smoothing), compute("truediv", smoothing, classes))
@@ -198,6 +199,23 @@ def multi_margin(x: Any, target: Any, order: Any, margin: Any, weight: Any, redu
     misses = F.where(F.equal(positions(scores, 1), F.expand_dims(labels, 1)), 0, misses)
     losses = _weighted(accumulation.mean(misses, 1), None if weight is None else F.take(weight, labels))
     return _reduced(with_rank(losses, min(rank(target), 1)), reduction)
+
+
+@adapter("multilabel_margin_loss")
+def multilabel_margin(x: Any, target: Any, reduction: int) -> Any:
+    """Each row of the target lists its classes, up to its first negative number."""
+    assume_shape(with_rank(target, 2), shape_of(with_rank(x, 2)), _SAME_SHAPE)
+    scores, labels = with_rank(x, 2), with_rank(target, 2)
+    assume_all(F.bitwise_and(F.greater_equal(labels, -1), F.less(labels, dim(scores, 1))), "a label is out of range")
+    is_listed = F.greater_equal(F.cummin(labels, 1), 0)
+    labels = F.where(is_listed, labels, 0)
+    is_class = F.equal(F.expand_dims(labels, 2), positions(scores, 1))
+    is_other = F.invert(F.any(F.bitwise_and(is_class, F.expand_dims(is_listed, 2)), 1, keepdims=True))
+    misses = F.add(F.subtract(1, F.expand_dims(F.take_along_axis(scores, labels, 1), 2)), F.expand_dims(scores, 1))
+    counts = F.bitwise_and(F.bitwise_and(F.expand_dims(is_listed, 2), is_other), F.greater(misses, 0))
+    assume(compute("gt", dim(scores, 0), 0), "multilabel_margin_loss() needs at least one sample")
+    losses = F.divide(accumulation.sum(F.where(counts, misses, 0), (1, 2)), dim(scores, 1))
+    return _reduced(with_rank(losses, int(rank(x) == 2)), reduction)
 
 
 @_loss("soft_margin_loss")

@@ -10,14 +10,15 @@ import numpy as np
 from tracedmodule.aten.axes import assume_shape
 from tracedmodule.aten.dtypes import cast, dtype_of, promote_types, wide
 from tracedmodule.aten.errors import FOR_GRADIENTS
+from tracedmodule.aten.reduction import norm
 from tracedmodule.aten.registry import adapter, aliasing, ordered
 from tracedmodule.aten.scatter import index_reduce
 from tracedmodule.aten.tensor import Tensor
 from tracedmodule.ops import accumulation
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops.dtypes import INT64
+from tracedmodule.ops.dtypes import BOOL, INT64
 from tracedmodule.ops.rules import require
-from tracedmodule.ops.shaping import count, iota, rank
+from tracedmodule.ops.shaping import along, count, flatten, iota, rank
 from tracedmodule.ops.sizes import assume, assume_all, compute, dim, shape_of
 
 
@@ -99,8 +100,20 @@ def batch_norm_in_any_mode(
 
 
 @aliasing("native_batch_norm _native_batch_norm_legit.default")
-def native_batch_norm(*arguments: Any) -> Any:
-    return batch_norm_in_any_mode(*arguments), Tensor(FOR_GRADIENTS), Tensor(FOR_GRADIENTS)
+def native_batch_norm(
+    x: Tensor, weight: Any, bias: Any, mean: Any, var: Any, training: bool, momentum: float, eps: float
+) -> Any:
+    """In eval mode the other two results differ from one device to the next."""
+    result = batch_norm_in_any_mode(x, weight, bias, mean, var, training, momentum, eps)
+    if not training:
+        return result, Tensor(FOR_GRADIENTS), Tensor(FOR_GRADIENTS)
+    return result, *map(Tensor, _statistics(x.value, (0, *range(2, x.rank)), False, eps, *_values(weight, bias)))
+
+
+@aliasing("_batch_norm_with_update")
+def batch_norm_with_update(x: Tensor, weight: Any, bias: Any, mean: Any, var: Any, momentum: float, eps: float) -> Any:
+    no_workspace = Tensor(F.full([0], 0, np.dtype("uint8")))
+    return *native_batch_norm(x, weight, bias, mean, var, True, momentum, eps), no_workspace
 
 
 adapter("_batch_norm_no_update")(lambda *arguments: (*batch_norm(*arguments), FOR_GRADIENTS))
@@ -114,10 +127,15 @@ def instance_norm(
         return batch_norm_in_any_mode(x, weight, bias, mean, var, False, momentum, eps, use_cudnn)
     _track(mean, var, x.value, range(2, x.rank), momentum)
     weights = _values(weight, bias)
-    if weight is None and bias is None and x.type.shape[1] is None:
-        return Tensor(F.layer_norm(x.value, axis=2, eps=eps))
-    channels = dim(x.value, 1) if weight is None else dim(weight.value, 0)
-    return Tensor(group_norm(x.value, int(channels), *weights, eps))
+    channels = (x if weight is None else weight).type.shape[int(weight is None)]
+    if channels is not None:
+        return Tensor(group_norm(x.value, channels, *weights, eps))
+    result = F.layer_norm(x.value, axis=2, eps=eps)
+    for combine, vector in zip((F.multiply, F.add), weights, strict=True):
+        if vector is not None:
+            assume_shape(vector, [dim(result, 1)], "instance_norm() needs one weight for each channel")
+            result = combine(result, along(cast(vector, x.type.dtype), 1, x.rank))
+    return Tensor(result)
 
 
 def _values(weight: Tensor | None, bias: Tensor | None) -> tuple[Any, Any]:
@@ -128,6 +146,7 @@ def _track(mean: Tensor | None, var: Tensor | None, x: Any, axes: Sequence[int],
     """Move running statistics towards those of `x`. A model's own are frozen, so that is refused."""
     if mean is None or var is None:
         return
+    assume(compute("gt", count(x, range(rank(x))), 0), "running statistics need at least one element")
     x = cast(x, mean.type.dtype)
     for running, found in ((mean, accumulation.mean(x, axes)), (var, accumulation.var(x, axes, False, 1))):
         found = F.mean(found, 0) if rank(found) > 1 else found
@@ -142,6 +161,15 @@ def _by_batch(x: Any, weight: Any, bias: Any, eps: float) -> Any:
 @adapter("_native_batch_norm_legit.no_stats")
 def batch_norm_by_batch(x: Any, weight: Any, bias: Any, training: bool, momentum: float, eps: float) -> Any:
     return _by_batch(x, weight, bias, eps), *_statistics(x, (0, *range(2, rank(x))), False, eps, weight, bias)
+
+
+@adapter("embedding_renorm")
+def renormed_rows(weight: Any, indices: Any, limit: float, order: float) -> Any:
+    """Scale down the rows that are looked up, where their norm passes the limit."""
+    norms = norm(weight, order, [1], keepdim=True)
+    is_used = F.index_put(F.full([dim(weight, 0)], False, BOOL), [flatten(indices)], True)
+    is_long = F.bitwise_and(F.expand_dims(is_used, 1), F.greater(norms, limit))
+    return F.where(is_long, F.multiply(weight, F.divide(limit, F.add(norms, 1e-7))), weight)
 
 
 @adapter("embedding_bag.padding_idx")

@@ -21,6 +21,7 @@ Ints = Sequence[int]
 def _rearranged(x: Any, parts: Sequence[Any], order: Ints, shape: Sequence[Any]) -> Any:
     """Split the last three axes into five `parts`, put those in another order, and join them to `shape`."""
     batch = shape_of(x)[:-3]
+    assume(compute("gt", product(shape_of(x)), 0), "a pixel shuffle needs elements: torch skips it without any")
     axes = [*range(len(batch)), *(len(batch) + axis for axis in order)]
     return F.reshape(permute(F.reshape(x, (*batch, *parts)), axes), (*batch, *shape))
 

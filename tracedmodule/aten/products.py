@@ -41,7 +41,15 @@ def _blend(base: Any, product: Any, beta: Any, alpha: Any) -> Any:
     return product if is_number(beta, 0) else F.add(product, scaled(base, beta))
 
 
-@adapter("addmm.default addmv")
+@adapter("addmv")
+def add_matrix_vector(base: Any, x: Any, y: Any, *, beta: Any, alpha: Any) -> Any:
+    if static(base) != static(x)[:1] or None in static(base):  # with no rows, torch keeps the shape of `base`
+        fits = compute("eq", dim(base, 0), 0) if rank(base) else False
+        assume(compute("or", compute("gt", dim(x, 0), 0), fits), "addmv() cannot broadcast to no rows")
+    return _blend(base, F.matmul(x, y), beta, alpha)
+
+
+@adapter("addmm.default")
 def add_product(base: Any, x: Any, y: Any, *, beta: Any, alpha: Any) -> Any:
     weight = _before_transposing(y)
     if weight is not None and is_number(beta, 1) and is_number(alpha, 1):

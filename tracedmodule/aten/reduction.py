@@ -22,7 +22,7 @@ from tracedmodule.aten.registry import adapter, ordered
 from tracedmodule.ops import accumulation, dtypes
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import BOOL, DType
-from tracedmodule.ops.shaping import positions, static
+from tracedmodule.ops.shaping import count, positions, static
 from tracedmodule.ops.sizes import assume, compute, dim
 
 Dims = int | Sequence[int] | None
@@ -110,6 +110,8 @@ def logsumexp(x: Any, dims: Dims, keepdim: bool) -> Any:
 def var(x: Any, dims: Dims, *, correction: float | None, keepdim: bool) -> Any:
     if kind_of(x) == "c":
         return F.add(*(var(part(x), dims, correction=correction, keepdim=keepdim) for part in (F.real, F.imag)))
+    if correction is not None and correction < 0:  # torch still gives NaN for no elements
+        assume(compute("gt", count(x, axes_of(x, dims)), 0), "a negative correction needs at least one element")
     return accumulation.var(x, axes_of(x, dims), keepdim, 1 if correction is None else correction)
 
 

@@ -6,17 +6,19 @@ Among equal elements torch's `sort`, `topk`, `kthvalue` and `mode` may give any 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from tracedmodule.aten.axes import takes_rank_0
+from tracedmodule.aten.creation import linspace
 from tracedmodule.aten.dtypes import as_tensor, cast, dtype_of, kind_of, result_type
 from tracedmodule.aten.errors import Unsupported
 from tracedmodule.aten.indexing import coordinates
 from tracedmodule.aten.registry import adapter
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops.composites import box_overlaps, unsuppressed
-from tracedmodule.ops.dtypes import FLOAT32, FLOAT64, INT64, as_dtype
-from tracedmodule.ops.shaping import count, flatten, head, iota, move_axes, positions, rank, reshape, static
+from tracedmodule.ops.dtypes import BOOL, FLOAT32, FLOAT64, INT64, as_dtype
+from tracedmodule.ops.shaping import along, count, flatten, head, iota, move_axes, positions, rank, reshape, static
 from tracedmodule.ops.sizes import assume, assume_all, compute, dim, shape_of
 
 
@@ -190,6 +192,8 @@ def isin(x: Any, members: Any, *, assume_unique: bool, invert: bool) -> Any:
 def bincount(x: Any, weights: Any, least: Any) -> Any:
     x = cast(x, INT64)
     assume_all(F.greater_equal(x, 0), "bincount() needs values that are not negative")
+    if weights is not None:  # torch counts an empty one in integers
+        assume(compute("gt", dim(x, 0), 0), "bincount() with weights needs at least one element")
     length = compute("max", compute("add", F.item(F.max(F.pad(x, [1], [0], value=-1))), 1), least)
     dtype = INT64 if weights is None else FLOAT32 if dtype_of(weights) == FLOAT32 else FLOAT64
     return F.index_put(F.full([length], 0, dtype), [x], 1 if weights is None else cast(weights, dtype), "add")
@@ -208,8 +212,37 @@ def histc(x: Any, bins: int, low: float, high: float) -> Any:
     return F.index_put(F.full([bins], 0, dtype), [F.minimum(cast(place, INT64), bins - 1)], cast(inside, dtype), "add")
 
 
-@adapter("torchvision::nms")
-def nms(boxes: Any, scores: Any, threshold: float) -> Any:
-    assume(compute("eq", dim(boxes, 0), dim(scores, 0)), "nms() needs one score for each box")
-    order = F.argsort(scores, 0, True)
-    return unsuppressed(order, F.greater(cast(F.divide(*box_overlaps(F.take(boxes, order))), FLOAT64), threshold))
+@adapter("histogram.bins_tensor")
+def histogram(x: Any, edges: Any, *, weight: Any, density: bool) -> Any:
+    x, bins = flatten(x), compute("sub", dim(edges, 0), 1)
+    assume(compute("gt", bins, 0), "histogram() needs at least two edges")
+    widths = F.subtract(F.slice(edges, 0, 1), F.slice(edges, 0, None, -1))
+    assume_all(F.greater_equal(widths, 0), "the edges of histogram() must rise")
+    inside = F.bitwise_and(F.greater_equal(x, F.select(edges, 0, 0)), F.less_equal(x, F.select(edges, 0, -1)))
+    places = F.clip(F.subtract(F.searchsorted(edges, x, "right"), 1), 0, compute("sub", bins, 1))
+    weights = cast(inside, dtype_of(x)) if weight is None else F.where(inside, flatten(weight), 0)
+    counts = F.index_put(F.full([bins], 0, dtype_of(x)), [places], weights, "add")
+    if density:
+        counts = F.divide(F.divide(counts, F.sum(counts)), widths)
+    return counts, edges
+
+
+@adapter("histogram.bin_ct")
+def even_histogram(x: Any, bins: Any, *, range: Sequence[Any] | None, weight: Any, density: bool) -> Any:
+    dtype = dtype_of(x)
+    range = range or ((0, 1) if 0 in static(x) else None)
+    first, last = (as_tensor(end, dtype) for end in range) if range else (F.min(x), F.max(x))
+    margin = F.multiply(cast(F.equal(first, last), dtype), 0.5)
+    edges = linspace(F.item(F.subtract(first, margin)), F.item(F.add(last, margin)), bins + 1, dtype=dtype)
+    return histogram(x, edges, weight=weight, density=density)
+
+
+@adapter("combinations")
+def combinations(x: Any, size: int, with_replacement: bool) -> Any:
+    if size == 0:
+        return F.full([0], 0, dtype_of(x))
+    places = [along(iota(dim(x, 0)), axis, size) for axis in range(size)]
+    is_in_order = F.full([dim(x, 0)] * size, True, BOOL)
+    for pair in pairwise(places):
+        is_in_order = F.bitwise_and(is_in_order, (F.less_equal if with_replacement else F.less)(*pair))
+    return F.take(x, F.transpose(F.nonzero(is_in_order)))

@@ -41,12 +41,16 @@ def _with_batch_axis(function: Function, spatial: int, x: Any, *args: Any) -> An
 @adapter("_convolution_mode")
 @in_dimensions("conv#d")
 def conv(x: Any, weight: Any, bias: Any, stride: Ints, padding: Ints | str, dilation: Ints, groups: int) -> Any:
+    assume(compute("gt", dim(weight, 1), 0), "a convolution needs at least one input channel")
     if padding == "same":
         spacings = enumerate(per_axis(tuple(dilation), rank(x) - 2), 2)
         totals = [compute("mul", compute("sub", dim(weight, axis), 1), spacing) for axis, spacing in spacings]
-        padding = [total // 2 for total in totals]
-        if any(total % 2 for total in totals):
-            x = F.pad(x, [0] * rank(x), [0, 0, *(total % 2 for total in totals)])
+        padding = [0 if isinstance(total, Symbolic) else total // 2 for total in totals]
+        # The op pads both sides alike, by a static number.
+        before = [total // 2 if isinstance(total, Symbolic) else 0 for total in totals]
+        after = [total - total // 2 if isinstance(total, Symbolic) else total % 2 for total in totals]
+        if any(isinstance(extra, Symbolic) or extra for extra in after):
+            x = F.pad(x, [0, 0, *before], [0, 0, *after])
     return F.conv(x, weight, bias, stride, 0 if padding == "valid" else padding, dilation, groups)
 
 
@@ -91,6 +95,10 @@ def max_pool(x: Any, kernel: Ints, stride: Ints, *window: Any) -> Any:
 
 @in_dimensions("max_pool#d_with_indices")
 def max_pool_with_indices(x: Any, kernel: Ints, stride: Ints, *window: Any) -> Any:
+    paddings, spacings = (per_axis(tuple(setting), rank(x) - 2) for setting in window[:2])
+    for axis, (padding, spacing) in enumerate(zip(paddings, spacings, strict=True), 2):
+        if padding and spacing > 1:  # torch's index for such a window lies outside the image
+            assume(compute("ge", dim(x, axis), spacing), "a window of the pooling may hold nothing but padding")
     return max_pool(x, kernel, stride, *window), F.argmax_pool(x, kernel, stride or None, *window)
 
 
@@ -114,6 +122,9 @@ def adaptive_max_pool(x: Any, size: Sequence[Any]) -> Any:
 def _resize(x: Any, size: Any, scales: Any, mode: str, align_corners: bool = False, antialias: bool = False) -> Any:
     if size is None:
         size = [_scaled_length(dim(x, axis), scale) for axis, scale in enumerate(scales, 2)]
+    if antialias:  # in a result of one column, torch repeats the first row
+        is_safe = compute("or", compute("eq", size[-2], 1), compute("eq", size[-2], dim(x, -2)))
+        assume(compute("or", compute("gt", size[-1], 1), is_safe), "antialias needs a result over 1 pixel wide")
     if kind_of(x) == "f":
         return F.resize(x, size, mode, align_corners, scales, antialias)
     if not mode.startswith("nearest"):

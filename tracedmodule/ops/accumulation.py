@@ -75,4 +75,6 @@ def einsum(tensors: Sequence[Any], equation: str) -> Any:
             x, term = sum(x, lone), "".join(letter for letter in term if equation.count(letter) > 1)
         operands.append(x)
         terms.append(term)
+    if terms == [output]:
+        return operands[0]
     return F.einsum(operands, f"{','.join(terms)}->{output}")
