@@ -63,15 +63,15 @@ def relate_sizes(inputs: list[Proxy], markers: list[dict[int, Any]]) -> None:
     named: dict[str, Any] = {}
     for proxy, dynamic in zip(inputs, markers, strict=True):
         for axis, marker in dynamic.items():
-            for attribute, compare in (("min", operator.ge), ("max", operator.le)):
-                if type(limit := getattr(marker, attribute, None)) is int and 0 < limit < _UNBOUNDED:
-                    _promise(compare(sizes.dim(proxy, axis), limit))
             size = sizes.dim(proxy, axis)
             if hasattr(marker, "root"):  # such as `2 * batch + 1`
                 offset, factor = marker.fn(0), marker.fn(1) - marker.fn(0)
                 if factor != 1:
                     _promise((size - offset) % factor == 0)
                 size, marker = (size - offset) // factor, marker.root
+            for attribute, compare in (("min", operator.ge), ("max", operator.le)):
+                if type(limit := getattr(marker, attribute, None)) is int and 0 < limit < _UNBOUNDED:
+                    _promise(compare(size, limit))
             name = marker if isinstance(marker, str) else getattr(marker, "__name__", None)
             if name and named.setdefault(name, size) is not size:
                 _promise(size == named[name])

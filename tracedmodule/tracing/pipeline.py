@@ -58,6 +58,14 @@ def _check(session: Session, calls: state.Calls, entries: Entries) -> None:
     replay = Replay([recording.graph for recording in calls.recordings], first, session.options.tolerance)
     args, kwargs = session.arrays(session.examples)
     replay.check(args, kwargs, session.answer(), session.drawn)
+    for examples in () if calls.state else session.doubtful_examples():
+        session.restore()
+        try:
+            answer = session.answer(examples)
+        except Exception:  # the model itself does not take them
+            continue
+        args, kwargs = session.arrays(examples)
+        replay.check_later_call(args, kwargs, answer, session.drawn)
     for _ in calls.recordings if calls.state else ():
         try:
             answer = session.answer()

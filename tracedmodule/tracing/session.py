@@ -171,6 +171,10 @@ class Session:
         """The original model's answer, as a traced module gives it."""
         return self.arrays(self.run_original(examples))
 
+    def doubtful_examples(self) -> list[Arguments]:
+        """Other examples to replay, for which the model may take a path that the trace was kept from seeing."""
+        return []
+
     def varied(self, examples: Arguments) -> Arguments:
         """Examples of the same sizes with other values, which the model is likely to take as well."""
         random = np.random.default_rng(0)

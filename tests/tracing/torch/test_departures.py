@@ -35,3 +35,11 @@ def test_a_model_that_needs_a_real_int_from_len_gets_one():
     traced = trace(model, rand(2, 3))
     assert traced.graph.inputs[1].shape == (2, None)
     assert_same(traced, model, rand(2, 5))
+
+
+def test_a_shortcut_for_a_full_mask_that_changes_the_answer_is_guarded():
+    model = Net(lambda self, x, mask: -x if not torch.compiler.is_compiling() and mask.all() else x * mask)
+    traced = trace(model, rand(3), torch.tensor([1, 1, 0]))
+    assert_same(traced, model, rand(4), torch.tensor([0, 1, 1, 0]))
+    with pytest.raises(tm.GuardError):
+        traced(rand(3), torch.tensor([1, 1, 1]))

@@ -7,13 +7,14 @@ torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 
 import tracedmodule as tm  # noqa: E402
+from tests.torch_versions import needs_torch  # noqa: E402
 from tests.tracing.torch.models import Net, assert_same, line_with, rand, trace  # noqa: E402
 
 
 def exported(model, *args, **options):
     """The program, after a round trip through torch's own file."""
     stream = io.BytesIO()
-    torch.export.save(torch.export.export(model, args, **options), stream)
+    torch.export.save(torch.export.export(model, args, **options, strict=False), stream)
     stream.seek(0)
     return torch.export.load(stream)
 
@@ -31,6 +32,7 @@ def test_a_program_imports_flat_with_its_weights_and_dynamic_sizes():
     assert program.example_inputs is not None
 
 
+@needs_torch("2.6")
 def test_a_program_keeps_its_guards_fixed_sizes_and_constants():
     model = Net(lambda self, x, scale: {"y": x * scale if x.shape[0] % 2 else -x})
     shapes = {"x": {0: torch.export.Dim.AUTO}, "scale": None}
@@ -42,7 +44,7 @@ def test_a_program_keeps_its_guards_fixed_sizes_and_constants():
 
 
 def test_a_program_refuses_an_example_that_it_does_not_take():
-    program = torch.export.export(Net(lambda self, x, scale: x * scale), (rand(3), 2.0))
+    program = torch.export.export(Net(lambda self, x, scale: x * scale), (rand(3), 2.0), strict=False)
     for args in [(rand(4), 2.0), (rand(3), 3.0), (rand(3),)]:
         with pytest.raises(tm.TraceError, match="does not fit"):
             tm.trace_module(program, *args)
@@ -52,6 +54,6 @@ def test_an_unsupported_op_of_a_program_has_its_module_and_line():
     def forward(self, x):
         return torch.rand_like(x)
 
-    program = torch.export.export(nn.Sequential(Net(forward)), (rand(3),))
+    program = torch.export.export(nn.Sequential(Net(forward)), (rand(3),), strict=False)
     with pytest.raises(tm.TraceError, match=rf"in ExportedProgram\.0 at {line_with('rand_like', forward)}"):
         tm.trace_module(program)

@@ -5,6 +5,7 @@ torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 
 import tracedmodule as tm  # noqa: E402
+from tests.torch_versions import needs_torch  # noqa: E402
 from tests.tracing.torch.models import assert_same, rand, trace  # noqa: E402
 
 Dim = torch.export.Dim
@@ -47,6 +48,7 @@ def test_dynamic_shapes_fixes_every_other_axis_and_keeps_bounds_and_equalities()
             traced(*(rand(count, 3) for count in rows))
 
 
+@needs_torch("2.6")
 def test_an_axis_that_must_vary_but_cannot_is_an_error():
     with pytest.raises(tm.TraceError, match=r"input\.shape\[1\].*only with 4"):
         tm.trace(nn.Linear(4, 2).eval(), (rand(2, 4),), dynamic_shapes=({1: Dim.DYNAMIC},))

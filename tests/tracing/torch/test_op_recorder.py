@@ -66,8 +66,8 @@ def test_cond_keeps_both_branches():
 
     model = Net(forward, linear=nn.Linear(3, 3))
     traced = trace(model, rand(2, 3))
-    for sign in (1, -1):
-        assert_same(traced, model, rand(4, 3).abs() * sign)
+    assert_same(traced, lambda x: model.linear(x) * 4, rand(4, 3).abs())
+    assert_same(traced, torch.cos, -rand(4, 3).abs())
 
 
 def test_a_child_under_another_grad_mode_keeps_its_place():

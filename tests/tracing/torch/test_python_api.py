@@ -53,3 +53,23 @@ def test_a_write_through_as_strided_reaches_its_base():
 def test_as_strided_past_its_own_tensor_is_refused():
     with pytest.raises(tm.TraceError, match="as_strided"):
         trace(lambda x: (x + 1)[1].as_strided((2,), (1,), 0), randn(4, 3))
+
+
+def test_einsum_of_a_list_keeps_its_sizes_dynamic():
+    check_shapes(lambda x: torch.einsum("ij,kj->ik", [x, x]), (2, 3), (4, 5))
+
+
+def test_broadcast_shapes_follows_dynamic_sizes():
+    def model(x, y):
+        return torch.ones(torch.broadcast_shapes(x.shape, y.shape, 1))
+
+    traced = check_shapes(model, [(2, 1), (3,)], [(5, 4), (1,)])
+    with pytest.raises(tm.GuardError, match="must broadcast"):
+        traced(randn(5, 4), randn(3))
+
+
+def test_a_query_that_may_see_nothing_gives_what_the_installed_torch_gives():
+    def model(x):
+        return [nn.scaled_dot_product_attention(x, x, x, mask) for mask in (x[0] > 0.5, (x[0] > 0.5).log())]
+
+    check_shapes(model, (2, 3, 3), (3, 4, 4))

@@ -34,7 +34,7 @@ class CallWatcher(TorchFunctionMode):  # type: ignore[misc]
         tracer.watching_torch, tracer.fix_arguments = lambda: self, self.recorder.fix
         self._routes: dict[Any, Route] = {}
         self._python_functions = PythonFunctions()
-        self._entered: list[Any] = [None]
+        self._entered: list[Any] = []
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -114,9 +114,8 @@ class CallWatcher(TorchFunctionMode):  # type: ignore[misc]
         return route
 
     def _enter(self, function: FunctionType, args: Any, kwargs: Any) -> Any:
-        if (
-            self._entered[-1] is function.__code__
-        ):  # it has its own way to find the mode, so its body stays out of sight
+        # One that calls itself once, as `einsum` does, is entered again. Any other has its own way to find the mode.
+        if self._entered[-2:] == [function.__code__] * 2:
             return self.recorder.record_ops(function, f"{function.__name__}()", args, kwargs)
         self._entered.append(function.__code__)
         try:

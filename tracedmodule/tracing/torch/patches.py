@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from tracedmodule.ops import shaping, sizes
 from tracedmodule.tracing.numpy import calls
 from tracedmodule.tracing.patcher import Handler, unpatched
 from tracedmodule.tracing.proxy import Proxy
@@ -38,6 +39,20 @@ def _is_causal_mask(tracer: TorchTracer, function: Any, mask: Any, is_causal: An
     return is_causal is True
 
 
+def _broadcast_shapes(tracer: TorchTracer, function: Any, *shapes: Any) -> Any:
+    """torch's own code would take a proxy for one of its symbolic sizes."""
+    example = function(*with_real_values(shapes))
+    given = [tuple(shape) if isinstance(shape, list | tuple) else (shape,) for shape in shapes]
+    with tracer.recording():
+        result = shaping.broadcast_shapes(*given)
+        for shape in given:
+            for size, whole in zip(reversed(shape), reversed(result), strict=False):
+                fits = sizes.compute("or", sizes.compute("eq", size, 1), sizes.compute("eq", size, whole))
+                sizes.assume(fits, "the shapes given to broadcast_shapes() must broadcast")
+        tracer.compute_steps()
+    return torch.Size(result) if any(isinstance(size, Proxy) for size in result) else example
+
+
 def _call_scripted(tracer: TorchTracer, call: Any, scripted: Any, /, *args: Any, **kwargs: Any) -> Any:
     if original := private.python_original(scripted):
         return original(*args, **kwargs)
@@ -51,6 +66,7 @@ def _patches() -> list[tuple[Name, Handler]]:
         (Name(torch.nn.Module, "__call__"), _call_module),
         (Name(torch.jit.ScriptFunction, "__call__"), _call_scripted),
         (Name(vars(torch), "from_numpy"), _from_numpy),
+        (Name(vars(torch), "broadcast_shapes"), _broadcast_shapes),
         (private.causal_mask_test(), _is_causal_mask),
         *((Name(vars(torch.compiler), name), _is_exporting) for name in flags),
         *cache_patches(),

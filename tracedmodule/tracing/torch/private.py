@@ -123,6 +123,10 @@ def causal_mask_test() -> Name:
     return Name(vars(torch.nn.modules.transformer), "_detect_is_causal_mask")
 
 
+# Compiled helpers of `torch.nn.functional` that take no proxies. A loss asks this one for the shape of its weights.
+SIZE_HELPERS = {"_infer_size": lambda target, weight: target}
+
+
 # Modules
 
 

@@ -6,6 +6,7 @@ Each adapter here gets torch's own result first, and then the call's arguments w
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -61,7 +62,8 @@ def for_op(name: str) -> Adapter:
     return ADAPTERS[short] if short in _ALSO_OPS else lambda result, *args, **kwargs: aten.call(name, args, kwargs)
 
 
-_ALSO_OPS = ("item", "_local_scalar_dense", "sym_size", "sym_numel")
+_BATCH_NORMS = ("native_batch_norm", "_native_batch_norm_legit")
+_ALSO_OPS = (*_BATCH_NORMS, "item", "_local_scalar_dense", "sym_size", "sym_numel")
 _SELF_SECOND = ("where", "polygamma", "polygamma_")
 
 
@@ -136,6 +138,34 @@ def _as_strided(result: Any, input: Any, size: Any, stride: Any, storage_offset:
             input, storage_offset = aten.getitem(aten.call("view", (input, [-1])), slice(storage_offset, None)), None
             input.contiguous = True
     return aten.call("as_strided", (input, size, stride, storage_offset))
+
+
+# Layers
+
+
+def _batch_norm(name: str, result: Any, *args: Any, **kwargs: Any) -> Any:
+    """In eval mode the CPU gives empty tensors for the statistics, and other devices give their own."""
+    normed, *statistics = aten.call(name, args, kwargs)
+    empties = (aten.Tensor(to_numpy(part).copy()) for part in result[1:])
+    return normed, *(empties if statistics[0].missing and not result[1].numel() else statistics)
+
+
+for _name in _BATCH_NORMS:
+    adapter(_name)(functools.partial(_batch_norm, _name))
+
+
+def _attention_of_old(result: Any, *args: Any, **kwargs: Any) -> Any:
+    """Before 2.5, torch gives NaN for a query whose mask hides every key."""
+    attended = _call_aten("scaled_dot_product_attention", result, *args, **kwargs)
+    mask = args[3] if len(args) > 3 else kwargs.get("attn_mask")
+    if mask is None:
+        return attended
+    is_seen = mask.value if mask.type.dtype == bool else F.not_equal(mask.value, -math.inf)
+    return aten.Tensor(F.where(F.any(is_seen, -1, keepdims=True), attended.value, math.nan))
+
+
+if torch.__version__ < "2.5":
+    adapter("scaled_dot_product_attention")(_attention_of_old)
 
 
 # Conversion and creation

@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 
+from tracedmodule.tracing.torch import private
+
 _TESTS = ("has_torch_function", "has_torch_function_unary", "has_torch_function_variadic")
 
 
@@ -20,6 +22,7 @@ def _no_mode(*args: Any) -> bool:
 
 _WITHOUT_MODE: dict[str, Any] = dict.fromkeys(_TESTS, _no_mode)
 _WITHOUT_MODE["overrides"] = SimpleNamespace(**vars(torch.overrides) | _WITHOUT_MODE)
+_WITHOUT_MODE |= private.SIZE_HELPERS
 
 
 class PythonFunctions:

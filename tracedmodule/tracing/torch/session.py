@@ -20,6 +20,7 @@ from tracedmodule.ops.dtypes import Array
 from tracedmodule.ops.types import is_value
 from tracedmodule.runtime.state import first_values
 from tracedmodule.runtime.traced_module import TracedModule
+from tracedmodule.tracing.leaves import map_leaves
 from tracedmodule.tracing.module_calls import ModelTracer
 from tracedmodule.tracing.module_copy import Mirror
 from tracedmodule.tracing.patcher import patched, substituting
@@ -32,7 +33,7 @@ from tracedmodule.tracing.torch.dispatch_mode import Backups, OpWatcher
 from tracedmodule.tracing.torch.function_mode import CallWatcher
 from tracedmodule.tracing.torch.module_copy import TorchMirror
 from tracedmodule.tracing.torch.reach import TorchReach
-from tracedmodule.tracing.torch.tensors import identity, is_tensor, require_dense
+from tracedmodule.tracing.torch.tensors import identity, is_tensor, require_dense, tensors_of
 from tracedmodule.tracing.torch.tracer import Departures, TorchTracer
 from tracedmodule.tracing.torch.transformers_cache import CacheCall, caches_in, with_records, without_caches
 from tracedmodule.tracing.tracer import Tracer
@@ -143,6 +144,12 @@ class TorchSession(Session):
         ):
             return super().run_original(copies)
 
+    def doubtful_examples(self) -> list[Arguments]:
+        """A library drops a mask of all ones unless it is being exported, and that can change a model's answer."""
+        masks = {id(x) for x in tensors_of(self.examples) if _hides_something(x)} if self.departures.taken else set()
+        unmasked = map_leaves(self.examples, lambda x: torch.ones_like(x) if id(x) in masks else x, is_tensor)
+        return [unmasked] if masks else []
+
     def _idle_tracer(self) -> Tracer:
         """One that is never current, so that of the patched functions only the substitutes act."""
         tracer = Tracer(self.reach, Mirror(), expr_check=False, tolerance=None)
@@ -203,6 +210,12 @@ class TorchSession(Session):
 def _evaluating() -> Iterator[None]:
     with torch.no_grad(), substituting(patches.substitutes()):
         yield
+
+
+def _hides_something(tensor: torch.Tensor) -> bool:
+    """Whether this may be a mask, with both zeros and ones."""
+    zeros, ones = tensor == 0, tensor == 1
+    return bool(zeros.any() and ones.any() and (zeros | ones).all())
 
 
 def _require_ready(root: torch.nn.Module) -> None:
