@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 MODELS := build/pretrained
 
-.PHONY: demo test test-older-cpus lint fixtures pretrained conformance bench fuzz large gpu clean
+.PHONY: demo test test-older-cpus test-oldest-torch lint fixtures pretrained conformance sweep bench fuzz large gpu clean
 
 demo: $(VENV)/.base
 	$(BIN)/tracedmodule demo
@@ -21,6 +21,12 @@ test-older-cpus:
 		NPY_DISABLE_CPU_FEATURES="$(NO_AVX512)" OPENBLAS_CORETYPE=Haswell $(MAKE) test
 	ONEDNN_MAX_CPU_ISA=SSE41 ATEN_CPU_CAPABILITY=default MKL_ENABLE_INSTRUCTIONS=SSE4_2 \
 		NPY_DISABLE_CPU_FEATURES="X86_V3 $(NO_AVX512)" OPENBLAS_CORETYPE=Nehalem $(MAKE) test
+
+# The oldest torch that tracing supports. conda-forge has a small CPU build of it.
+OLDEST := .venv-oldest-torch
+test-oldest-torch: $(OLDEST)/.test
+	OMP_NUM_THREADS=1 $(OLDEST)/bin/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile \
+		tests/tracing/torch tests/aten tests/backends/torch tests/export/test_to_torch.py
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -56,14 +62,19 @@ pretrained: $(VENV)/.test
 	.venv-bare/bin/python tests/pretrained/run_with_command.py $(MODELS)/command
 
 conformance: $(VENV)/.test
-	$(BIN)/python -m tests.conformance
+	OMP_NUM_THREADS=1 $(BIN)/python -m tests.conformance
+
+# timm lies apart, where the other targets do not see it: without torchvision it would break transformers' imports.
+sweep: $(VENV)/.test
+	$(INSTALL) --no-deps --upgrade --target build/timm timm
+	OMP_NUM_THREADS=1 PYTHONPATH=build/timm $(BIN)/python -m tests.sweep
 
 bench: $(VENV)/.test
 	$(INSTALL) --group bench
 	$(BIN)/python -m benchmarks
 
 clean:
-	rm -rf $(VENV) .venv-bare build
+	rm -rf $(VENV) .venv-bare $(OLDEST) build
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -77,4 +88,9 @@ $(VENV)/.test: $(VENV)/.base
 
 $(VENV)/.lint: $(VENV)/.base
 	$(INSTALL) --group lint --group test
+	touch $@
+
+$(OLDEST)/.test: pyproject.toml
+	micromamba create --yes --quiet --prefix ./$(OLDEST) --channel conda-forge python=3.11 pytorch-cpu=2.4.1 "pip>=25.1"
+	$(OLDEST)/bin/python -m pip install --quiet --editable . --group test
 	touch $@

@@ -1,55 +1,52 @@
-"""Run torch's operator samples: `python -m tests.conformance`, or with names, only those operators.
+"""Run torch's operator samples through the tracer, or through one of torch's archives.
 
-A full run rewrites docs/torch-ops.md. The exit status is 1 if an answer is wrong or too few operators are right.
+Once every operator has a result for the tracer, this rewrites docs/torch-ops.md. The exit status is 1 if an answer is
+wrong or too few operators are right.
 """
 
-import argparse
 import functools
-import gc
-import json
+import random
 import sys
 from pathlib import Path
 
-from torch._export import utils as export_utils
-
+from tests import resumable
 from tests.conformance import report
+from tests.conformance.routes import ROUTES
 from tests.conformance.samples import OPERATORS
-from tests.conformance.verdicts import RIGHT, WRONG, judge, summary
+from tests.conformance.verdicts import OUT_OF_SCOPE, RIGHT, WRONG, judge
 
-PAGE = Path(__file__).parents[2] / "docs" / "torch-ops.md"
-LEAST_SHARE_RIGHT = 0.8
-
-
-def _speed_up_exports():
-    """Much of a small export goes on collecting garbage among torch's modules, and on listing its ops anew."""
-    gc.freeze()
-    gc.set_threshold(50_000)
-    export_utils._materialize_cpp_cia_ops = functools.cache(export_utils._materialize_cpp_cia_ops)
+ROOT = Path(__file__).parents[2]
+LEAST_SHARE_RIGHT = 0.93
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m tests.conformance", description=__doc__)
-    parser.add_argument("names", nargs="*", help="operators, such as topk or nn.functional.conv2d")
-    parser.add_argument("--resume", type=Path, metavar="FILE", help="keep verdicts here, and skip those that it has")
+    parser = resumable.parser("python -m tests.conformance", __doc__, ROOT / "build" / "conformance.json")
+    parser.add_argument("--through", choices=ROUTES, default="trace", help="what makes the file; default: %(default)s")
+    parser.add_argument("--sample", type=int, metavar="N", help="check only N operators, the same ones each time")
     options = parser.parse_args()
     for name in set(options.names) - set(OPERATORS):
         parser.error(f"torch has no samples for {name}")
+    if options.through != "trace":
+        options.results = options.results.with_stem(f"{options.results.stem}-{options.through}")
+    names = random.Random(0).sample(sorted(OPERATORS), options.sample) if options.sample else list(OPERATORS)
 
-    _speed_up_exports()
-    results = json.loads(options.resume.read_text()) if options.resume and options.resume.exists() else {}
-    for name in options.names or [name for name in OPERATORS if name not in results]:
-        results[name] = judge(name)
-        if options.names or summary(results[name]["counts"]) != RIGHT:
-            print(name, results[name], flush=True)
-        if options.resume:
-            options.resume.write_text(json.dumps(results))
-
-    verdicts = {name: summary(result["counts"]) for name, result in results.items()}
+    judge_by_name = functools.partial(judge, route=ROUTES[options.through])
+    judge_by_name("aminmax")  # so that each process starts with what this imports
+    results = resumable.run(
+        names,
+        judge_by_name,
+        options,
+        quiet=(RIGHT, *OUT_OF_SCOPE),
+        stopped=lambda reason: {"verdict": WRONG, "counts": {WRONG: 1}, "reasons": {WRONG: reason}},
+    )
+    is_wrong = any(results[name]["verdict"] == WRONG for name in options.names or names)
     if options.names:
-        return WRONG in map(verdicts.get, options.names)
-    PAGE.write_text(report.page(results))
+        return is_wrong
     print(report.headline(results))
-    return WRONG in verdicts.values() or report.share_right(results) < LEAST_SHARE_RIGHT
+    if options.through != "trace" or options.sample:
+        return is_wrong
+    (ROOT / "docs" / "torch-ops.md").write_text(report.page(results))
+    return is_wrong or report.share_right(results) < LEAST_SHARE_RIGHT
 
 
 sys.exit(main())

@@ -6,7 +6,7 @@ import textwrap
 import torch
 
 from tests.conformance.verdicts import (
-    NOT_EXPORTED,
+    GUARDED,
     OUT_OF_SCOPE,
     RANDOM,
     REFUSED,
@@ -14,16 +14,16 @@ from tests.conformance.verdicts import (
     SPARSE,
     TIED,
     UNDEFINED,
+    VARIED_SAMPLES,
     WRONG,
-    summary,
 )
 
 _MEANINGS = {
-    RIGHT: "Every sample gives torch's answer",
+    RIGHT: "Every sample gives torch's answer, at other sizes too",
     TIED: "The values are torch's; among equal values, the indices may not be",
+    GUARDED: "Every sample is right, but some other sizes or values raise one of our errors",
     REFUSED: "Some or all samples raise one of our errors, and the rest are right",
     WRONG: "A sample gives another answer, or an error that is not ours",
-    NOT_EXPORTED: "`torch.export` itself rejects a sample",
     RANDOM: "A sample draws random numbers, which tracing refuses",
     UNDEFINED: "The result is memory that the arguments do not decide, so it is not compared",
     SPARSE: "A sample takes or gives a sparse tensor",
@@ -40,19 +40,23 @@ _PAGE = """\
 |---|---|--:|--:|
 {totals}
 
-The last four verdicts are outside that share. An operator with one of them still counts as wrong if any sample is.
+The last three verdicts are outside that share. An operator with one of them still counts as wrong if any sample is.
 
 ## Method
 
 `make conformance` reads `op_db`, torch's own operator samples, from the installed torch {version}, in float32 and
-int64 on the CPU. A variant, such as `div.floor_rounding`, counts as an operator. Samples are traced with static sizes
-and with the replay check off, so that replay cannot turn a wrong answer into a refusal. The model is then saved, loaded
-and run on NumPy. Shapes, dtypes, integers and non-finite values must be torch's, and floats must have
+int64 on the CPU. A variant, such as `div.floor_rounding`, counts as an operator. Each sample is traced with the replay
+check off, so that replay cannot turn a wrong answer into a refusal. The model is then saved, loaded and run on NumPy.
+Shapes, dtypes, integers and non-finite values must be torch's, and floats must have
 `max|a - b| <= 1e-4 * max(1, max|b|)`.
 
-Up to 100 samples share a trace, which is split if it fails. Two kinds of sample get their verdict without a trace of
-their own: those that run an op which the failed trace reported as having no adapter, and those that run the same ATen
-ops as a first and a last sample that are turned down alike.
+Up to {varied} samples of each operator are traced alone, with dynamic sizes. Each file also runs on other values, and
+on larger and smaller tensors, wherever torch takes them. It may refuse only where a size changes to or from 0 or 1, two
+sizes become equal, the number of results changes, or torch's answer is not finite. A variation is left out if torch's
+own answer moves by a tenth of the tolerance in float64. The other samples are traced many at a time, with static sizes.
+An operator that writes to an argument gets a copy, which is compared too.
+
+`python -m tests.conformance --through torchscript`, or `pt2`, sends the samples through torch's archives and `tm.load`.
 
 ## Where results can differ
 
@@ -75,12 +79,12 @@ The replay check refuses a model whose example shows such a difference.
 def _names_by_verdict(results):
     names = collections.defaultdict(list)
     for name in sorted(results):
-        names[summary(results[name]["counts"])].append(name)
+        names[results[name]["verdict"]].append(name)
     return names
 
 
 def _in_scope(results):
-    return sum(summary(result["counts"]) not in OUT_OF_SCOPE for result in results.values())
+    return sum(result["verdict"] not in OUT_OF_SCOPE for result in results.values())
 
 
 def share_right(results):
@@ -90,10 +94,10 @@ def share_right(results):
 def headline(results):
     names = _names_by_verdict(results)
     return (
-        f"Of the {_in_scope(results)} operators in torch's test suite that `torch.export` accepts and that are "
-        f"deterministic and dense, **{len(names[RIGHT])} ({share_right(results):.1%})** give torch's answer on every "
-        f"sample, {len(names[TIED])} differ only in the order of ties, {len(names[REFUSED])} raise an error, and "
-        f"{len(names[WRONG])} are silently wrong."
+        f"Of the {_in_scope(results)} operators in torch's test suite that are deterministic and dense, "
+        f"**{len(names[RIGHT])} ({share_right(results):.1%})** give torch's answer on every sample, and at other "
+        f"sizes. {len(names[TIED])} differ only in the order of ties, {len(names[GUARDED])} refuse some other sizes or "
+        f"values, {len(names[REFUSED])} refuse a sample, and {len(names[WRONG])} are silently wrong."
     )
 
 
@@ -106,6 +110,7 @@ def page(results):
         headline=_wrapped(headline(results)),
         totals="\n".join(totals),
         version=torch.__version__.partition("+")[0],
+        varied=VARIED_SAMPLES,
         lists="".join(lists),
     )
 

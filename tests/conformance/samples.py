@@ -1,7 +1,5 @@
 """torch's own operator samples, read from the installed package, and modules that call several at once."""
 
-from unittest import mock
-
 import torch
 from torch.testing._internal import common_methods_invocations as database
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -19,6 +17,9 @@ UNDEFINED_OPERATORS = {
     *("empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"),
     "as_strided.partial_views",
 }
+
+# Operators that might be random come in a wrapper that seeds them, which would hide whether they are.
+database.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
 
 
 class _Watcher(TorchDispatchMode):
@@ -50,21 +51,31 @@ class Sample:
         arguments = (sample.input, *sample.args), sample.kwargs
         self._leaves, self._spec = tree_flatten(arguments, is_leaf=lambda value: isinstance(value, torch.Size))
         self.tensors = [_copy(leaf) for leaf in self._leaves if isinstance(leaf, torch.Tensor)]
-        before = torch.get_rng_state()
+        self.may_vary = sample.kwargs.get("sorter") is None  # which must sort the very values that it comes with
+        self._writes = False
+        before, copies = torch.get_rng_state(), list(map(_copy, self.tensors))
         with _Watcher() as watcher:
-            self.expected = self(map(_copy, self.tensors))
+            self.expected = self(iter(copies))
+        has_norm = "batch_norm" in f"{operator.name} {watcher.ops}" or "instance_norm" in operator.name
+        if has_norm or any(copy._version for copy in copies):  # a norm writes its statistics on the quiet
+            self._writes = True
+            self.expected = self(iter(self.tensors))
         self.aten_ops = frozenset(watcher.ops)
         self.is_random = not torch.equal(before, torch.get_rng_state())
         self.is_sparse = any(map(_is_sparse, [*self.tensors, *self.expected]))
 
     def __call__(self, tensors):
-        """The flat results, on as many of these tensors as it takes."""
+        """The flat results, on as many of these tensors as it takes.
+
+        A model may not write to its inputs, so an operator that does gets copies, and those are results too.
+        """
+        given = [next(tensors) for _ in self.tensors]
+        copies = [tensor.clone() for tensor in given] if self._writes else []
+        tensors = iter(copies or given)
         args, kwargs = tree_unflatten(
             [next(tensors) if isinstance(leaf, torch.Tensor) else leaf for leaf in self._leaves], self._spec
         )
-        # Operators that might be random come in a wrapper that seeds them, which would hide whether they are.
-        with mock.patch.object(database, "wrapper_set_seed", lambda op, *args, **kwargs: op(*args, **kwargs)):
-            return tree_leaves(self.operator(*args, **kwargs))
+        return (*tree_leaves(self.operator(*args, **kwargs)), *copies)
 
 
 def samples_of(name):
@@ -75,7 +86,7 @@ def samples_of(name):
 
 
 class Batch(torch.nn.Module):
-    """Calls several samples, since much of an export's cost is the same for one call as for many."""
+    """Calls several samples, since much of a trace's cost is the same for one call as for many."""
 
     def __init__(self, samples):
         super().__init__()
@@ -87,4 +98,4 @@ class Batch(torch.nn.Module):
 
     def forward(self, *tensors):
         remaining = iter(tensors)
-        return [sample(remaining) for sample in self.samples]
+        return tuple(sample(remaining) for sample in self.samples)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.conformance.samples import OPERATORS
-from tests.conformance.verdicts import judge, summary
+from tests.conformance.verdicts import judge
 
 PAGE = Path(__file__).parents[2] / "docs" / "torch-ops.md"
 
@@ -24,4 +24,4 @@ def test_the_table_lists_every_operator():
 @pytest.mark.parametrize("name", random.Random(0).sample(sorted(OPERATORS), 12))
 def test_an_operator_has_the_verdict_that_the_table_gives(name):
     result = judge(name)
-    assert summary(result["counts"]) == documented()[name] != "wrong", result
+    assert result["verdict"] == documented()[name] != "wrong", result

@@ -7,6 +7,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from tests.sweep.tiny_configs import FIRST_SPECIAL_TOKEN
+from tests.sweep.tiny_models import NotBuilt
 
 
 class Sizes(NamedTuple):
@@ -49,7 +50,7 @@ def input_maker(model):
             return kind, make
         except Exception as error:  # the model's own way of saying that it takes something else
             errors.append(error)
-    raise errors[-1] if errors else TypeError(f"it takes no plain text, image or audio, but {', '.join(takes)}")
+    raise errors[0] if errors else NotBuilt(f"it takes no plain text, image or audio, but {', '.join(takes)}")
 
 
 def _setting(model, parts, names, default=None):
@@ -88,7 +89,7 @@ def _image(model, sizes, inputs):
 
 
 def _video(model, sizes, inputs):
-    frames = min(_setting(model, "vision_config", "num_frames", 4), 32)
+    frames = min(_setting(model, "vision_config", "num_frames"), 32)
     return {"pixel_values": torch.stack([_image(model, sizes, inputs)["pixel_values"] for _ in range(frames)], 1)}
 
 

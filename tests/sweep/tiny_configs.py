@@ -11,7 +11,7 @@ import transformers
 VOCABULARY = 300
 FIRST_SPECIAL_TOKEN = 200  # special tokens that lay past the vocabulary move here
 
-_LAYERS = re.compile(r"(^|_)(num_\w*layers?|n_layers?|depth|num_blocks)$|^(\w*coder_|[lxr]_)?layers$|coder_layers$")
+_LAYERS = re.compile(r"(^|_)(n(um)?_\w*layers?|depth|num_blocks)$|^(\w*coder_|[lxr]_)?layers$|coder_layers$")
 _STAGES = re.compile(r"depths$|^depth$|blocks_per_stage|stage_num_blocks|num_block_repeats|block_sizes")
 _HEADS = re.compile(r"heads?$")
 _SHARED_HEADS = re.compile(r"key_value|kv_head|key_heads")
@@ -28,7 +28,8 @@ _EXPERTS = re.compile(r"(num|n)_(local_|routed_)?experts$|zero_expert_num")
 _CHOSEN_EXPERTS = re.compile(r"experts_per_tok|^moe_(top_?k|k)$|top_k_experts")
 _TOKEN = re.compile(r"token_(ids?|index)$|^(pad|bos|eos|unk|mask)_index$")
 _LAYER_NUMBERS = re.compile(r"ind(ic|ex)es$|layers?$|layer_ids?$|layer_idx$")
-_CAPS = {"sliding_window": 8, "sliding_window_size": 8, "num_queries": 10, "codebook_size": 64, "index_topk": 8}
+_UNSET = {"pad_token_id": 0, "num_experts_per_tok": 2, "n_routed_experts": 8, "n_shared_experts": 1}
+_CAPS = {"sliding_window": 8, "sliding_window_size": 8, "num_queries": 10, "codebook_size": 64}
 
 
 class Rule(NamedTuple):
@@ -47,9 +48,7 @@ RULES = (
     Rule(width=32, cuts_the_rest=False),
     Rule(divisor=8, cuts_the_rest=False),
     Rule(width=32, cuts_layers=False),
-    Rule(divisor=8, cuts_layers=False, cuts_the_rest=False),
     Rule(),
-    Rule(cuts_layers=False, cuts_the_rest=False),
 )
 
 
@@ -61,6 +60,8 @@ def tiny_configs(model_type):
 
 def _shrunk(settings, rule, tokens):
     """`tokens` has the new id of each special token, which nested configs must agree on."""
+    if settings.get("model_type") == "timm_backbone":  # such as DETR's, which would need timm and torchvision
+        settings = transformers.ResNetConfig(out_indices=settings["out_indices"]).to_dict()
     settings = _with_few_layers(settings) if rule.cuts_layers else settings
     new = {}
     for name, value in settings.items():
@@ -72,9 +73,7 @@ def _shrunk(settings, rule, tokens):
             new[name] = _number(name, value, settings, rule, tokens)
         else:
             new[name] = value
-    if "pad_token_id" in new and new["pad_token_id"] is None:
-        new["pad_token_id"] = 0
-    return new
+    return new | {name: value for name, value in _UNSET.items() if new.get(name, value) is None}
 
 
 def _are_ints(value):
@@ -92,15 +91,18 @@ def _number(name, value, settings, rule, tokens):
         return min(value, 2)
     if rule.cuts_the_rest and name in _CAPS:
         return min(value, _CAPS[name])
-    if rule.cuts_the_rest and name == "image_size":
+    if name == "image_size":
         patch = settings.get("patch_size")
-        return min(value, 4 * patch if type(patch) is int and patch > 8 else 64)
+        small = 4 * patch if type(patch) is int and patch > 8 else 64
+        return min(value, small if rule.cuts_the_rest else 256)
     if _INNER_WIDTH.search(name) and not rule.divisor:
         return min(value, 2 * (rule.width or 32))
     return _width(name, value, settings, rule)
 
 
 def _width(name, value, settings, rule):
+    if "width_coefficient" in settings:  # its widths follow from one another
+        return value
     is_width = (_WIDTH.search(name) or _INNER_WIDTH.search(name)) and not _NOT_A_WIDTH.search(name)
     if rule.divisor:
         is_divided = (is_width or _HEAD_WIDTH.search(name)) and value % rule.divisor == 0 and value >= 16
@@ -112,7 +114,7 @@ def _width(name, value, settings, rule):
         is_shared = _SHARED_HEADS.search(name) and value < (settings.get("num_attention_heads") or 0)
         return heads // 2 if is_shared else heads if value > 1 else value
     if _HEAD_WIDTH.search(name):
-        parts = 2 if name == "qk_head_dim" else 1
+        parts = settings.get("mamba_expand", 1) if "mamba" in name else 2 if name == "qk_head_dim" else 1
         return min(value, parts * rule.width // heads)
     return min(value, rule.width) if is_width else value
 
@@ -136,8 +138,13 @@ def _with_few_layers(settings):
         for key, value in lists.items():
             if key not in per_layer and _LAYER_NUMBERS.search(key) and _are_ints(value):
                 new[key] = sorted({min(layer, len(kept) - 1) for layer in value})
+        if isinstance(own := new.get("per_layer_config"), dict):
+            own = {int(layer): value for layer, value in own.items()}
+            new["per_layer_config"] = {place: own[layer] for place, layer in enumerate(kept) if layer in own}
         if "stage_names" in new:  # a backbone makes these anew
             new |= {"stage_names": None, "out_features": None}
+    if "depth_coefficient" in new:
+        new |= {"depth_coefficient": 0.25, "width_coefficient": 1.0, "hidden_dim": 1280}
     for name in ("first_k_dense_replace", "num_dense_layers"):
         if type(new.get(name)) is int:
             new[name] = min(new[name], 1)

@@ -6,7 +6,7 @@ from transformers.models.auto import modeling_auto
 
 from tests.sweep.tiny_configs import tiny_configs
 
-MOST_PARAMETERS = 40_000_000
+MOST_PARAMETERS = 25_000_000
 
 
 class NotBuilt(Exception):
@@ -31,6 +31,8 @@ def tiny_model(model_type, class_name, try_out):
             model = _built(getattr(transformers, class_name), make_config)
             with torch.no_grad():
                 return model, try_out(model)
+        except NotBuilt:
+            raise
         except Exception as error:  # the architecture's own way of saying that these sizes do not suit it
             errors.append(f"{type(error).__name__}: {error}")
     raise NotBuilt(errors[0])
