@@ -3,6 +3,7 @@ import pytest
 import soundfile
 from click.testing import CliRunner
 
+import tracedmodule as tm
 from tests.tiny_tokenizers import CHAT_TEMPLATE, of_transformers
 from tracedmodule.cli import console, main
 
@@ -91,6 +92,23 @@ def test_what_it_cannot_do_is_said(command, chat, words, fault):
     result = command("generate", chat[0], *words, status=2)
     assert fault in result.stderr
     assert result.stdout == ""
+
+
+@pytest.mark.parametrize(
+    ("options", "dtype", "warning"),
+    [([], "float32", "goes on as --dtype float32"), (["--dtype=bfloat16"], "bfloat16", "generation is left out")],
+)
+def test_generation_that_fails_in_half_precision(command, monkeypatch, options, dtype, warning):
+    def with_generation(traced, model, example):
+        if model.dtype != torch.float32:
+            raise tm.TraceError("it rounds too much")
+        return traced
+
+    monkeypatch.setattr("tracedmodule.generation.torch.trace.with_generation", with_generation)
+    config = hf.GPT2Config(vocab_size=9, n_positions=16, n_embd=4, n_layer=1, n_head=1, **TOKENS)
+    hf.GPT2LMHeadModel(config).bfloat16().save_pretrained("saved")
+    assert warning in command("trace", "saved", "-o", "model.tm", *options).stderr
+    assert {weight.dtype.name for weight in tm.load("model.tm").state_dict().values()} == {dtype}
 
 
 def test_a_file_without_generation_is_named(command, net):

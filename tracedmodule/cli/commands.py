@@ -174,7 +174,14 @@ def trace(
             error.add_note(f"--input gave the model {arrays.described(example)}.")
         raise
     if checkpoint:
-        traced = hub_parts.add_parts(traced, model, kwargs, checkpoint)
+        whole = hub_parts.add_parts(traced, model, kwargs, checkpoint, may_widen=not (dtype or inputs))
+        if whole is None:
+            console.say("warning: generation cannot be traced in half precision, so this goes on as --dtype float32")
+            del model, traced  # to free their memory
+            ctx = click.get_current_context()
+            ctx.invoke(trace, **ctx.params | {"dtype": "float32", "code": ()})
+            return
+        traced = whole
     examples: list[arrays.Arguments] | None = [] if no_self_test else [(args, kwargs)]
     if quantize:
         with console.progress("quantising"):

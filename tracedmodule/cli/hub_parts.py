@@ -12,6 +12,7 @@ from typing import Any
 
 from tracedmodule.cli import console, sentence_embedding
 from tracedmodule.cli.checkpoint import Checkpoint, reason
+from tracedmodule.errors import TraceError
 from tracedmodule.generation.examples import example_for
 from tracedmodule.generation.preprocessing.processors import attach_processor
 from tracedmodule.runtime.traced_module import TracedModule
@@ -28,8 +29,14 @@ def _or_left_out(part: str) -> Iterator[None]:
         warnings.warn(f"{part} is left out: {reason(error)}", stacklevel=1)
 
 
-def add_parts(traced: TracedModule, model: Any, example: dict[str, Any], checkpoint: Checkpoint) -> TracedModule:
-    """The whole model, from `traced`, which has its `forward` for these keyword arguments."""
+def add_parts(
+    traced: TracedModule, model: Any, example: dict[str, Any], checkpoint: Checkpoint, may_widen: bool
+) -> TracedModule | None:
+    """The whole model, from `traced`, which has its `forward` for these keyword arguments.
+
+    Half precision often rounds too much for generation to pass its checks. With `may_widen`, that gives None, and the
+    caller starts again in float32.
+    """
     inputs = {model.main_input_name, *example}
     tokenizer = None
     with console.progress("checking the preprocessing"):
@@ -46,7 +53,12 @@ def add_parts(traced: TracedModule, model: Any, example: dict[str, Any], checkpo
             sentence_embedding.add_embed(traced, model, example, checkpoint, tokenizer)
     if model.can_generate():
         with console.progress("tracing generation"), _or_left_out("generation"):
-            return _with_generation(traced, model, example)
+            try:
+                return _with_generation(traced, model, example)
+            except TraceError:
+                if may_widen and model.dtype.itemsize < 4:
+                    return None
+                raise
     return traced
 
 
