@@ -122,12 +122,14 @@ class TracedModule(Pickled, Module, TracedOwner):
         for graph in self._runtime.graphs_of("forward") or self._graphs:
             return graph
         if self._runtime.source:
-            raise GraphError(f"{self._name} has no graph yet. TorchScript gets its graphs from calls, so call it first")
+            raise _no_graph_yet(self._name)
         raise GraphError(f"{self._name} has no graph, because it was never called while the model was traced")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if dispatch.current() is not dispatch.EAGER:  # a tracer would first run the call for real
             self._runtime.require_stateless("forward")
+            if self._runtime.source and not self._graphs:
+                raise _no_graph_yet(self._name)
         return super().__call__(*args, **kwargs)
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -195,6 +197,10 @@ class TracedModule(Pickled, Module, TracedOwner):
         if "state" in state:
             self._runtime.state.restore(state.get("state"), refs)
         super()._restore(state)
+
+
+def _no_graph_yet(name: str) -> GraphError:
+    return GraphError(f"{name} has no graph yet. TorchScript gets its graphs from calls, so call it first")
 
 
 def runtime_of(module: Owner) -> Runtime:

@@ -12,11 +12,13 @@ from tracedmodule.aten.script.values import (
     Device,
     Dict,
     EnumMember,
+    Instance,
     List,
     NestedTensor,
     PendingText,
     Raised,
     ScriptValue,
+    concrete,
     number_kind,
 )
 from tracedmodule.aten.tensor import Tensor
@@ -43,12 +45,21 @@ def _nothing(*args: ScriptValue, **kwargs: ScriptValue) -> None:
     """Printing, warning, profiling and gradients are no part of a model's answer."""
 
 
-_SILENT = "warn Print print set_grad_enabled _record_function_enter _record_function_enter_new _record_function_exit"
+def _child_at(container: Instance, key: ScriptValue) -> ScriptValue:
+    """An item of a ModuleList or a ModuleDict."""
+    try:
+        return container.get(str(concrete(key)))
+    except KeyError:
+        raise Raised(f"there is no module at {concrete(key)!r}") from None
+
+
+_PROFILING = [f"profiler::_record_function_{step}" for step in ("enter", "enter_new", "exit")]
+_SILENT = "warn Print print set_grad_enabled"
 _OFF = "is_grad_enabled is_autocast_enabled is_autocast_cpu_enabled _is_tracing has_torch_function"
 
 # These do not depend on the kind of their first argument, and take a `PendingText` as it is.
 _GENERAL: dict[str, Operation] = {
-    **dict.fromkeys(_SILENT.split(), _nothing),
+    **dict.fromkeys([*_SILENT.split(), *_PROFILING], _nothing),
     **dict.fromkeys(_OFF.split(), lambda *args: False),
     **dict.fromkeys(("wait", "awaitable_wait", "unchecked_unwrap_optional"), lambda value: value),
     **dict.fromkeys(("Int", "IntImplicit"), numbers.to_int),
@@ -58,6 +69,9 @@ _GENERAL: dict[str, Operation] = {
     "tolist": tensor_ops.to_list,
     "RaiseException": _raise,
     "NumToTensor": tensor_ops.tensor_of_number,
+    "ModuleContainerIndex": _child_at,
+    "promote_types": tensor_ops.promoted_type,
+    "list_with_default": lambda given, defaults: given,  # TorchScript's list of ints has no None to replace
     "is_scripting": lambda: True,
     "get_default_dtype": lambda: _FLOAT32,
     "_unwrap_optional": _unwrap,
@@ -69,6 +83,7 @@ _BY_TYPE: list[tuple[type | tuple[type, ...], Mapping[str, Operation]]] = [
     ((List, tuple), containers.SEQUENCE_OPS),
     (Dict, containers.DICT_OPS),
     (str, strings.OPS),
+    (Instance, {"__getitem__": _child_at}),
     (NestedTensor, tensor_ops.NESTED_OPS),
     (Device, {"type": lambda device: device.name.partition(":")[0], "index": lambda device: None}),
     (EnumMember, {"EnumValue": lambda member: member.value}),
@@ -92,6 +107,8 @@ def call(
     args = [strings.text_of(value) if isinstance(value, PendingText) else value for value in args]
     first = args[0] if args else None
     has_tensors = any(isinstance(value, Tensor) for value in args)
+    if name == "dict" and not args:
+        return Dict()
     if name in ("eq", "ne") and not has_tensors:
         same = containers.equal(*args)
         return same if name == "eq" else numbers.negated(same)

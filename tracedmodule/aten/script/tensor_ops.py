@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tracedmodule.aten import calling, creation
-from tracedmodule.aten.dtypes import cast
+from tracedmodule.aten import calling, creation, views
+from tracedmodule.aten.dtypes import cast, promote_types
 from tracedmodule.aten.errors import NoAdapter, Unsupported
 from tracedmodule.aten.script.numbers import Operation, all_of, as_number
 from tracedmodule.aten.script.values import (
@@ -38,17 +38,19 @@ _PADDING_MASK = 1
 
 
 def call_aten(name: str, args: Sequence[ScriptValue], kwargs: Mapping[str, ScriptValue] | None = None) -> ScriptValue:
-    """An ATen op on TorchScript's values. If it cannot take a symbolic number, that number becomes a guard."""
+    """An ATen op on TorchScript's values. If it needs to know a number or a size, those become guards."""
     places = _dtype_places(name)
     given = [_argument(value, place in places) for place, value in enumerate(args)]
     named = {key: _argument(value, key in places) for key, value in (kwargs or {}).items()}
-    try:
-        result = calling.call(name, given, named)
-    except (Unsupported, TypeError) as error:
-        if isinstance(error, NoAdapter) or not _has_symbolic([*given, *named.values()]):
-            raise
-        result = calling.call(name, _fixed(given), {key: _fixed(value) for key, value in named.items()})
-    return _result(result)
+    remedies = [_with_fixed_numbers] if name.endswith("_") or "out" in named else [_with_fixed_numbers, _with_fixed_sizes]
+    while True:
+        try:
+            return _result(calling.call(name, given, named))
+        except (Unsupported, TypeError) as error:
+            if isinstance(error, NoAdapter) or not remedies:
+                raise
+            remedy = remedies.pop(0)
+            given, named = remedy(given), {key: remedy(value) for key, value in named.items()}
 
 
 @functools.lru_cache(maxsize=4096)
@@ -74,12 +76,14 @@ def _argument(value: ScriptValue, is_dtype: bool = False) -> Any:
     return value
 
 
-def _has_symbolic(value: Any) -> bool:
-    return any(map(_has_symbolic, value)) if type(value) is list else isinstance(value, Symbolic)
+def _with_fixed_numbers(value: Any) -> Any:
+    return list(map(_with_fixed_numbers, value)) if type(value) is list else concrete(value)
 
 
-def _fixed(value: Any) -> Any:
-    return list(map(_fixed, value)) if type(value) is list else concrete(value)
+def _with_fixed_sizes(value: Any) -> Any:
+    if isinstance(value, Tensor) and None in value.type.shape:
+        return views.view(value, list(map(concrete, shape_of(value.value))))
+    return list(map(_with_fixed_sizes, value)) if type(value) is list else value
 
 
 def _result(value: Any) -> ScriptValue:
@@ -155,6 +159,10 @@ STACK_OPS: dict[str, Operation] = {
     "tensor": _from_rows,
     "as_tensor": _from_rows,
 }
+
+
+def promoted_type(a: ScriptValue, b: ScriptValue) -> int:
+    return _DTYPE_NUMBERS[dtypes.name_of(promote_types(dtype_numbered(a), dtype_numbered(b)))]
 
 
 def _size(x: Tensor, axis: ScriptValue = None) -> ScriptValue:

@@ -51,6 +51,7 @@ GUARDED = {
     "a view that may be a copy": "y = x.clone()\ny[:, :n].reshape(-1).zero_()\ny.t().contiguous().add_(1)\nreturn y",
     "shape changed in place": "y = x.clone()\nif n > 2:\n  y.unsqueeze_(0)\nreturn y",
     "empty lists": "a = [i for i in range(n)]\nb = [i / 2 for i in range(n)]\nreturn torch.tensor(a), sum(a), sum(b)",
+    "an op that needs sizes": "return torch.unique(x.sign(), dim=0), torch.promote_types(x.dtype, torch.int8)",
     "text": "return '{} {} {}'.format(n, x.size(), n / 4).upper().split(' ')",
 }
 CALLS = [(floats(rows, 3, seed=n), n) for rows, n in [(4, 3), (1, 1), (7, 6), (3, 0), (5, 2), (6, 5)]]

@@ -143,6 +143,52 @@ def test_threads_may_make_the_first_calls():
     assert sums == [2, 4, 8, 16] * 3
 
 
+@torch.jit.interface
+class Unary(nn.Module):
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        pass
+
+
+class Chooser(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.choices = nn.ModuleList([nn.ReLU(), nn.Tanh()])
+
+    def forward(self, x, index: int):
+        chosen: Unary = self.choices[index]
+        return chosen.forward(x)
+
+
+def test_a_child_that_an_argument_chooses():
+    pair = Pair(Chooser())
+    pair.check(floats(4), 1)
+    pair.check(floats(4), 0)
+
+
+def test_an_archive_is_part_of_another_trace_once_it_has_a_graph():
+    module, x = tm.loads(saved(nn.Tanh())), floats(4)
+    with pytest.raises(tm.TracedModuleError, match="call it first"):
+        tm.trace_module(lambda x: module(x) + 1, x)
+    want = module(x) + 1
+    np.testing.assert_array_equal(tm.trace_module(lambda x: module(x) + 1, x)(x), want)
+
+
+class Overlapping(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.whole = torch.zeros(4)
+        self.part = self.whole[:2]
+
+    def forward(self, x):
+        self.part.add_(x)
+        return self.whole
+
+
+def test_a_write_to_memory_that_attributes_share_is_refused():
+    with pytest.raises(tm.TraceError, match="share memory"):
+        tm.loads(saved(Overlapping()))(floats(2))
+
+
 def test_setstate_runs_with_the_first_call():
     Pair(nn.Sequential(Packed())).check(floats(3))
 

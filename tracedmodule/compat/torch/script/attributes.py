@@ -29,7 +29,7 @@ from tracedmodule.aten.script.values import (
 from tracedmodule.compat.torch.script import stored
 from tracedmodule.compat.torch.script.recorder import Recorder, Weight
 from tracedmodule.compat.torch.script.stored import Description, Stored
-from tracedmodule.graph.module_base import Owner, join
+from tracedmodule.graph.module_base import Owner, join, named_arrays
 from tracedmodule.graph.nodes import Node
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dispatch
@@ -194,6 +194,11 @@ class Attributes:
         }
 
     def _add_entries(self, root: TracedModule, holder: ModuleValue, name: str) -> None:
+        array = vars(holder.module).get(name)
+        if isinstance(array, np.ndarray) and self._has_changed(self._first.get((holder, name))):
+            overlapping = [path for path, other in named_arrays(root) if np.may_share_memory(array, other)]
+            if len(overlapping) > 1:
+                raise Unsupported(f"the code writes in place to one of {overlapping[:2]}, which share memory")
         fresh = Attributes(self._recorder, self._descriptions, self._read_state)
         with dispatch.interpreting(dispatch.EAGER):
             entries = _entries(holder, name, fresh.first_value(fresh.module(holder.module, holder.path), name))
