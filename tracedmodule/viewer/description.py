@@ -144,7 +144,9 @@ class _Model:
     def tree(self, name: str, module: Owner) -> Plain:
         """A module that has no graph yet, which opens into its children."""
         children = [self.tree(key, child) for key, child in members(module) if isinstance(child, Owner)]
-        return _box("module", name, inside=self.add(children) if children else None, **self.details(module))
+        if not children and self.paths[id(module)]:
+            return _box("layer", name, **self.details(module))
+        return _box("module", name, inside=self.add(children), **self.details(module))
 
     def details(self, module: Owner) -> Plain:
         if id(module) not in self._details:

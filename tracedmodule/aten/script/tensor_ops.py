@@ -42,7 +42,9 @@ def call_aten(name: str, args: Sequence[ScriptValue], kwargs: Mapping[str, Scrip
     places = _dtype_places(name)
     given = [_argument(value, place in places) for place, value in enumerate(args)]
     named = {key: _argument(value, key in places) for key, value in (kwargs or {}).items()}
-    remedies = [_with_fixed_numbers] if name.endswith("_") or "out" in named else [_with_fixed_numbers, _with_fixed_sizes]
+    remedies = (
+        [_with_fixed_numbers] if name.endswith("_") or "out" in named else [_with_fixed_numbers, _with_fixed_sizes]
+    )
     while True:
         try:
             return _result(calling.call(name, given, named))
