@@ -49,6 +49,7 @@ fuzz: $(VENV)/.test
 	$(BIN)/python -m tests.fuzz.fuzz_tm -max_total_time=1200
 	$(BIN)/python tests/fuzz/fuzz_megengine.py -max_total_time=1200
 	$(BIN)/python -m tests.fuzz.fuzz_pt2 -max_total_time=1200
+	$(BIN)/python -m tests.fuzz.fuzz_torchscript -max_total_time=1200
 
 # The second environment has this package and its required dependencies, and nothing else. It then gets the
 # extras for preprocessing, and still no torch.
