@@ -5,10 +5,12 @@ import torch
 
 from tests.aten.checks import check_op, check_shapes, randn
 from tests.aten.programs import check_program, check_rejected
+from tests.torch_versions import needs_torch
 
 ops = torch.ops.aten
 
 
+@needs_torch("2.13")  # 2.4 puts a mask on the wrong axis if None follows it
 def test_advanced_indices_in_every_position():
     x, choices = (
         randn(3, 3, 3, 3),

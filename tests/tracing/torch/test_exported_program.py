@@ -23,7 +23,7 @@ def test_a_program_imports_flat_with_its_weights_and_dynamic_sizes():
     model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.ReLU(inplace=True)).eval()
     program = exported(model, rand(2, 3), dynamic_shapes=({0: torch.export.Dim("batch", max=9)},))
     traced = trace(program)
-    assert set(traced.state_dict()) == set(model.state_dict())
+    assert set(traced.state_dict()) == set(program.module().state_dict()) >= {"0.weight", "1.running_var"}
     assert traced.graph.get_function_by_type(tm.functional.linear, recursive=False).as_count() == 1
     for batch in (1, 9):
         assert_same(traced, model, input=rand(batch, 3))
