@@ -5,12 +5,12 @@ import traceback
 
 import torch
 from torch.utils._pytree import tree_map_only
-from transformers import Cache
 
 import tracedmodule as tm
 from tests.sweep.examples import OTHERS, TRACED
 from tracedmodule.graph import pytree
 from tracedmodule.runtime.comparison import difference, is_tensor
+from tracedmodule.tracing.torch.transformers_cache import is_cache
 
 AGREES, GUARDED, REFUSED, WRONG, STOPPED, NOT_BUILT = "agrees", "guarded", "refused", "wrong", "stopped", "not built"
 ONE_SIZE, ROUNDING = "one image size", "rounding"
@@ -70,7 +70,7 @@ def _is_rounding(model, inputs, result, expected):
 
 def _tensors(result):
     """A key-value cache is not among them: a trace leaves it out."""
-    leaves = pytree.flatten(result, lambda item: is_tensor(item) or isinstance(item, Cache), opaque=True)[1]
+    leaves = pytree.flatten(result, lambda item: is_tensor(item) or is_cache(item), opaque=True)[1]
     return list(filter(is_tensor, leaves))
 
 
