@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import onnx
@@ -22,6 +22,9 @@ from tracedmodule.ops import dispatch, dtypes
 from tracedmodule.ops.dtypes import BOOL, INT64, Array, DType
 from tracedmodule.ops.table import Op
 from tracedmodule.ops.types import INT, ScalarType, TensorType, Type, type_of, widened
+
+if TYPE_CHECKING:
+    from tracedmodule.backends.onnx.known_sizes import KnownSizes
 
 Value: TypeAlias = Any  # a `Var`, whose operators add ops to the current graph
 Translate: TypeAlias = Callable[[Op, tuple[Any, ...]], Any]
@@ -39,6 +42,7 @@ class Graph(dispatch.Interpreter):
         self.names: set[str] = parent.names if parent else set()
         self.initializers: dict[str, Array] = parent.initializers if parent else {}
         self.barriers: Barriers = parent.barriers if parent else Barriers(self.initializers)
+        self.known_sizes: KnownSizes | None = parent.known_sizes if parent else None
         self._serial: Iterator[int] = parent._serial if parent else itertools.count()
         self._literals: dict[Any, Value] = parent._literals if parent else {}
         self._made: ChainMap[Any, list[str]] = parent._made.new_child() if parent else ChainMap()

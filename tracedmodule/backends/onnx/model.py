@@ -22,6 +22,7 @@ from tracedmodule.backends.onnx.graph import (
     tensor,
     tensor_type,
 )
+from tracedmodule.backends.onnx.known_sizes import KnownSizes
 from tracedmodule.backends.onnx.translation import Pair, as_variable, is_complex, translate, typed
 from tracedmodule.backends.onnx.transposed_weights import fold_transposes
 from tracedmodule.backends.program import Program, Step, Var, new_var
@@ -55,6 +56,7 @@ class Model:
         self.lacking: list[str] = []
         self.fed: dict[str, Array] = {}
         self._graph = graph = Graph(translate)
+        graph.known_sizes = KnownSizes() if running else None
         names = [graph.claim(name) for name in (*inputs, *outputs, *["passed"] * running)]
         self.inputs, self.outputs = names[: len(inputs)], names[len(inputs) :]
         self._ports = {name: port_type(var.type) for name, var in zip(self.inputs, program.inputs, strict=True)}
@@ -127,6 +129,10 @@ class Model:
             return values[id(arg)] if isinstance(arg, Var) else arg
 
         graph: Any = dispatch.current()
+        known = graph.known_sizes if graph is self._graph else None
+        if known:
+            for var in program.inputs:
+                known.note(var, values[id(var)])
         for step in program.steps:
             graph.place = f"/{step.path}" if step.path else ""
             try:
@@ -134,7 +140,11 @@ class Model:
             except Inexpressible:
                 self.lacking.append(_described(step))
                 results = [self._entering(graph.claim("missing"), var.type) for var in step.outputs]
-            values |= {id(var): typed(value, var.type) for var, value in zip(step.outputs, results, strict=True)}
+            types = known.result_types(step) if known else [var.type for var in step.outputs]
+            for var, value, found in zip(step.outputs, results, types, strict=True):
+                values[id(var)] = typed(value, found)
+                if known:
+                    known.note(var, values[id(var)])
         return [values[id(var)] for var in program.outputs]
 
     def _step(self, step: Step, args: tuple[Any, ...]) -> Sequence[Value]:

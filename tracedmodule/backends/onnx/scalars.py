@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from tracedmodule.backends.onnx.elementwise import is_finite
-from tracedmodule.backends.onnx.graph import Value, check, emit, tensor
+from tracedmodule.backends.onnx.graph import Value, check, current, tensor
+from tracedmodule.backends.onnx.known_sizes import measured
 from tracedmodule.backends.onnx.translation import complex_kernel, kernel
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import BOOL, FLOAT64, INT64
@@ -41,7 +42,8 @@ _OP_OF = {
 
 @kernel("size")
 def size(x: Value, axis: int) -> Value:
-    return emit("Gather", emit("Shape", x, dtype=INT64, rank=1), axis % x.ndim, rank=0)
+    known = current().known_sizes
+    return known.size(x, axis) if known else measured(x, axis)
 
 
 complex_kernel("size")(lambda x, axis: size(x.parts[0], axis))
@@ -58,6 +60,8 @@ def item(x: Value) -> Value:
 @kernel("size_math")
 def size_math(function: str, operands: tuple[Any, ...]) -> Value:
     kinds, result = {type_of(operand).kind for operand in operands}, SIZE_FUNCTIONS[function][2]
+    if function == "eq" and kinds == {int} and tensor(operands[0]).name == tensor(operands[1]).name:
+        return tensor(True)
     if function == "not":
         return ~tensor(operands[0], BOOL)
     dtype = FLOAT64 if float in kinds or result == "float" else BOOL if (kinds, result) == ({bool}, "bits") else INT64

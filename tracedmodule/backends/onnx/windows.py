@@ -10,7 +10,7 @@ import numpy as np
 from tracedmodule.backends.onnx.elementwise import is_float
 from tracedmodule.backends.onnx.graph import Value, branch, check, emit, tensor
 from tracedmodule.backends.onnx.layout import Sizes
-from tracedmodule.backends.onnx.reduction import is_short
+from tracedmodule.backends.onnx.reduction import all_finite, is_short
 from tracedmodule.backends.onnx.translation import kernel
 from tracedmodule.ops import accumulation
 from tracedmodule.ops import catalog as F
@@ -195,10 +195,13 @@ def max_pool(x: Value, kernel: Ints, stride: Ints | None, padding: Ints, dilatio
     if options is None or set(dilation) != {1}:
         return _maxima(x, all_windows)
 
-    def native() -> list[Value]:
+    def mended() -> list[Value]:
         # MaxPool skips NaN and never gives -inf, so a second one finds the windows that should give those.
         marks = emit("MaxPool", F.where(F.isnan(x), 2, tensor(x > -math.inf, FLOAT32)), **options)
         return [F.where(marks == 2, math.nan, F.where(marks == 0, -math.inf, emit("MaxPool", x, **options)))]
+
+    def native() -> list[Value]:
+        return branch(all_finite(x), lambda: [emit("MaxPool", x, **options)], mended)
 
     return branch(_has_pixels(x, options), native, lambda: [_maxima(x, all_windows)])[0]
 
