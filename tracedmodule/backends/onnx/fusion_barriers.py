@@ -47,6 +47,8 @@ class Barriers:
     def role(self, operator: str, inputs: Sequence[Var], *, in_subgraph: bool) -> str:
         if operator == "MatMul" and in_subgraph:
             return "inner MatMul"
+        if operator == "FusedMatMul":
+            return "MatMul"
         if operator == "Div" and _is_single(inputs[0]):
             return "reciprocal"
         if operator in ("Mul", "Div") and any(_is_single(x) or self._is_unbounded(x) for x in inputs):

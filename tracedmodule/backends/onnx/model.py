@@ -23,6 +23,7 @@ from tracedmodule.backends.onnx.graph import (
     tensor_type,
 )
 from tracedmodule.backends.onnx.known_sizes import KnownSizes
+from tracedmodule.backends.onnx.small_weights import DOMAIN, SmallWeights
 from tracedmodule.backends.onnx.translation import Pair, as_variable, is_complex, translate, typed
 from tracedmodule.backends.onnx.transposed_weights import fold_transposes
 from tracedmodule.backends.program import Program, Step, Var, new_var
@@ -53,6 +54,7 @@ class Model:
         frozen: bool = True,
     ) -> None:
         self.running, self.frozen = running, frozen
+        self._is_decoding = program.carries
         self.lacking: list[str] = []
         self.fed: dict[str, Array] = {}
         self._graph = graph = Graph(translate)
@@ -90,7 +92,7 @@ class Model:
         model = helper.make_model(
             graph,
             ir_version=IR_VERSION,
-            opset_imports=[helper.make_opsetid("", OPSET)],
+            opset_imports=[helper.make_opsetid("", OPSET), *[helper.make_opsetid(DOMAIN, 1)] * self.running],
             producer_name="tracedmodule",
             producer_version=tracedmodule.__version__,
         )
@@ -133,10 +135,11 @@ class Model:
         if known:
             for var in program.inputs:
                 known.note(var, values[id(var)])
+        small = SmallWeights(program, is_decoding=self._is_decoding) if self.running and self.frozen else None
         for step in program.steps:
             graph.place = f"/{step.path}" if step.path else ""
             try:
-                results = self._step(step, substituted(step.args))
+                results = self._step(step, substituted(step.args), small)
             except Inexpressible:
                 self.lacking.append(_described(step))
                 results = [self._entering(graph.claim("missing"), var.type) for var in step.outputs]
@@ -147,9 +150,11 @@ class Model:
                     known.note(var, values[id(var)])
         return [values[id(var)] for var in program.outputs]
 
-    def _step(self, step: Step, args: tuple[Any, ...]) -> Sequence[Value]:
+    def _step(self, step: Step, args: tuple[Any, ...], small: SmallWeights | None) -> Sequence[Value]:
         if not isinstance(step.op, Op):
             raise Inexpressible
+        if small and (product := small.product(step, args)) is not None:
+            return [product]
         if not step.op.has_subgraphs:
             return step.op.unpack(translate(step.op, args))
         given = [self._argument(arg) for arg in args]
