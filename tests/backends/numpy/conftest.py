@@ -16,5 +16,11 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(chains, "_WORTH_A_THREAD", 1)
     monkeypatch.setattr(parts, "_WORTH_A_THREAD", 1)
     monkeypatch.setattr(parts, "usable_cores", lambda: 3)
-    for name, value in {"WORTH_PLANNING": 0, "_SMALL": 1, "_ALIGNED": 4, "_FEW_ROWS": 4, "_SOME_ROWS": 8}.items():
+    for name, value in {
+        "WORTH_PLANNING": 0,
+        "SMALL_PRODUCT": 1,
+        "_ALIGNED": 4,
+        "_FEW_ROWS": 4,
+        "_SOME_ROWS": 8,
+    }.items():
         monkeypatch.setattr(products, name, value)

@@ -55,13 +55,14 @@ class _Turns:
         self.reset()
 
     def reset(self) -> None:
-        self._queue, self._emptied = threading.Lock(), threading.Condition(threading.Lock())
+        self._queue, self._lock = threading.Lock(), threading.Lock()
+        self._emptied = threading.Condition(self._lock)
         self._inside: set[int] = set()
         self._single = False
         self._restore()
 
     def enter(self, single: bool) -> None:
-        with self._queue, self._emptied:  # one that waits holds the queue, so later ones cannot keep it out for ever
+        with self._queue, self._lock:  # one that waits holds the queue, so later ones cannot keep it out for ever
             while self._inside and self._single != single:
                 self._emptied.wait()
             is_first = not self._inside
@@ -72,10 +73,11 @@ class _Turns:
                 blas.set(1)
 
     def leave(self) -> None:
-        with self._emptied:
+        with self._lock:
             self._inside.discard(threading.get_ident())
-            if not self._inside:
+            if self._original and not self._inside:
                 self._restore()
+            if self._queue.locked():
                 self._emptied.notify()
 
     def _restore(self) -> None:
@@ -94,7 +96,7 @@ def has_turn() -> bool:
 
 
 def _in_turn(single: bool, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-    if has_turn():
+    if _HAS_TURN.get():
         return function(*args, **kwargs)
     token = _HAS_TURN.set(True)
     try:

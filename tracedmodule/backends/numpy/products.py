@@ -14,7 +14,7 @@ from tracedmodule.backends.numpy.parts import Block, blocks, in_parallel, produc
 from tracedmodule.ops.dtypes import Array
 
 WORTH_PLANNING = 2048  # the number of elements from which a product repays the work of fitting it to BLAS
-_SMALL = 450_000  # multiplications; below this, BLAS uses one thread, and the form hardly matters
+SMALL_PRODUCT = 450_000  # multiplications; below this, BLAS uses one thread, and the form hardly matters
 _UNPACKED = 10**6  # multiplications; up to this, OpenBLAS can read the matrices as they lie, and need not repack them
 _FEW_ROWS, _SOME_ROWS = 36, 96
 _READING = 16  # reading a matrix from memory takes about as long as multiplying it by this many rows
@@ -68,7 +68,7 @@ def _tiles(rows: int, columns: int, count: int) -> list[Block]:
 
 def _of_matrices(x: Array, y: Array, bias: Array | None) -> Array:
     (rows, depth), columns = x.shape, y.shape[1]
-    is_small = rows * depth * columns < _SMALL
+    is_small = rows * depth * columns < SMALL_PRODUCT
     if is_small or 1 in (rows, columns) or depth != len(y):  # NumPy says what is wrong with the shapes
         return _plus(x @ y if is_small else _with_vector(x, y), bias)
     result = np.empty((rows, columns), x.dtype)
@@ -85,7 +85,7 @@ def _of_matrices(x: Array, y: Array, bias: Array | None) -> Array:
 
 def _of_stacks(x: Array, y: Array) -> Any:
     (rows, depth), columns = x.shape[-2:], y.shape[-1]
-    if max(x.size * columns, y.size * rows) < _SMALL or depth != y.shape[-2]:
+    if max(x.size * columns, y.size * rows) < SMALL_PRODUCT or depth != y.shape[-2]:
         return x @ y
     leading = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
     count = math.prod(leading)
@@ -114,6 +114,8 @@ def _plus(result: Array, bias: Array | None) -> Array:
 def _product(x: Array, y: Array, bias: Array | None) -> Any:
     if x.size + y.size < WORTH_PLANNING:
         return _plus(x @ y, bias)
+    if y.ndim == 2 and x.size == len(y) and x.flags.c_contiguous and y.flags.forc:  # one row, as in decoding
+        return _plus(x @ y if y.size < SMALL_PRODUCT else _with_vector(x, y), bias)
     if x.ndim == y.ndim == 2:
         return _of_matrices(for_blas(x), for_blas(y), bias)
     if y.ndim == 2:  # one large product is faster than a stack of small ones

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.backends.numpy.backend import kernel
-from tracedmodule.backends.numpy.long_sums import Axes, steady_sum
+from tracedmodule.backends.numpy.long_sums import SHORT, Axes, steady_sum
 from tracedmodule.backends.numpy.parts import Block, along, by_rows
 from tracedmodule.backends.registry import Kernel
 from tracedmodule.ops.dtypes import Array
@@ -33,6 +33,9 @@ kernel("searchsorted")(np.searchsorted)
 
 @kernel("mean")
 def mean(x: Array, axis: Axes, keepdims: bool) -> Any:
+    if 0 < x.size <= SHORT and x.dtype.kind == "f":  # the same bits, without most of the time of NumPy's wrapper
+        total = np.add.reduce(x, axis, keepdims=keepdims)
+        return total / (x.size // total.size)
     return x.mean(axis, keepdims=keepdims) if x.size else x.sum(axis, keepdims=keepdims) * np.nan
 
 
