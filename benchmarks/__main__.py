@@ -22,6 +22,7 @@ SECTIONS = {
     "memory": "files.memory",
     "calls": "calls.models",
     "frozen": "calls.frozen",
+    "small-weights": "small_weights.rows",
     "tracing": "tracing.against_jit",
     "layers": "calls.layers",
     "overhead": "calls.overhead",
@@ -57,6 +58,7 @@ def main() -> None:
     FOLDER.mkdir(parents=True, exist_ok=True)
     if options.prepare:
         import_module("benchmarks.models").write_files()
+        import_module("benchmarks.small_weights").write_files()
         import_module("benchmarks.generation").original()
         return
     if not options.resume:

@@ -1,5 +1,6 @@
 """The least that a call on NumPy could take: its matrix products alone, as plain calls of `np.matmul`."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 
@@ -8,7 +9,7 @@ import numpy as np
 import tracedmodule as tm
 from tracedmodule.runtime.observers import Event
 
-Shape = tuple[int, ...]
+_BLOCK = 2**16  # elements, for each row on the left
 
 
 def _operands(name: str, inputs: tuple[np.ndarray, ...], result: np.ndarray) -> Iterator[tuple[object, object]]:
@@ -25,22 +26,31 @@ def _operands(name: str, inputs: tuple[np.ndarray, ...], result: np.ndarray) -> 
         yield (*heads, length, keys), (*heads, keys, result.shape[-1])
 
 
-def matrix_products(call: Callable[[], object]) -> Callable[[], None]:
-    """A function that does the products of the float32 models in `call()`, on BLAS's own threads, and nothing else."""
-    pairs: list[list[np.ndarray]] = []
-    ones: dict[Shape, np.ndarray] = {}
+def _with_bfloat16(x: np.ndarray, y: np.ndarray) -> None:
+    """`x @ y`, where a shift of its bits first widens each block of `y`, into a buffer that stays in the cache."""
+    step = max(1, _BLOCK * len(x) // len(y))
+    buffer = np.empty((min(step, y.shape[1]), len(y)), np.uint32)
+    for start in range(0, y.shape[1], step):
+        bits = buffer[: y.shape[1] - start]
+        np.copyto(bits, y.T[start : start + step].view(np.uint16))
+        bits <<= 16
+        np.matmul(x, bits.view(np.float32).T)
 
-    def as_array(side: object) -> np.ndarray:
-        return ones.setdefault(side, np.ones(side, "f4")) if type(side) is tuple else side
+
+def matrix_products(call: Callable[[], object]) -> Callable[[], None]:
+    """A function that does the products of the models in `call()` in float32, on BLAS's threads, and nothing else."""
+    pairs: list[list[np.ndarray]] = []
+    ones = functools.cache(lambda shape: np.ones(shape, "f4"))
 
     def end(event: Event, _: object) -> None:
-        pairs.extend([*map(as_array, sides)] for sides in _operands(event.name, event.inputs, event.outputs[0]))
+        for sides in _operands(event.name, event.inputs, event.outputs[0]):
+            pairs.append([ones(side) if type(side) is tuple else side for side in sides])
 
     with tm.observe(None, end, scopes=["op"], needs_inputs=True, needs_outputs=True):
         call()
 
     def products() -> None:
         for x, y in pairs:
-            np.matmul(x, y)
+            (np.matmul if y.itemsize == 4 else _with_bfloat16)(x, y)
 
     return products

@@ -3,14 +3,15 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import numpy as np
 import torch
 import transformers
 
 import tracedmodule as tm
+from benchmarks.floor import matrix_products
 from benchmarks.measure import FOLDER, SPINNING, Row, faster, interleaved, within
+from benchmarks.models import is_stale
 from benchmarks.startup import process
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -41,8 +42,7 @@ def original() -> tuple[transformers.PreTrainedModel, transformers.PreTrainedTok
     if not CHECKPOINT.exists():
         model.save_pretrained(CHECKPOINT)
         tokenizer.save_pretrained(CHECKPOINT)
-    writers = [path for folder in ("tracing", "generation") for path in Path("tracedmodule", folder).rglob("*.py")]
-    if not FILE.exists() or FILE.stat().st_mtime < max(path.stat().st_mtime for path in writers):
+    if is_stale(FILE):
         tm.save(tm.trace_generation(model, tokenizer), FILE)
     return model, tokenizer
 
@@ -64,9 +64,9 @@ def rows() -> Iterator[Row]:
     ours, theirs = functools.partial(tm.generate, module, **keywords), functools.partial(model.generate, **keywords)
     expected = theirs().numpy()
     np.testing.assert_array_equal(ours(), expected)
-    times = interleaved(ours, theirs, rounds=5, gap=SPINNING)
-    per_token = [time._replace(median=time.median / TOKENS) for time in times]
-    yield within("A token, against transformers: SmolLM2", *per_token, 1.1)
+    times = interleaved(ours, theirs, matrix_products(ours), rounds=3, gap=SPINNING)
+    own, peer, floor = (time._replace(median=time.median / TOKENS) for time in times)
+    yield within("A token, against transformers: SmolLM2", own, peer, 0.8, floor)
 
     times = interleaved(_steps_around(module, 1000), _steps_around(module, 50), rounds=ROUNDS)
     per_token = [time._replace(median=time.median / AT_A_TIME) for time in times]

@@ -1,0 +1,74 @@
+"""Generating with SmolLM2 when its weights are int8, or bfloat16 as its checkpoint has them."""
+
+import functools
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import transformers
+
+import tracedmodule as tm
+from benchmarks import generation
+from benchmarks.floor import matrix_products
+from benchmarks.generation import CHAT, NAME, original
+from benchmarks.measure import FOLDER, SPINNING, Row, Timing, interleaved, within
+from benchmarks.models import is_stale
+
+INT8, DEFAULT = FOLDER / "SmolLM2-int8.tm", FOLDER / "SmolLM2-default.tm"
+_TOKENS = 32
+
+# VmHWM counts the mapped weights too. Unlike `ru_maxrss`, it does not start at the parent's peak.
+_PEAK = """
+import re, sys, numpy
+{}
+print(int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024)
+"""
+_GENERATE = f"import tracedmodule as tm; tm.generate(tm.load(sys.argv[1]), {CHAT}, max_new_tokens={_TOKENS})"
+
+
+def write_files() -> None:
+    _, tokenizer = original()
+    if is_stale(INT8):
+        tm.save(tm.quantize(tm.load(generation.FILE), "int8"), INT8)
+    if is_stale(DEFAULT):
+        tm.save(tm.trace_generation(_by_default(), tokenizer), DEFAULT)
+
+
+@functools.cache
+def _by_default() -> transformers.PreTrainedModel:
+    """In the checkpoint's own dtype, as both transformers and `tracedmodule trace` load it."""
+    return transformers.AutoModelForCausalLM.from_pretrained(NAME, dtype="auto").eval()
+
+
+def _per_token(*actions: Callable[[], object]) -> list[Timing]:
+    timings = interleaved(*actions, rounds=3, gap=SPINNING)
+    return [timing._replace(median=timing.median / _TOKENS) for timing in timings]
+
+
+def _peak(code: str, path: Path) -> int:
+    return int(subprocess.check_output([sys.executable, "-c", _PEAK.format(code), path]))
+
+
+def rows() -> Iterator[Row]:
+    write_files()
+    inputs = original()[1].apply_chat_template(CHAT, add_generation_prompt=True, return_tensors="pt")
+    keywords = {**inputs, "max_new_tokens": _TOKENS, "min_new_tokens": _TOKENS}
+
+    def generating(path: Path, backend: str = "numpy") -> Callable[[], object]:
+        return functools.partial(tm.generate, tm.load(path, backend=backend), **keywords)
+
+    frozen, on_numpy = generating(INT8, "onnxruntime-frozen"), generating(INT8)
+    assert (frozen() == on_numpy()).all()
+    frozen, on_numpy, float32 = _per_token(frozen, on_numpy, generating(generation.FILE))
+    yield within("A token with int8 on `onnxruntime-frozen`, against float32 on NumPy: SmolLM2", frozen, float32, 1)
+    yield within("A token with int8 on NumPy, against float32 on NumPy: SmolLM2", on_numpy, float32, None)
+
+    ours, theirs = generating(DEFAULT), functools.partial(_by_default().generate, **keywords)
+    ours, theirs, floor = _per_token(ours, theirs, matrix_products(ours))
+    yield within("A token in the default bfloat16, against transformers: SmolLM2", ours, theirs, 1, floor)
+
+    extra, size = _peak(_GENERATE, INT8) - _peak("", INT8), INT8.stat().st_size
+    sizes = f"{extra / 1e6:.0f} MB", f"a file of {size / 1e6:.0f} MB"
+    measure = "Peak memory to generate with int8, above an empty NumPy process: SmolLM2"
+    yield Row(measure, *sizes, f"{extra / size:.2f}x the file", "at most 1.5x", extra <= 1.5 * size)
