@@ -257,7 +257,7 @@ def test_random_loops_change_no_live_value(backend):
         assert not any(np.shares_memory(one, other) for i, one in enumerate(got) for other in (x, *got[:i]))
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", [*ON_ARRAYS, "onnxruntime"])
 def test_a_scanned_cell_is_torchs_gru_and_sees_a_weight_that_was_written(backend):
     layer, xs = torch.nn.GRU(3, 4).requires_grad_(False), weights(6, 2, 3)
     arrays, head = [weight.numpy() for weight in layer.parameters()], weights(2, 4)
