@@ -45,7 +45,8 @@ def example_for(model: Any, preprocessing: Mapping[str, Any]) -> dict[str, Array
         example["pixel_values"] = signal(*_image_shape(_part(config, "vision_config"), preprocessing))
     if main in ("input_values", "input_features") and (shape := _audio_shape(main, _part(config, "audio_config"))):
         example[main] = signal(*shape)
-        if preprocessing.get("return_attention_mask") and not hasattr(config, "num_mel_bins"):
+        is_of_any_length = shape[0] in (_SAMPLES, _FRAMES)
+        if preprocessing.get("return_attention_mask") and is_of_any_length:
             example["attention_mask"] = np.ones(example[main].shape[:2], np.int64)
     if main not in example or main not in takes:
         raise TraceError(
@@ -66,7 +67,8 @@ def _ids(config: Any, shape: tuple[int, ...], random: np.random.Generator) -> Ar
 
 def _part(config: Any, name: str) -> Any:
     """The settings of the part that reads an input. A model that is put together from others nests them."""
-    return getattr(config, name, None) or getattr(config, "encoder", None) or config
+    parts = (getattr(config, part, None) for part in (name, "encoder", "encoder_config"))
+    return next(filter(None, parts), config)
 
 
 def _text(model: Any, random: np.random.Generator) -> dict[str, Array]:
@@ -102,8 +104,8 @@ def _audio_shape(name: str, config: Any) -> tuple[int, ...] | None:
     """The shape of one clip, as a waveform or as the model's kind of spectrogram."""
     bins = getattr(config, "num_mel_bins", None)
     if name == "input_values":
-        return (config.max_length, bins) if bins else (_SAMPLES,)
+        return (config.max_length, bins) if bins and hasattr(config, "max_length") else (_SAMPLES,)
     if bins and hasattr(config, "max_source_positions"):  # Whisper's window is fixed, and its encoder halves it
         return bins, 2 * config.max_source_positions
     width = getattr(config, "input_feat_per_channel", None) or getattr(config, "feature_projection_input_dim", None)
-    return (_FRAMES, width) if width else None
+    return (_FRAMES, width or bins) if width or bins else None

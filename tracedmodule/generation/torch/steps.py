@@ -13,6 +13,7 @@ import torch
 from transformers.generation import GenerationMode
 
 from tracedmodule.graph.results import Record
+from tracedmodule.tracing.leaves import map_leaves
 from tracedmodule.tracing.torch.transformers_cache import with_records
 
 Tensor = Any
@@ -35,6 +36,7 @@ class Steps:
         return logits, with_records(past)
 
     def generation_step(self, tokens: Tensor, past: Record) -> tuple[Tensor, Record]:
+        past = map_leaves(past, torch.clone, torch.is_tensor)  # a model may write to a state that is not in a cache
         if not self._uses_cache:
             return self._run(tokens, dict(past), next_sequence_length=None)
         positions = {name: _last(past[name]) for name in _POSITIONS if past.get(name) is not None}
