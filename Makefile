@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 MODELS := build/pretrained
 
-.PHONY: demo test test-older-cpus test-oldest-torch lint fixtures pretrained conformance sweep bench fuzz large gpu clean
+.PHONY: demo test test-older-cpus test-oldest-torch lint fixtures pretrained conformance sweep sweep-generation bench fuzz large gpu clean
 
 demo: $(VENV)/.base
 	$(BIN)/tracedmodule demo
@@ -70,6 +70,9 @@ conformance: $(VENV)/.test
 sweep: $(VENV)/.test
 	$(INSTALL) --no-deps --upgrade --target build/timm timm
 	OMP_NUM_THREADS=1 PYTHONPATH=build/timm $(BIN)/python -m tests.sweep
+
+sweep-generation: $(VENV)/.test
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.sweep.generators --seconds 300
 
 bench: $(VENV)/.test
 	$(INSTALL) --group bench

@@ -90,12 +90,12 @@ def page(results):
         totals.append(f"| {' | '.join(map(str, [verdict, meaning, *counts]))} |")
     for verdict in (*reversed(_MEANINGS), NOT_BUILT):
         if entries := ", ".join(f"`{name}`" for name in names[verdict] + of_timm[verdict]):
-            lists.append(f"\n### {verdict.capitalize()}\n\n{_wrapped(entries)}\n")
+            lists.append(f"\n### {verdict.capitalize()}\n\n{wrapped(entries)}\n")
     versions = {package: version(package).partition("+")[0] for package in ("torch", "transformers", "timm")}
     return _PAGE.format(
-        headline=_wrapped(headline(results)), totals="\n".join(totals), lists="".join(lists), **versions
+        headline=wrapped(headline(results)), totals="\n".join(totals), lists="".join(lists), **versions
     )
 
 
-def _wrapped(text):
+def wrapped(text):
     return textwrap.fill(text, 120, break_long_words=False, break_on_hyphens=False)

@@ -21,7 +21,7 @@ def judge(model, make_inputs):
     try:
         loaded = tm.loads(tm.dumps(tm.trace(model, (), make_inputs(TRACED))))
     except Exception as error:
-        return _failure(error, REFUSED)
+        return failure(error, REFUSED)
     found = []
     for case, sizes in {"the example": TRACED, **OTHERS}.items():
         problem = _compare(model, loaded, make_inputs, sizes)
@@ -47,7 +47,7 @@ def _compare(model, loaded, make_inputs, sizes):
     try:
         result = loaded(**tree_map_only(torch.Tensor, torch.Tensor.numpy, inputs))
     except Exception as error:
-        return _failure(error, GUARDED)
+        return failure(error, GUARDED)
     problem = difference(_tensors(result), _tensors(expected))
     return problem and {
         "verdict": ROUNDING if _is_rounding(model, inputs, result, expected) else WRONG,
@@ -74,7 +74,7 @@ def _tensors(result):
     return list(filter(is_tensor, leaves))
 
 
-def _failure(error, verdict):
+def failure(error, verdict):
     if isinstance(error, tm.TracedModuleError):
         return {"verdict": verdict, "reason": str(error)}
     return {"verdict": WRONG, "reason": "".join(traceback.format_exception(error, limit=-3))}
