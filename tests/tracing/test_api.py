@@ -141,3 +141,13 @@ def test_a_long_chain_needs_no_recursion():
         return x + 1
 
     assert_same(tm.trace_module(chain, X)(X), X + 1)
+
+
+def test_add_trace_keeps_the_dynamic_scalars():
+    def model(x, gain=None):
+        return x if gain is None else x * gain
+
+    traced = tm.trace(model, (np.ones(2), 2.0), dynamic_scalars=["gain"])
+    tm.add_trace(traced, model, np.ones((2, 2)), gain=3.0)
+    tm.add_trace(traced, model, np.ones(2))
+    assert (traced(np.ones((1, 1)), 5.0).tolist(), traced(np.ones(1)).tolist()) == ([[5]], [1])

@@ -83,7 +83,7 @@ def embedding(weight: Any, indices: Any, padding_index: int, scale_grad_by_freq:
     return F.where(F.equal(F.expand_dims(indices, -1), padding_index), F.detach(rows), rows)
 
 
-@adapter("index_select.default")
+@ordered("index_select.default")
 @takes_rank_0
 def index_select(x: Any, axis: int, indices: Any) -> Any:
     return F.take(x, flatten(from_front(indices, "the indices of index_select()")), axis)
@@ -94,7 +94,7 @@ def take(x: Any, indices: Any) -> Any:
     return F.take(flatten(x), indices)
 
 
-@adapter("gather.default")
+@ordered("gather.default")
 def gather(x: Any, axis: int, indices: Any, *, sparse_grad: bool = False) -> Any:
     if 0 in static(indices):
         return F.full(shape_of(indices), cast(0, dtype_of(x)), dtype_of(x))

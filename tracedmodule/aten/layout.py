@@ -18,8 +18,8 @@ from tracedmodule.ops.types import Symbolic
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
-adapter("tril")(F.tril)
-adapter("triu")(F.triu)
+ordered("tril")(F.tril)
+ordered("triu")(F.triu)
 
 
 @ordered("repeat")
@@ -40,12 +40,12 @@ def rot90(x: Any, turns: int, dims: Sequence[int]) -> Any:
     return shaping.swap_axes(flipped, first, second) if turns % 2 else flipped
 
 
-@adapter("flip prims::rev")
+@ordered("flip prims::rev")
 def flip(x: Any, dims: Sequence[int]) -> Any:
     return F.flip(x, dims) if dims and rank(x) else x
 
 
-@adapter("roll")
+@ordered("roll")
 def roll(x: Any, shifts: Sequence[Any], dims: Sequence[int]) -> Any:
     if not dims:
         return F.reshape(F.roll(shaping.flatten(x), shifts[0], 0), shape_of(x))
@@ -58,7 +58,7 @@ def _joined_dtype(tensors: Sequence[Any]) -> DType:
     return promote_types(*map(dtype_of, tensors))
 
 
-@adapter("cat.default concat.default concatenate.default prims::cat")
+@ordered("cat.default concat.default concatenate.default prims::cat")
 def cat(tensors: Sequence[Any], axis: int) -> Any:
     require(len(tensors) > 0, "it needs a tensor")
     total = max(map(rank, tensors))
@@ -71,7 +71,7 @@ def cat(tensors: Sequence[Any], axis: int) -> Any:
     return parts[0] if len(parts) == 1 else F.concatenate(parts, axis)
 
 
-@adapter("stack")
+@ordered("stack")
 def stack(tensors: Sequence[Any], axis: int) -> Any:
     dtype = _joined_dtype(tensors)
     return F.stack([cast(x, dtype) for x in tensors], axis)
@@ -101,7 +101,7 @@ def cartesian_product(vectors: Sequence[Any]) -> Any:
     return F.stack(list(map(shaping.flatten, grids)), 1) if len(vectors) > 1 else vectors[0]
 
 
-@adapter("pad")
+@ordered("pad")
 def pad(x: Any, widths: Sequence[Any], mode: str, value: Any = None) -> Any:
     """`widths` has a pair for each of the last axes, from the last one back. A negative width crops."""
     unpadded = [0] * (rank(x) - len(widths) // 2)
@@ -132,7 +132,7 @@ def _crop(x: Any, before: Sequence[Any], after: Sequence[Any]) -> Any:
     return x
 
 
-@adapter("constant_pad_nd")
+@ordered("constant_pad_nd")
 def constant_pad(x: Any, widths: Sequence[Any], value: Any) -> Any:
     return pad(x, widths, "constant", value)
 

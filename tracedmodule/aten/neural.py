@@ -54,7 +54,7 @@ def native_layer_norm(x: Any, shape: Sequence[Any], weight: Any, bias: Any, eps:
     return layer_norm(x, shape, weight, bias, eps), *_statistics(x, range(-len(shape), 0), True, eps, weight, bias)
 
 
-@adapter("group_norm")
+@ordered("group_norm")
 def group_norm(x: Any, groups: int, weight: Any, bias: Any, eps: float, use_cudnn: bool = True) -> Any:
     return _with_weights(F.group_norm, x, weight, bias, groups=groups, eps=eps)
 
@@ -92,7 +92,7 @@ def batch_norm_in_any_mode(
     weights = _values(weight, bias)
     if not training:
         require(mean is not None and var is not None, "it needs running statistics in eval mode")
-        return Tensor(batch_norm(x.value, *weights, mean.value, var.value, momentum, eps)[0])
+        return Tensor(batch_norm(x.value, *weights, mean.value, var.value, momentum, eps)[0], contiguous=x.contiguous)
     axes = (0, *range(2, x.rank))
     assume(compute("ne", count(x.value, axes), 1), "batch_norm() in training mode needs several values in a channel")
     _track(mean, var, x.value, axes, momentum)

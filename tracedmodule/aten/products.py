@@ -49,7 +49,7 @@ def add_matrix_vector(base: Any, x: Any, y: Any, *, beta: Any, alpha: Any) -> An
     return _blend(base, F.matmul(x, y), beta, alpha)
 
 
-@adapter("addmm.default")
+@ordered("addmm.default")
 def add_product(base: Any, x: Any, y: Any, *, beta: Any, alpha: Any) -> Any:
     weight = _before_transposing(y)
     if weight is not None and is_number(beta, 1) and is_number(alpha, 1):
@@ -74,7 +74,7 @@ def batched_product(x: Any, y: Any) -> Any:
     return F.matmul(x, y)
 
 
-@adapter("baddbmm.default")
+@ordered("baddbmm.default")
 def add_batched_product(base: Any, x: Any, y: Any, *, beta: Any, alpha: Any) -> Any:
     return _blend(base, batched_product(x, y), beta, alpha)
 

@@ -147,7 +147,7 @@ def norm(x: Any, order: float, axes: Sequence[int], keepdim: bool = False) -> An
     return F.power(F.sum(F.power(F.abs(x), order), axes, keepdim), 1 / order)
 
 
-@adapter("cumsum.default")
+@ordered("cumsum.default")
 @takes_rank_0
 def cumsum(x: Any, axis: int, *, dtype: DType | None) -> Any:
     return accumulation.cumsum(cast(x, sum_type(x, dtype)), axis)

@@ -15,14 +15,14 @@ from tracedmodule.aten.creation import linspace
 from tracedmodule.aten.dtypes import as_tensor, cast, dtype_of, kind_of, result_type
 from tracedmodule.aten.errors import Unsupported
 from tracedmodule.aten.indexing import coordinates
-from tracedmodule.aten.registry import adapter
+from tracedmodule.aten.registry import adapter, ordered
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import BOOL, FLOAT32, FLOAT64, INT64, as_dtype
 from tracedmodule.ops.shaping import along, count, flatten, head, iota, move_axes, positions, rank, reshape, static
 from tracedmodule.ops.sizes import assume, assume_all, compute, dim, shape_of
 
 
-@adapter("sort.default sort.stable")
+@ordered("sort.default sort.stable")
 @takes_rank_0
 def sort(x: Any, dim: int = -1, descending: bool = False, stable: bool | None = None) -> Any:
     order = F.argsort(x, dim, descending)
@@ -38,7 +38,7 @@ def argsort(x: Any, dim: int, descending: bool, stable: bool = False) -> Any:
 adapter("msort")(lambda x: sort(x, 0)[0])
 
 
-@adapter("topk")
+@ordered("topk")
 @takes_rank_0
 def topk(x: Any, k: Any, axis: int, largest: bool, is_sorted: bool) -> Any:
     return F.topk(x, k, axis, largest)

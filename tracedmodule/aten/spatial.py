@@ -8,7 +8,7 @@ from typing import Any
 
 from tracedmodule.aten.dtypes import cast, dtype_of, kind_of
 from tracedmodule.aten.errors import Unsupported
-from tracedmodule.aten.registry import adapter
+from tracedmodule.aten.registry import adapter, ordered
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import FLOAT32, FLOAT64, is_half
 from tracedmodule.ops.rules import per_axis
@@ -25,7 +25,7 @@ def in_dimensions(pattern: str, dimensions: Ints = (1, 2, 3)) -> Callable[[Funct
 
     def register(function: Function) -> Function:
         for spatial in dimensions:
-            adapter(pattern.replace("#", str(spatial)))(functools.partial(_with_batch_axis, function, spatial))
+            ordered(pattern.replace("#", str(spatial)))(functools.partial(_with_batch_axis, function, spatial))
         return function
 
     return register
@@ -38,7 +38,7 @@ def _with_batch_axis(function: Function, spatial: int, x: Any, *args: Any) -> An
     return tuple(F.squeeze(one, 0) for one in results) if isinstance(results, tuple) else F.squeeze(results, 0)
 
 
-@adapter("_convolution_mode")
+@ordered("_convolution_mode")
 @in_dimensions("conv#d")
 def conv(x: Any, weight: Any, bias: Any, stride: Ints, padding: Ints | str, dilation: Ints, groups: int) -> Any:
     assume(compute("gt", dim(weight, 1), 0), "a convolution needs at least one input channel")
@@ -61,7 +61,7 @@ def conv_transpose(
     return F.conv_transpose(x, weight, bias, stride, padding, extra, dilation, groups)
 
 
-@adapter("convolution _convolution")
+@ordered("convolution _convolution")
 def convolution(
     x: Any,
     weight: Any,
@@ -149,16 +149,16 @@ def _all_or_none(scales: Sequence[float | None]) -> Sequence[float | None] | Non
 
 
 def _register_nearest(name: str, mode: str) -> None:
-    adapter(f"{name}.vec")(lambda x, size, scales: _resize(x, size, scales, mode))
-    adapter(f"{name}.default")(lambda x, size, *scales: _resize(x, size, _all_or_none(scales), mode))
+    ordered(f"{name}.vec")(lambda x, size, scales: _resize(x, size, scales, mode))
+    ordered(f"{name}.default")(lambda x, size, *scales: _resize(x, size, _all_or_none(scales), mode))
 
 
 def _register_smooth(name: str, mode: str, antialias: bool = False) -> None:
-    @adapter(f"{name}.vec")
+    @ordered(f"{name}.vec")
     def by_size_or_scales(x: Any, size: Any, align_corners: bool, scales: Any) -> Any:
         return _resize(x, size, scales, mode, align_corners, antialias)
 
-    @adapter(f"{name}.default")
+    @ordered(f"{name}.default")
     def by_size(x: Any, size: Any, align_corners: bool, *scales: float | None) -> Any:
         return by_size_or_scales(x, size, align_corners, _all_or_none(scales))
 

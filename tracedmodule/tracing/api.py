@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from importlib import import_module
@@ -15,6 +16,8 @@ from tracedmodule.graph.calls import Call
 from tracedmodule.graph.module_base import all_modules, graphs_of
 from tracedmodule.nn.module import Module
 from tracedmodule.ops import dispatch
+from tracedmodule.ops.types import ScalarType
+from tracedmodule.runtime.inputs import Entry
 from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 from tracedmodule.tracing import draws
 from tracedmodule.tracing.replay import SWITCHES
@@ -52,6 +55,13 @@ def _may_draw(traced: TracedModule) -> bool:
     """Whether it was traced with `random=True`. Of a loaded module, only its ops tell."""
     exprs = (expr for module in all_modules(traced) for graph in graphs_of(module) for expr in graph.body)
     return runtime_of(traced).may_draw or any(isinstance(expr, Call) and expr.op and expr.op.random for expr in exprs)
+
+
+def _dynamic_scalars(traced: TracedModule) -> frozenset[str]:
+    """The arguments in which an earlier trace takes a Python number as an input."""
+    entries = map(Entry, graphs_of(traced))
+    inputs = (pair for entry in entries for pair in zip(entry.names, entry.types, strict=False))
+    return frozenset(re.split(r"[.\[]", name)[0] for name, type_ in inputs if isinstance(type_, ScalarType))
 
 
 def trace(
@@ -103,8 +113,9 @@ def add_trace(traced: TracedModule, model: Any, /, *args: Any, **kwargs: Any) ->
     """Add another method of the original, or another way to call one, to `traced` itself, on the weights that it has.
 
     A call then runs the first trace whose signature and guards fit. After an error, `traced` is as it was.
+    The earlier traces' `dynamic_scalars` and `random` hold for this one too.
     """
     if not isinstance(traced, TracedModule):
         raise TypeError(f"add_trace takes a TracedModule first, not a {type(traced).__name__}")
-    _trace(model, args, kwargs, Options(random=_may_draw(traced)), traced)
+    _trace(model, args, kwargs, Options(usual_scalars=_dynamic_scalars(traced), random=_may_draw(traced)), traced)
     return traced

@@ -14,6 +14,7 @@ from tracedmodule.ops.table import Op
 from tracedmodule.ops.types import BOOL, FLOAT
 from tracedmodule.tracing.proxy import AS_COUNT, AS_LENGTH, FROM_VALUES, Proxy, input_bit
 from tracedmodule.tracing.reachable_state import Line
+from tracedmodule.tracing.source_code import text_of
 
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**"}
 _SYMBOLS |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "and": "&", "or": "|", "xor": "^"}
@@ -28,7 +29,7 @@ def describe(value: Any, input_names: list[str]) -> str:
         return value._text
     names = [name for number, name in enumerate(input_names) if value._origin & input_bit(number)]
     if not names:
-        return "<a value computed from the weights>"
+        return f"<a value computed {'earlier' if value._origin & FROM_VALUES else 'from the weights'}>"
     return f"<a value computed from {'' if value._origin & FROM_VALUES else 'the sizes of '}{', '.join(names)}>"
 
 
@@ -66,6 +67,12 @@ def pinned(proxy: Proxy, input_names: list[str]) -> tuple[Any, str]:
         negative = F.item(F.signbit(F.full((), scalar, FLOAT64)))
         condition = sizes.compute("and", condition, sizes.compute("eq", negative, math.copysign(1, seen) < 0))
     return condition, f"{subject} == {seen!r}"
+
+
+def with_source(claim: str, line: Line) -> str:
+    """A claim about a value that has no name means little without the line's own text."""
+    text = text_of(line) if "<a value computed" in claim else ""
+    return f"{claim} in `{text}`" if text else claim
 
 
 LOOP_ADVICE = "if this is the length of a loop, write that loop with tm.scan or tm.while_loop"

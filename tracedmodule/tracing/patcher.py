@@ -9,6 +9,8 @@ NumPy's own namespace is left alone: compiled code looks `np.empty` up there, an
 from __future__ import annotations
 
 import builtins
+import functools
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -20,12 +22,13 @@ import numpy as np
 
 from tracedmodule.ops import dispatch
 from tracedmodule.tracing.reachable_state import Name, package_of
+from tracedmodule.tracing.source_code import is_reading_a_callee
 from tracedmodule.tracing.tracer import Tracer, watching
 from tracedmodule.utils.threads import fork_safe_lock
 
 Handler: TypeAlias = Callable[..., Any]  # takes the tracer, the real function, and the call's arguments
 
-_SHADOWED = ("len", "min", "max", "print")  # only in the model's own globals, which leaves all other code fast
+_SHADOWED = ("len", "min", "max", "print", "next")  # only in the model's own globals, which leaves all other code fast
 _substitutes: ContextVar[Mapping[int, Callable[..., Any]]] = ContextVar("substitutes", default=MappingProxyType({}))
 _IMPORT = Name(vars(builtins), "__import__")
 
@@ -106,6 +109,8 @@ class _Module(ModuleType):
         if name == "__wrapped__":
             return module
         member, tracer = getattr(module, name), watching()
+        if tracer and id(member) in tracer.constructors and is_reading_a_callee(sys._getframe(1)):
+            return functools.partial(tracer.constructors[id(member)], tracer, member)  # any other use needs the class
         return _interceptor(member, tracer) if tracer else member
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -116,7 +121,10 @@ def _interceptor(value: Any, tracer: Tracer) -> Any:
     """What the model gets in place of a function or a module; `value` itself if there is nothing to catch."""
     if id(value) in tracer.handlers or id(value) in _substitutes.get() or tracer.is_wrapped(value):
         return _Function(value)
-    if type(value) is ModuleType and package_of(value.__name__) in {"numpy", "math", *tracer.wrapped_packages}:
+    if type(value) is not ModuleType:
+        return value
+    has_constructors = value.__name__ == "torch" and tracer.constructors
+    if has_constructors or package_of(value.__name__) in {"numpy", "math", *tracer.wrapped_packages}:
         return _Module(value)
     return value
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -102,7 +103,9 @@ class Proxy(Operable):
         return self._tracer.truth(self)
 
     def __int__(self) -> int:
-        return int(self._real("int()"))
+        is_traced_float = type(self._value) is float and math.isfinite(self._value) and self._tracer.is_watching()
+        whole = math.trunc(cast(Any, self)) if is_traced_float else self  # which assumes less than the float
+        return int(whole._real("int()"))
 
     def __float__(self) -> float:
         return float(self._real("float()"))

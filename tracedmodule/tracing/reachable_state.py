@@ -23,6 +23,7 @@ from tracedmodule.nn.module import Module
 from tracedmodule.ops.types import Symbolic
 from tracedmodule.ops.user_code import UserFunction
 from tracedmodule.runtime.state_store import store_of
+from tracedmodule.tracing.attribute_tables import AttributeTable, Globals, counted_names
 
 CONTAINERS = (dict, list, set, deque)
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
@@ -78,6 +79,16 @@ class Found(NamedTuple):
     owned: bool
 
 
+def _counter(name: str, variable: Name) -> Found:
+    """A number outside the model's objects that its code counts with. That is state, as an attribute would be."""
+    holder = variable.holder
+    if variable.key is None:
+        return Found(AttributeTable(holder, [name], renamed="cell_contents"), "nonlocal.", True)
+    if isinstance(holder, type):
+        return Found(AttributeTable(holder, [name]), f"{holder.__name__}.", True)
+    return Found(AttributeTable(Globals(holder), [name]), f"{holder.get('__name__')}.", True)
+
+
 def package_of(name: Any) -> str:
     return str(name).partition(".")[0]
 
@@ -116,12 +127,16 @@ class Reach:
         self.state: list[Found] = []
         self.tables: list[dict[Any, Any]] = []  # dicts and attributes that are only in sight
         self.memoised: list[Any] = []
+        self.iterators: dict[int, str] = {}  # the paths of those that are part of the model
+        self._counted: set[str] = set()
+        self._numbers: dict[tuple[int, str], tuple[str, Name]] = {}  # the variables that hold one, with their names
         self.bookkeeping: set[int] = set()  # the ids of containers that a framework changes for itself
         self.seen: dict[int, Any] = {}
         self._packages = self._own_packages(model)
         self._walk([Found(value, name, True) for name, value in arguments.items()])
         self.of_arguments = set(self.seen)
         self._walk(self._starts(model))
+        self.state += [_counter(name, variable) for name, variable in self._numbers.values() if name in self._counted]
 
     def _own_packages(self, model: Any) -> set[str]:
         """The installed packages whose code counts as the user's."""
@@ -194,6 +209,8 @@ class Reach:
         cls = type(value)  # not `isinstance`, which a stand-in or a lazy object would answer with code of its own
         if issubclass(cls, Symbolic | UserFunction | ModuleType):
             return
+        if owned and issubclass(cls, Iterator):
+            self.iterators[id(value)] = path
         if issubclass(cls, (np.ndarray, *GENERATORS)):
             self.state.append(found)
         elif issubclass(cls, (tuple, frozenset, *CONTAINERS)):
@@ -209,6 +226,8 @@ class Reach:
         elif issubclass(cls, type):
             for base in filter(self._defines, value.__mro__):
                 yield from (Found(item, f"{base.__name__}.{name}", False) for name, item in list(vars(base).items()))
+                for name in list(vars(base)):
+                    self._note_number(name, Name(base, name))
         elif self._enters(found):
             yield from self._visit_instance(found)
         elif issubclass(cls, functools.partial):
@@ -235,9 +254,16 @@ class Reach:
         else:
             self.tables.append(attributes)
         slots = [name for base in cls.__mro__ if self._defines(base) for name in vars(base).get("__slots__", ())]
-        named = {name: getattr(value, name, None) for name in slots if not name.startswith("__")} | dict(attributes)
+        in_slots = AttributeTable(value, (name for name in slots if not name.startswith("__")))
+        if owned and slots:
+            self.state.append(Found(in_slots, f"{path}.", True))
+        named = dict(in_slots) | dict(attributes)
         yield from (Found(item, f"{path}.{name}", owned) for name, item in named.items())
         yield Found(cls, cls.__name__, False)
+
+    def _note_number(self, name: str, variable: Name) -> None:
+        if type(variable.get()) in (int, float):
+            self._numbers[id(variable.holder), name] = name, variable
 
     def _visit_function(self, function: FunctionType) -> Iterator[Found]:
         yield Found(getattr(function, "__wrapped__", None), function.__name__, False)
@@ -249,6 +275,9 @@ class Reach:
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         variables = [(name, Name(cell, None)) for name, cell in cells]
         variables += [(name, Name(function.__globals__, name)) for name in used if name in function.__globals__]
+        self._counted |= counted_names(function.__code__)
+        for name, variable in variables:
+            self._note_number(name, variable)
         entered: set[int] = set()
         for path, variable in variables:
             value = variable.get()

@@ -48,6 +48,7 @@ class Options:
     tolerance: float | None = None
     expr_check: bool = False
     random: bool = False
+    usual_scalars: frozenset[str] = frozenset()  # as `dynamic_scalars`, for those of them that this call has as numbers
 
 
 @attrs.frozen
@@ -187,6 +188,21 @@ class Session:
         varied: Arguments = self.copied(map_leaves(self.arrays(examples), vary))
         return varied
 
+    def sizes_in(self, examples: Arguments) -> list[int]:
+        """Each different size of the examples' axes, but for 0."""
+        return sorted({size for tensor in self.signature(*examples)[1] for size in tensor.shape if size})
+
+    def resized(self, examples: Arguments, size: int, new_size: int) -> Arguments:
+        """Examples in which each axis of this size is cut or repeated."""
+
+        def resize(array: Any) -> Any:
+            for axis in np.flatnonzero(np.array(array.shape) == size):
+                array = np.take(array, range(new_size), axis, mode="wrap")
+            return array
+
+        resized: Arguments = self.copied(map_leaves(self.arrays(examples), resize))
+        return resized
+
     def places_of_written_arrays(self) -> list[Place]:
         """The places that hold an array which one real call changes."""
         self.restore()
@@ -320,17 +336,18 @@ class Session:
 
     def _with_dynamic_scalars(self, tracer: ModelTracer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         """The arguments, with a proxy for each Python number that `dynamic_scalars` names."""
-        if not self.options.dynamic_scalars:
+        if not self.options.dynamic_scalars and not self.options.usual_scalars:
             return args, kwargs
         signature, _ = self.signature(args, kwargs)
         positional = dict(zip(signature.positional, args, strict=False))
-        for name in self.options.dynamic_scalars:
+        values = {**signature.defaults, **positional, **kwargs}
+        usual = [name for name in sorted(self.options.usual_scalars) if _numbers_in(values.get(name))]
+        for name in (*self.options.dynamic_scalars, *usual):
             given = positional if name in positional else kwargs
             if name not in given and name not in signature.defaults:
                 raise TraceError(f"dynamic_scalars names {name!r}, but the arguments are {list(signature.arguments)}")
             value = given.get(name, signature.defaults.get(name))
-            numbers = pytree.flatten(value, _is_number, opaque=True)[1]
-            if not numbers:
+            if not _numbers_in(value):
                 raise TraceError(
                     f"dynamic_scalars names {name!r}, which is {pytree.describe(value)} and not a Python number"
                 )
@@ -364,6 +381,10 @@ def _input_refusal(name: str) -> str:
 
 def _is_number(value: Any) -> bool:
     return type(value) in types.SCALAR_TYPES
+
+
+def _numbers_in(value: Any) -> list[Any]:
+    return pytree.flatten(value, _is_number, opaque=True)[1]
 
 
 def _takes_any_keyword(function: Any) -> bool:

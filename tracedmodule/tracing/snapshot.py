@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.errors import TraceError
+from tracedmodule.tracing.attribute_tables import AttributeTable
 from tracedmodule.tracing.reachable_state import GENERATORS, Found, Line, Reach
 from tracedmodule.tracing.state_values import ABSENT, Place
 
@@ -75,10 +76,17 @@ class SavedArray(Saved):
 
 
 class SavedContainer(Saved):
-    """A dict, list, set or deque. The path of an object's `__dict__` ends with a dot."""
+    """A dict, list, set, deque or `AttributeTable`. The path of an object's attributes ends with a dot."""
+
+    def _table(self) -> dict[Any, Any] | None:
+        """What a mapping holds now; None for any other container."""
+        if isinstance(self.value, AttributeTable):
+            return dict(self.value)
+        return self.value if isinstance(self.value, dict) else None
 
     def _read(self) -> list[Any]:
-        return [*dict.keys(self.value), *dict.values(self.value)] if isinstance(self.value, dict) else list(self.value)
+        table = self._table()
+        return list(self.value) if table is None else [*dict.keys(table), *dict.values(table)]
 
     def _entries(self) -> dict[Any, Any]:
         count = len(self.contents) // 2
@@ -89,7 +97,7 @@ class SavedContainer(Saved):
         return len(now) != len(self.contents) or not all(map(operator.is_, now, self.contents))
 
     def restore(self) -> None:
-        if not isinstance(self.value, dict):
+        if self._table() is None:
             self.value.clear()
             (self.value.update if isinstance(self.value, set) else self.value.extend)(self.contents)
             return
@@ -105,10 +113,10 @@ class SavedContainer(Saved):
 
     def places(self, is_chosen: Callable[[Any, Any], bool]) -> Iterator[Place]:
         """The places for whose saved and present values `is_chosen` holds. A list that changed in size is one place."""
-        if isinstance(self.value, dict):
+        if (table := self._table()) is not None:
             before = self._entries()
-            for key in before | dict(dict.items(self.value)):
-                if is_chosen(before.get(key, ABSENT), dict.get(self.value, key, ABSENT)):
+            for key in before | dict(dict.items(table)):
+                if is_chosen(before.get(key, ABSENT), dict.get(table, key, ABSENT)):
                     yield Place.entry(self.value, key, self.path)
         elif not isinstance(self.value, list) or len(self.value) != len(self.contents):
             if is_chosen(self.contents, self.value) and self.changed():

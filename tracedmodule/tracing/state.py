@@ -2,14 +2,14 @@
 
 A first recording shows which attributes a call changes. Those that only cache what sizes and weights decide, and those
 that nothing reads, are put back before each recording. The rest become inputs and outputs, and the model is recorded
-call after call, until a call repeats an earlier one.
+call after call, until a call repeats an earlier one and no counter can make a later one differ.
 """
 
 from __future__ import annotations
 
 import contextlib
 import operator
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -18,14 +18,16 @@ import attrs
 from tracedmodule.errors import TracedModuleError, TraceError
 from tracedmodule.graph.module_base import graphs_of
 from tracedmodule.graph.nodes import Node
+from tracedmodule.ops.types import SCALAR_TYPES
 from tracedmodule.runtime.comparison import difference
 from tracedmodule.tracing.fingerprints import fingerprints
-from tracedmodule.tracing.proxy import FROM_VALUES, input_bit
+from tracedmodule.tracing.proxy import FROM_VALUES, SIZED_BY_VALUES, input_bit
 from tracedmodule.tracing.reachable_state import Line
 from tracedmodule.tracing.replay import run_graph
 from tracedmodule.tracing.session import Arguments, Recording, Session
 from tracedmodule.tracing.snapshot import state_refusal
 from tracedmodule.tracing.state_entries import Entries
+from tracedmodule.tracing.state_ports import SHARES_MEMORY
 from tracedmodule.tracing.state_values import Place, StateValue, last_attribute
 
 MAX_CALLS = 16  # that are followed
@@ -45,6 +47,16 @@ class Calls:
 def record_calls(session: Session, examples: Arguments) -> Calls:
     """Record the model as often as its state needs."""
     return _Search(session, examples).calls()
+
+
+def have_one_form(one: Calls, other: Calls) -> bool:
+    """Whether the graphs of each can go on from the state that those of the other leave."""
+
+    def forms(calls: Calls) -> set[tuple[Place, _Form]]:
+        ends = (end for recording in calls.recordings for end in (recording.before, recording.state_after()))
+        return {(place, _Form(value.structure)) for end in ends for place, value in end.items()}
+
+    return forms(one) == forms(other)
 
 
 def unread_note(place: Place) -> str:
@@ -118,6 +130,8 @@ class _Search:
         depends_on_sizes = any(filling.after[place].origin >= input_bit(0) for place in places)
         if depends_on_sizes and not key_tests and not all(place in using.after for place in places):
             return False  # later calls go on using the first call's sizes
+        if depends_on_sizes and (self._remembers_sizes() if key_tests else self._reads(places)):
+            return False
         for examples in (self._session.varied(self._examples), self._examples):
             args, kwargs = self._session.arrays(examples)
             with contextlib.suppress(TracedModuleError):
@@ -126,6 +140,33 @@ class _Search:
                     return False
                 self._unguarded = key_tests
                 return True
+        return False
+
+    def _reads(self, places: list[Place]) -> bool:
+        """Whether a call uses what these places hold before it sets them."""
+        self._session.restore()
+        old_value = _Log()
+        with contextlib.suppress(Exception):
+            for place in places:
+                place.set(old_value)
+            self._session.run_original(self._examples)
+            return old_value.was_read
+        return True
+
+    def _remembers_sizes(self) -> bool:
+        """Whether an answer depends on the sizes of the call before, as when a table's rows depend on its length."""
+        session = self._session
+        session.restore()
+        expected = session.answer(self._examples)
+        for size in session.sizes_in(self._examples):
+            for new_size in (size * 2, size // 2):
+                session.restore()
+                other = session.resized(self._examples, size, new_size)
+                with contextlib.suppress(Exception):  # the model does not take that size, or not in this order
+                    answers = [session.answer(examples) for examples in (other, self._examples, other)]
+                    if difference(answers[1:], [expected, answers[0]], session.options.tolerance):
+                        return True
+                    break
         return False
 
     # What nothing reads
@@ -147,6 +188,7 @@ class _Search:
 
     def _without_unread(self, recordings: list[Recording]) -> list[Recording]:
         """Leave out of the state each place that makes no difference to any result."""
+        self._require_no_shared_writes(recordings)
         read = _paths_read(recordings)
         results = _results(recordings)
         for place in list(self._state):
@@ -171,10 +213,18 @@ class _Search:
         session.restore()
         first_values = {place: place.get() for place in (*self._caches, *self._unread)}
         recordings: dict[Any, Recording] = {}
+        has_repeated = False
         for _ in range(MAX_CALLS):
             for place, value in first_values.items():
                 place.set(value)
-            recording = self._record(self._state)
+            count = len(session.recordings)
+            try:
+                recording = self._record(self._state)
+            except Exception:
+                if not has_repeated:
+                    raise
+                session.discard(*session.recordings[count:])  # that call will get a GuardError
+                return list(recordings.values())
             if new := [place for place in recording.after if place not in first_values and place not in self._state]:
                 whole = {id(place.holder) for place in new if place.is_contents}
                 self._state = [*(place for place in self._state if id(place.holder) not in whole), *new]
@@ -182,8 +232,10 @@ class _Search:
                 return self._follow()
             if recordings.setdefault(_identity(recording), recording) is not recording:
                 session.discard(recording)
-                return list(recordings.values())
-        for place in self._state:
+                has_repeated = True
+                if not _may_turn(recording):
+                    break
+        for place in [] if has_repeated else self._state:
             forms = [earlier.before[place].structure for earlier in recordings.values()]
             if recording.after[place].structure not in forms:
                 self._refuse(place, f"it has a new length or form after each of {MAX_CALLS} calls")
@@ -196,6 +248,17 @@ class _Search:
             for value in (end[place] for recording in recordings for end in (recording.before, recording.after)):
                 if forms.setdefault((*value.leaves, *value.strings().items()), value.structure) != value.structure:
                     self._refuse(place, "its values differ in something other than tensors, numbers and strings")
+
+    def _require_no_shared_writes(self, recordings: list[Recording]) -> None:
+        """Each entry gets memory of its own, so a later call's write to one would not reach the other."""
+        values = (value for recording in recordings for value in recording.before.values())
+        written = {path for value in values for path, family in value.families.items() if family.writes}
+        for recording in recordings:
+            counts = Counter(family for value in recording.after.values() for family in value.families.values())
+            for place, value in recording.state_after().items():
+                families = [family for path, family in value.families.items() if path in written]
+                if any(counts[family] > 1 or family.serial == 0 for family in families):
+                    self._refuse(place, SHARES_MEMORY)
 
     def _refuse(self, place: Place, reason: str) -> NoReturn:
         """Refuse the model, at the line that writes to a place."""
@@ -243,7 +306,7 @@ class _Search:
 
 
 class _Log:
-    """Stands for a list, and notices any use but adding to it."""
+    """Stands for a list or another value, and notices any use but adding to it."""
 
     was_read = False
 
@@ -259,6 +322,18 @@ class _Log:
     def __len__(self) -> int:
         self.was_read = True
         return 0
+
+
+def _may_turn(recording: Recording) -> bool:
+    """Whether a later call may take another branch, since it tests state in which a number or a size moves on."""
+
+    def outline(value: StateValue) -> list[Any]:
+        return [leaf if type(leaf) in SCALAR_TYPES else tuple(leaf.shape) for leaf in value.examples.values()]
+
+    tests_state = any(assumption.origin & SIZED_BY_VALUES for assumption in recording.tracer.assumptions.values())
+    return tests_state and any(
+        outline(old) != outline(recording.after[place]) for place, old in recording.before.items()
+    )
 
 
 def _is_steady(first: StateValue | None, second: StateValue | None) -> bool:

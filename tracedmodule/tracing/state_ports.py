@@ -15,6 +15,7 @@ from tracedmodule.tracing.proxy import FROM_VALUES, SIZED_BY_VALUES, Proxy, real
 from tracedmodule.tracing.snapshot import Snapshot, state_refusal, write_refusal
 from tracedmodule.tracing.state_values import Place, StateValue, StateWalk
 
+SHARES_MEMORY = "a tensor that is written in place shares its memory with another, so give each a copy"
 _EVERY_AXIS = range(types.MAX_RANK)
 
 
@@ -41,18 +42,19 @@ def take_state(tracer: ModelTracer, place: Place) -> StateValue:
         return leaf if _is_number(leaf) else tracer.real_like(tracer.example_of(leaf), leaf)
 
     nodes: dict[str, Any] = {}
+    families: dict[str, Family] = {}
     examples: dict[str, Any] = {}
     before = walk(tracer, place, lambda path, leaf: examples.setdefault(path, copied(leaf)))
 
     def new_input(path: str, leaf: Any) -> Any:
         value = tracer.unconnected(copied(leaf))
         proxy = tracer.proxy_of(value)
-        tracer.connect(proxy, path, _EVERY_AXIS, FROM_VALUES | SIZED_BY_VALUES, Family())
+        tracer.connect(proxy, path, _EVERY_AXIS, FROM_VALUES | SIZED_BY_VALUES, families.setdefault(path, Family()))
         nodes[path] = proxy._ref
         return value
 
     place.set(walk(tracer, place, new_input).result)
-    return StateValue(nodes, tuple(before.structure), before.result, examples)
+    return StateValue(nodes, tuple(before.structure), before.result, examples, families)
 
 
 def state_after(tracer: ModelTracer, start: Snapshot, state: Sequence[Place]) -> dict[Place, StateValue]:
@@ -68,6 +70,7 @@ def state_after(tracer: ModelTracer, start: Snapshot, state: Sequence[Place]) ->
 def _value(tracer: ModelTracer, place: Place, wants_nodes: bool, in_place: bool) -> StateValue:
     leaves: dict[str, Any] = {}
     examples: dict[str, Any] = {}
+    families: dict[str, Family] = {}
     origin = FROM_VALUES if in_place else 0
 
     def note(path: str, leaf: Any) -> Any:
@@ -75,10 +78,12 @@ def _value(tracer: ModelTracer, place: Place, wants_nodes: bool, in_place: bool)
         examples[path] = real(leaf)
         leaves[path] = tracer.node_for(leaf) if wants_nodes and not _is_number(leaf) else examples[path]
         origin |= tracer.origin_of([leaf])
+        if isinstance(proxy := tracer.proxy_of(leaf), Proxy) and proxy._memory is not None:
+            families[path] = proxy._memory.family
         return real(leaf)
 
     found = walk(tracer, place, note)
-    return StateValue(leaves, tuple(found.structure), found.result, examples, origin)
+    return StateValue(leaves, tuple(found.structure), found.result, examples, families, origin)
 
 
 def places_written_in_place(tracer: ModelTracer, start: Snapshot) -> list[Place]:
@@ -111,8 +116,9 @@ def places_written_in_place(tracer: ModelTracer, start: Snapshot) -> list[Place]
     ]
     overlaps = sum(np.shares_memory(array, saved.value) for array in written for saved in start.arrays) - len(written)
     if overlaps > 0 or len(set(families)) < len(families) or max(holders.values()) > 1:
+        lines = [family.written_at for family in families if family]
         paths = " and ".join(place.path for place in places)
-        tracer.refuse(state_refusal(paths, "a tensor that is written in place shares its memory with another"))
+        tracer.refuse(state_refusal(paths + "".join(f" at {line}" for line in lines[:1]), SHARES_MEMORY))
     return places
 
 

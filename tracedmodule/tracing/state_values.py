@@ -11,6 +11,8 @@ from typing import Any
 import attrs
 
 from tracedmodule.graph.pytree import ATOMS, MAX_NESTING
+from tracedmodule.ops.views import Family
+from tracedmodule.tracing.attribute_tables import AttributeTable
 from tracedmodule.tracing.leaves import copy_with
 
 
@@ -55,6 +57,8 @@ class Place:
     def get(self) -> Any:
         if self.is_contents:
             return copy.copy(self.holder)
+        if isinstance(self.holder, AttributeTable):
+            return self.holder.get(self.key, ABSENT)
         return dict.get(self.holder, self.key, ABSENT) if isinstance(self.holder, dict) else self.holder[self.key]
 
     def set(self, value: Any) -> None:
@@ -79,6 +83,7 @@ class StateValue:
     structure: tuple[Any, ...]
     real: Any
     examples: dict[str, Any]  # the leaves of `real`
+    families: dict[str, Family]  # of the leaves that are traced arrays
     origin: int = 0  # of all its leaves
 
     def strings(self) -> dict[str, str]:

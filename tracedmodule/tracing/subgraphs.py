@@ -6,6 +6,7 @@ Each function runs once, on copies of the example's values. A loop then runs for
 from __future__ import annotations
 
 import inspect
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -76,6 +77,7 @@ class _Subgraph:
     serial: int  # every Family that it made has a higher one
     inputs: list[Node]
     families: list[Family | None]  # of the copies that the function was given
+    captured: set[Family]
     result: Any
     spec: Any
     leaves: list[_Result]
@@ -86,6 +88,7 @@ class SubgraphRecorder:
 
     def __init__(self, tracer: ModelTracer, name: str) -> None:
         self._tracer, self._name = tracer, name
+        self._shared: dict[Family, Family] = {}  # for one that several results of a function lie in, theirs outside
 
     # The three functions
 
@@ -110,6 +113,8 @@ class SubgraphRecorder:
             modules, captured = self._close(sides, kept)
             nodes = self._add(control_flow.cond, condition, *modules, [*map(tracer.node_for, given), *captured])
             self._note_writes(given, sides)
+            for side in sides:
+                self._note_shared(side.leaves)
             families = [self._family(given, sides, pair) for pair, chosen in zip(pairs, varies, strict=True) if chosen]
             outputs = iter(zip(nodes, families, strict=True))
             chosen_ones = iter(varies)
@@ -166,7 +171,7 @@ class SubgraphRecorder:
             sequences = list(map(tracer.node_for, tensors))
             nodes = self._add(control_flow.scan, *modules, self._arguments(given), sequences, captured)
         result = self._run(public.scan, step, self._real(carry, given), map_leaves(xs, real))
-        return self._results(result, nodes, given, stepped)
+        return self._results(result, nodes, given, stepped, tensors)
 
     # Operands
 
@@ -239,7 +244,7 @@ class SubgraphRecorder:
             watched = _Surroundings(tracer, function)
             module = TracedModule("Branch" if self._name == "cond" else "LoopBody")
             scope = tracer.enter(module, "forward")
-            body = Body(Family().serial, parent, is_taken)
+            body = Body(Family().serial, parent, is_taken, set())
             tracer.bodies.append(body)
             given = [self._input(operand, f"args_{number}") for number, operand in enumerate(inputs)]
             proxies, remaining = list(map(tracer.proxy_of, given)), iter(given)
@@ -255,7 +260,7 @@ class SubgraphRecorder:
         finally:
             tracer.scope = parent
             tracer.bodies.pop()
-        return _Subgraph(scope, body.serial, nodes, families, result, spec, leaves)
+        return _Subgraph(scope, body.serial, nodes, families, body.captured, result, spec, leaves)
 
     def _input(self, operand: _Operand, name: str) -> Any:
         tracer = self._tracer
@@ -363,9 +368,12 @@ class SubgraphRecorder:
         finally:
             tracer.suspended = False
 
-    def _results(self, result: Any, nodes: list[Node], given: list[Any], stepped: _Subgraph) -> Any:
+    def _results(
+        self, result: Any, nodes: list[Node], given: list[Any], stepped: _Subgraph, xs: Sequence[Any] = ()
+    ) -> Any:
         with self._tracer.recording():
-            self._note_writes(given, [stepped])
+            self._note_writes([*given, *xs], [stepped])
+            self._note_shared(stepped.leaves[: len(given)])
             own = [self._family_of(leaf) for leaf in given]  # after no pass, a result is the first value
             pairs = zip(own, stepped.leaves, strict=False)
             families = [self._family(given, [stepped], [leaf], first) for first, leaf in pairs]
@@ -397,8 +405,18 @@ class SubgraphRecorder:
                         f"a function of tm.{self._name} writes to an operand that is an input, a weight or the "
                         "model's state. Give it a copy, or compute a new value"
                     )
+                others = [self._family_of(other) for other in (*given[:number], *given[number + 1 :])]
+                if family in others or any(family in subgraph.captured for subgraph in subgraphs):
+                    self._tracer.refuse(
+                        f"a function of tm.{self._name} writes to an operand whose memory it also gets in another "
+                        "way. Give it a copy, or compute a new value"
+                    )
                 self._tracer.note_write(family)
-                family.writes += 1
+                family.count_write()
+
+    def _note_shared(self, results: Sequence[_Result]) -> None:
+        counts = Counter(result.family for result in results)
+        self._shared |= {family: Family() for family, count in counts.items() if family and count > 1}
 
     def _family(
         self, given: list[Any], subgraphs: list[_Subgraph], leaves: Sequence[_Result], first: Family | None = None
@@ -410,10 +428,15 @@ class SubgraphRecorder:
             if family is not None and any(family is inner for inner in subgraph.families[: len(given)]):
                 family = self._family_of(given[subgraph.families.index(family)])
             elif family is not None and family.serial > subgraph.serial:
-                family = None
+                family = self._shared.get(family)
             if family is not None and not any(family is known for known in outer):
                 outer.append(family)
-        return Family() if not outer else outer[0] if len(outer) == 1 else Family(frozen=_SHARED)
+        if len(outer) < 2:
+            return outer[0] if outer else Family()
+        either = Family(frozen=_SHARED)
+        for family in outer:
+            family.followers.append(either)
+        return either
 
 
 class _Surroundings:

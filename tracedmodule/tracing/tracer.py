@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from types import FrameType
+from types import FrameType, MappingProxyType
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -31,7 +31,6 @@ from tracedmodule.ops.user_code import DEFINITIONS, UserFunction
 from tracedmodule.ops.views import Family, Memory
 from tracedmodule.tracing import guards, views
 from tracedmodule.tracing.guards import Assumption
-from tracedmodule.tracing.messages import is_making_a_message
 from tracedmodule.tracing.module_copy import Mirror
 from tracedmodule.tracing.numpy.results import NumpyCall, outcome
 from tracedmodule.tracing.proxy import (
@@ -47,6 +46,7 @@ from tracedmodule.tracing.proxy import (
 from tracedmodule.tracing.reachable_state import Line, Reach, package_of
 from tracedmodule.tracing.scope import Scope
 from tracedmodule.tracing.snapshot import located, randomness_refusal
+from tracedmodule.tracing.source_code import is_making_a_message
 from tracedmodule.tracing.views import BARE_ARRAY, ArrayMemory
 
 
@@ -56,6 +56,7 @@ class Body(NamedTuple):
     serial: int
     outside: Scope
     is_taken: bool  # the example really gets there
+    captured: set[Family]  # of the tensors from outside that it has used
 
 
 DRAW = "a random draw"  # the name of a call that is recorded even if all its arguments are constants
@@ -67,6 +68,7 @@ class Tracer(dispatch.Interpreter):
     scope: Scope
     escape_advice: str  # what to do about code that needs all the elements of a traced tensor
     handlers: Mapping[int, Callable[..., Any]]  # for the patcher, by the id of the function that each handles
+    constructors: Mapping[int, Callable[..., Any]] = MappingProxyType({})  # the same for classes, where they are called
 
     def __init__(self, reach: Reach, mirror: Mirror, *, expr_check: bool, tolerance: float | None) -> None:
         self.reach, self.mirror = reach, mirror
@@ -193,10 +195,12 @@ class Tracer(dispatch.Interpreter):
 
     def settle(self, home: Memory) -> None:
         """Make sure that the graph can say what a Memory holds. A constant one stops being so."""
-        if home.writes != home.family.writes:
+        is_from_outside = self.bodies and home.family.serial < self.bodies[-1].serial  # a guard here may not run
+        if home.writes != home.family.writes and (is_from_outside or not home.catch_up()):
             self.refuse(
-                f"an array may share memory with one that was written to at {home.family.written_at}: sizes and layout "
-                "decide whether a reshape is a view. Copy it before the write, or use only the written array"
+                f"an array may share memory with one that was written to at {home.family.written_at}: the inputs "
+                "decide whether a reshape, or a result of cond or of a loop, is a view. Copy it before the write, or "
+                "use only the written array"
             )
         home.family.constant = False
         if home.whole is None and isinstance(home, ArrayMemory):
@@ -210,6 +214,9 @@ class Tracer(dispatch.Interpreter):
         if not isinstance(value, Proxy):
             return self.proxy(self.mirror.constant(value), value)
         home = value._memory
+        for body in self.bodies:
+            if home is not None and home.family.serial < body.serial:
+                body.captured.add(home.family)
         if value._is_constant:
             return self.current(value._value)
         if home is None or (value._writes == home.family.writes and value._ref is not None):
@@ -307,7 +314,8 @@ class Tracer(dispatch.Interpreter):
                 "a function of cond or of a loop writes to a tensor from outside it. Pass that tensor in as an operand "
                 "or a carried value, and return it"
             )
-        family.written_at = str(self.reach.line())
+        for each in (family, *family.followers):
+            each.written_at = str(self.reach.line())
 
     # Real values
 
@@ -342,7 +350,8 @@ class Tracer(dispatch.Interpreter):
         if proxy._memory is not None:  # the real array is about to be out of our sight
             proxy._memory.family.frozen = proxy._memory.family.frozen or BARE_ARRAY
         condition, claim = guards.pinned(proxy, self.input_names)
-        assumption = Assumption(claim, use, self.reach.line(), proxy._origin)
+        line = self.reach.line()
+        assumption = Assumption(guards.with_source(claim, line), use, line, proxy._origin)
         if assumption.line in self.unguarded and guards.tests_equality(self.node_for(condition)):
             return
         count = len(self.scope.builder.added)

@@ -1,4 +1,5 @@
 import gc
+import json
 import weakref
 
 import pytest
@@ -93,7 +94,7 @@ def test_the_replay_finds_what_no_proxy_can_hide():
 
 def test_sizes_that_torch_cannot_take_as_proxies_are_fixed_with_a_note():
     def model(x):
-        return x + torch.Tensor(x.shape[1], 1).fill_(2).sum()
+        return x + json.loads(json.dumps(x.shape[1]))
 
     traced = trace(model, rand(2, 6))
     assert traced.graph.inputs[1].shape == (None, 6)

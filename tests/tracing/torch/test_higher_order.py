@@ -64,3 +64,41 @@ def test_gradients_flow_through_a_traced_loop():
     for each in (model, ours):
         each(INPUTS[2]).sum().backward()
     assert difference(ours.linear.weight.grad, model.linear.weight.grad) is None
+
+
+def gives_one_tensor_twice(h, test):
+    a, b = tm.cond(test, lambda h: (h * 2,) * 2, lambda h: (h * 2, h * 2), (h,))
+    return a.add_(1), b
+
+
+def gives_one_of_two_tensors(h, test):
+    other = h * 2
+    chosen = tm.cond(test, lambda: h, lambda: other)
+    return h.add_(1), chosen
+
+
+def writes_to_an_operand_that_comes_twice(h, test):
+    return tm.cond(test, lambda a, b: a.add_(1) + b, torch.add, (h, h))
+
+
+def writes_to_an_operand_that_it_captures(h, test):
+    return tm.cond(test, lambda a: a.add_(1) + h, torch.neg, (h,))
+
+
+def writes_to_the_rows_of_a_scan(h, test):
+    return tm.scan(lambda carry, row: (carry, row.add_(test)), 0, h)[1] + h
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        gives_one_tensor_twice,
+        gives_one_of_two_tensors,
+        writes_to_an_operand_that_comes_twice,
+        writes_to_an_operand_that_it_captures,
+        writes_to_the_rows_of_a_scan,
+    ],
+)
+def test_memory_that_is_shared_only_for_other_inputs_is_not_written(function):
+    with pytest.raises(tm.TraceError, match="[Cc]opy"):
+        trace(lambda x: function(x * 1, x.max() > 9), rand(3))

@@ -97,3 +97,16 @@ def test_a_recurrent_layer_that_is_no_leaf_takes_any_length(build):
     assert set(ops(traced)) & {"lstm", "gru", "rnn"}
     for shape in [(1, 1, 3), (9, 4, 3)]:
         assert_same(traced, model, rand(*shape))
+
+
+def test_the_code_of_a_tensor_subclass_is_traced():
+    class Capped(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            result = super().__torch_function__(function, types, args, kwargs)
+            return result.clamp(max=9) if function is torch.exp else result
+
+    def model(x):
+        return torch.exp(x.as_subclass(Capped) + 1).as_subclass(torch.Tensor)
+
+    assert_same(trace(model, torch.zeros(3)), model, rand(4) * 5)

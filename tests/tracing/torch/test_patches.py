@@ -68,7 +68,7 @@ def test_a_refusal_stands_though_the_model_catches_it():
 
 def test_a_tensor_from_another_thread_is_not_taken_for_a_constant():
     def model(x):
-        return x + elsewhere(lambda: x * 2)
+        return x + elsewhere(lambda: torch.ones(2))
 
     with pytest.raises(tm.TraceError, match=f"{line_with('elsewhere', model)}.*another thread"):
         tm.trace_module(model, torch.zeros(2))

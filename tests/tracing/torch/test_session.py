@@ -152,3 +152,14 @@ def test_a_cache_that_does_not_depend_on_the_inputs_values_is_allowed_and_undone
 def test_what_has_no_place_in_a_graph_is_refused(model, example, reason):
     with pytest.raises(tm.TraceError, match=reason):
         tm.trace_module(model.eval(), example)
+
+
+def test_a_model_that_moves_freezes_and_seeds_in_its_call_leaves_no_mark():
+    def forward(self, x):
+        torch.manual_seed(1)
+        return self.layer.to(x.device).requires_grad_(False)(x)
+
+    model, before = Net(forward, layer=torch.nn.Linear(3, 2)), torch.get_rng_state()
+    traced = trace(model, rand(2, 3))
+    assert model.layer.weight.requires_grad and torch.equal(before, torch.get_rng_state())
+    assert_same(traced, model, rand(4, 3))

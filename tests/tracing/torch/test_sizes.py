@@ -115,3 +115,25 @@ def test_a_product_of_flattened_rows_gets_their_shape_back(order):
     model = Net(forward, weight=rand(4, 5), bias=rand(5))
     traced = trace(model, rand(2, 2, 4))
     assert_same(traced, model, rand(3, 7, 4))
+
+
+def test_int_of_a_float_assumes_only_the_whole_number():
+    def model(x):
+        return x[: int(len(x) ** 0.5)]
+
+    assert_same(trace(model, rand(9)), model, rand(15))
+
+
+def test_the_size_of_a_storage_is_guarded():
+    traced = trace(lambda x: x * x.untyped_storage().nbytes(), rand(3))
+    with pytest.raises(tm.GuardError, match="storage"):
+        traced(rand(4))
+
+
+def test_a_guard_on_a_value_quotes_its_line():
+    def model(x):
+        assert x.max() < 9
+        return x
+
+    with pytest.raises(tm.GuardError, match=r"is True in `assert x\.max\(\) < 9` at test_sizes\.py"):
+        trace(model, rand(3))(rand(3) + 99)

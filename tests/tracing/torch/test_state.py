@@ -221,3 +221,66 @@ def test_state_that_shares_memory_with_another_attribute_is_refused():
     with pytest.raises(tm.TraceError, match="self.whole"):
         tm.trace_module(Net(forward, whole=whole, head=whole[:3]), torch.zeros(2, 3))
     assert not whole.any()
+
+
+def assert_same_in_a_row(make, shapes):
+    traced, model = trace(make(), rand(*shapes[0])), make()
+    for shape in shapes:
+        assert_same(traced, model, rand(*shape))
+
+
+def test_a_branch_that_only_a_later_call_takes_is_followed():
+    def forward(self, x):
+        self.calls += 1
+        if self.calls % 3 == 0:
+            self.level = x.mean()
+        self.window = torch.cat([self.window, x])
+        if len(self.window) > 9:
+            self.window = self.window[-9:]
+        return self.window.sum() + self.level
+
+    assert_same_in_a_row(lambda: Net(forward, calls=0, level=torch.zeros(()), window=torch.zeros(0)), [(2,)] * 20)
+
+
+def test_a_model_with_state_takes_both_sides_of_a_branch_on_size_one():
+    def forward(self, x):
+        self.total = self.total + x.sum()
+        return self.total + (x - x.mean(0) if len(x) > 1 else x)
+
+    assert_same_in_a_row(lambda: Net(forward, total=torch.zeros(())), [(3, 2), (1, 2), (4, 2), (1, 2)])
+
+
+@pytest.mark.parametrize(("scale", "shapes"), [(lambda n: n, [(6,), (4,), (6,)]), (lambda n: 2, [(6,), (9,), (4,)])])
+def test_a_growing_cache_is_state_only_if_its_rows_depend_on_its_length(scale, shapes):
+    def forward(self, x):
+        if len(x) > self.length:
+            self.length, self.table = len(x), torch.arange(len(x)) / scale(len(x))
+        return x * self.table[: len(x)]
+
+    assert_same_in_a_row(lambda: Net(forward, length=0, table=None), shapes)
+
+
+def scaled_by_the_longest(self, x):
+    self.length = max(self.length, len(x))
+    return x * self.length
+
+
+def scaled_by_the_last(self, x):
+    last, self.length = self.length, len(x)
+    return x * last
+
+
+@pytest.mark.parametrize("forward", [scaled_by_the_longest, scaled_by_the_last])
+def test_a_size_that_a_later_call_reads_is_state_and_no_cache(forward):
+    assert_same_in_a_row(lambda: Net(forward, length=4), [(4,), (9,), (2,), (4,)])
+
+
+def test_a_write_to_a_view_that_an_earlier_call_left_is_refused():
+    def forward(self, x):
+        self.head.add_(x.max() > 9)
+        self.whole = self.whole * 2
+        self.head = self.whole[:1]
+        return x + self.whole.sum()
+
+    with pytest.raises(tm.TraceError, match=r"test_state\.py:\d+: .*self\.head.*shares its memory"):
+        trace(Net(forward, whole=torch.zeros(3), head=torch.zeros(1)), rand(2))

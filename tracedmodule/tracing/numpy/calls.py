@@ -19,7 +19,7 @@ from tracedmodule.ops.scalars import SIZE_FUNCTIONS
 from tracedmodule.tracing.patcher import Handler
 from tracedmodule.tracing.proxy import Proxy, arrays_in, call_numpy, mapped, real
 from tracedmodule.tracing.reachable_state import Name
-from tracedmodule.tracing.snapshot import randomness_refusal
+from tracedmodule.tracing.snapshot import randomness_refusal, state_refusal
 from tracedmodule.tracing.tracer import Tracer
 
 
@@ -48,6 +48,12 @@ def _print(tracer: Tracer, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Printing a value does not depend on it, so it needs no guard."""
     with dispatch.interpreting(dispatch.EAGER):
         return function(*(mapped(arg, real) if _has_proxies(arg) else arg for arg in args), **kwargs)
+
+
+def _next(tracer: Tracer, function: Any, iterator: Any, /, *default: Any) -> Any:
+    if path := tracer.reach.iterators.get(id(iterator)):
+        tracer.refuse(state_refusal(path, "it is an iterator"))
+    return function(iterator, *default)
 
 
 def _indexed(spell: Callable[[Any], Any], tracer: Tracer, indexer: Any, key: Any) -> Any:
@@ -130,5 +136,6 @@ HANDLERS: dict[int, Handler] = {
     id(min): _extreme,
     id(max): _extreme,
     id(len): _len,
+    id(next): _next,
     id(print): _print,
 }

@@ -39,8 +39,10 @@ class Backups:
         self._protected: dict[int, torch.Tensor] = {}  # by storage, which holding the tensor keeps at its address
         self._storages: dict[int, Any] = {}
         self._layouts: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        self._flags: dict[int, tuple[torch.Tensor, bool]] = {}  # of `requires_grad`
 
     def protect(self, tensor: torch.Tensor) -> None:
+        self._flags.setdefault(id(tensor), (tensor, tensor.requires_grad))
         if storage := storage_of(tensor):
             self._protected.setdefault(storage, tensor.detach())
 
@@ -62,6 +64,9 @@ class Backups:
         for tensor, alias in self._layouts.values():
             if (tensor.shape, tensor.stride()) != (alias.shape, alias.stride()):
                 tensor.data = alias
+        for tensor, flag in self._flags.values():
+            if tensor.requires_grad != flag:
+                tensor.requires_grad_(flag)
         self._storages, self._layouts = {}, {}
 
 

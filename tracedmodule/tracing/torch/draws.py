@@ -35,10 +35,14 @@ def _refuse_seeding(reach: Reach, *args: Any, **kwargs: Any) -> NoReturn:
     )
 
 
+def _skip_seeding(*args: Any, **kwargs: Any) -> torch.Generator:
+    return torch.default_generator
+
+
 def refusing_seeds(reach: Reach) -> Any:
-    """A context in which the `SEEDERS`, once they are patched, end a trace that may draw."""
-    seeders = SEEDERS if generator.are_draws_allowed() else []
-    return substituting({id(unpatched(name.get())): functools.partial(_refuse_seeding, reach) for name in seeders})
+    """A context in which the `SEEDERS`, once they are patched, end a trace that may draw, and do nothing in another."""
+    substitute = functools.partial(_refuse_seeding, reach) if generator.are_draws_allowed() else _skip_seeding
+    return substituting({id(unpatched(name.get())): substitute for name in SEEDERS})
 
 
 @contextmanager

@@ -23,7 +23,7 @@ from tracedmodule.tracing.torch.exported_program import ExportedProgram
 from tracedmodule.tracing.torch.guard_wording import Rewording, reworded
 from tracedmodule.tracing.torch.input_sizes import fix_input_sizes
 from tracedmodule.tracing.torch.session import LayersDiffer, TorchSession
-from tracedmodule.tracing.torch.size_one import cover_size_one
+from tracedmodule.tracing.torch.size_one import cover_size_one, with_size_one
 from tracedmodule.tracing.torch.tensors import leaves_of
 
 OLDEST_TORCH = (2, 4)
@@ -78,6 +78,8 @@ def _record(session: TorchSession, examples: Arguments, earlier_error: TraceErro
     analysis = reworded(calls.recordings[0])
     if analysis.compared and not (calls.state or calls.caches) and session.may_hold_a_cache(calls.recordings[0]):
         calls, analysis = _with_cache_filled(session, calls, analysis.compared) or (calls, analysis)
+    if calls.state:
+        calls = with_size_one(session, calls)
     for recording in calls.recordings:
         if recording.graph.signature.ordered and not calls.state and _is_same_in_reverse(session, recording):
             recording.graph.signature = attrs.evolve(recording.graph.signature, ordered=False)

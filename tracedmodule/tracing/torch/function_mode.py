@@ -10,10 +10,11 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from tracedmodule.tracing.reachable_state import package_of
 from tracedmodule.tracing.torch import higher_order, private, python_api, reads
 from tracedmodule.tracing.torch.op_recorder import OpRecorder
 from tracedmodule.tracing.torch.python_functions import PythonFunctions
-from tracedmodule.tracing.torch.tensors import tensors_of, with_real_values
+from tracedmodule.tracing.torch.tensors import identity, is_tensor, tensors_of, with_real_values
 from tracedmodule.tracing.torch.tracer import TorchTracer
 
 Route = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
@@ -40,6 +41,9 @@ class CallWatcher(TorchFunctionMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         if not self._tracer.is_watching():
             return _run(function, args, kwargs)
+        if subclass := next(filter(_overrides_calls, types), None):  # its code is the model's, and calls torch again
+            with self:
+                return subclass.__torch_function__(function, types, args, kwargs)
         self.recorder.is_handling.append(True)
         try:
             return self._handle(function, args, kwargs)
@@ -79,8 +83,6 @@ class CallWatcher(TorchFunctionMode):  # type: ignore[misc]
             return self._read(reads.READS[short])
         if not is_op and name in _REFUSED:
             return lambda *call: self._tracer.refuse(f"the model calls {name}(), and {_REFUSED[name]}")
-        if short in ("untyped_storage", "storage", "_typed_storage"):
-            return self._storage
         if is_op:
             return functools.partial(self.recorder.record, name, python_api.for_op(name))
         if type(function) is FunctionType and name not in python_api.ADAPTERS:
@@ -91,20 +93,24 @@ class CallWatcher(TorchFunctionMode):  # type: ignore[misc]
     def _property_route(self, descriptor: Any, access: str) -> Route:
         name = getattr(descriptor, "__name__", "")
         if access != "__get__" and name in _TENSOR_PROPERTIES:
-            message = f"the model assigns to a tensor's .{name}, which a graph cannot follow. Use copy_() instead"
-            return lambda *call: self._tracer.refuse(message)
+            return functools.partial(self._assign, name)
         if name == "shape":
             return self._read(reads.READS[name])
         if access == "__get__" and name in _TENSOR_PROPERTIES:
             return functools.partial(self.recorder.record, name, python_api.find(name, is_method=False))
         return _run
 
+    def _assign(self, name: str, function: Any, args: Any, kwargs: Any) -> None:
+        """A weight is given its own elements again by `module.to(x.device)`, and by `weight.data *= mask`."""
+        is_same = name == "data" and all(map(is_tensor, args)) and identity(args[0]) == identity(args[1])
+        if not is_same or any(self._tracer.proxy_of(x)._type.shape != tuple(x.shape) for x in args):
+            self._tracer.refuse(
+                f"the model assigns to a tensor's .{name}, which a graph cannot follow. Use copy_() instead, "
+                "and move or cast modules before tracing"
+            )
+
     def _read(self, read: reads.Read) -> Route:
         return lambda function, args, kwargs: read(self._tracer, function, *args, **kwargs)
-
-    def _storage(self, function: Any, args: Any, kwargs: Any) -> Any:
-        """Models look at a storage to see if two tensors share it. A tensor that is made from it is unexplained."""
-        return self._tracer.run_for_real(function, args, kwargs)
 
     def _in_python(self, body: Callable[..., Any]) -> Route:
         def route(function: Any, args: Any, kwargs: Any) -> Any:
@@ -123,6 +129,12 @@ class CallWatcher(TorchFunctionMode):  # type: ignore[misc]
                 return self._python_functions.entered(function)(*args, **kwargs)
         finally:
             self._entered.pop()
+
+
+def _overrides_calls(cls: type) -> bool:
+    """Whether a subclass of tensor has a `__torch_function__` of its own."""
+    home = next(base for base in cls.__mro__ if "__torch_function__" in vars(base))
+    return package_of(home.__module__) != "torch" and isinstance(vars(home)["__torch_function__"], classmethod)
 
 
 def _run(function: Any, args: Any, kwargs: Any) -> Any:

@@ -15,7 +15,7 @@ from tracedmodule.errors import OpError
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dtypes, sizes, types
 from tracedmodule.tracing.proxy import AS_LENGTH, Proxy
-from tracedmodule.tracing.torch import private, python_api
+from tracedmodule.tracing.torch import copies, private, python_api
 from tracedmodule.tracing.torch.dispatch_mode import OpCall, OpWatcher, written_tensors
 from tracedmodule.tracing.torch.module_calls import is_autocasting
 from tracedmodule.tracing.torch.reads import fix_sizes
@@ -99,6 +99,8 @@ class OpRecorder:
                 if tracer.expr_check and not any(family.writes != writes for family, writes in families):
                     tracer.compute_steps()
                 result = self._bound(call.result, recorded, call.name)
+                if _may_be_a_copy(recorded, handles) and is_tensor(call.args and call.args[0]):
+                    copies.note_copy(tracer, call.name, call.args[0], result, recorded)
             except (aten.Unsupported, OpError) as problem:
                 if any(str(problem) == family.frozen for family, _ in families):
                     raise
@@ -283,6 +285,8 @@ class OpRecorder:
             problem = aten.Unsupported("compiled code may fill its result unseen; call that code in a tm.wrap function")
             with self._tracer.recording():
                 self.unsupported.stand_in(ran.result, "empty", problem, is_static=True)
+        elif private.name_of(ran.op) == "aten::detach.default":  # as for `Variable(x)`, which reads no size
+            self._adapted(_Call(ran.op, "detach", ran.args, {}, ran.result, [ran]), python_api.for_op("detach"))
         else:
             self._record_op(ran, "compiled code")
 
@@ -302,6 +306,13 @@ class OpRecorder:
             for tensor in results:
                 self.unsupported.stand_in(tensor, call.name, problem)
         return call.result
+
+
+def _may_be_a_copy(recorded: Any, arguments: list[aten.Tensor]) -> bool:
+    """Whether a result is the start of a new Memory in its first argument's family."""
+    if not isinstance(recorded, aten.Tensor) or any(recorded.memory is given.memory for given in arguments):
+        return False
+    return bool(arguments) and recorded.memory.family is arguments[0].memory.family
 
 
 def _count(result: Any) -> int:

@@ -14,7 +14,7 @@ from tracedmodule.tracing.numpy import calls
 from tracedmodule.tracing.patcher import Handler, unpatched
 from tracedmodule.tracing.proxy import Proxy
 from tracedmodule.tracing.reachable_state import Name, package_of
-from tracedmodule.tracing.torch import higher_order, module_calls, private
+from tracedmodule.tracing.torch import higher_order, module_calls, private, threads
 from tracedmodule.tracing.torch.tensors import with_real_values
 from tracedmodule.tracing.torch.tracer import TorchTracer
 from tracedmodule.tracing.torch.transformers_cache import cache_patches
@@ -69,6 +69,7 @@ def _patches() -> list[tuple[Name, Handler]]:
         (Name(vars(torch), "broadcast_shapes"), _broadcast_shapes),
         (private.causal_mask_test(), _is_causal_mask),
         *((Name(vars(torch.compiler), name), _is_exporting) for name in flags),
+        *threads.PATCHES,
         *cache_patches(),
     ]
 

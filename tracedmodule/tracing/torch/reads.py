@@ -6,15 +6,16 @@ import math
 import operator
 import sys
 from collections.abc import Callable
-from typing import Any
+from types import FrameType
+from typing import Any, cast
 
 import torch
 
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import sizes
 from tracedmodule.ops.types import Symbolic
-from tracedmodule.tracing.messages import is_making_a_message
 from tracedmodule.tracing.proxy import AS_COUNT, AS_LENGTH, real
+from tracedmodule.tracing.source_code import is_making_a_message
 from tracedmodule.tracing.torch.tracer import TorchTracer
 
 Read = Callable[..., Any]  # takes the tracer, torch's own function, and the call's arguments
@@ -92,13 +93,33 @@ def _stride(tracer: TorchTracer, function: Any, x: torch.Tensor, dim: int | None
 
 @read("storage_offset sym_storage_offset")
 def _storage_offset(tracer: TorchTracer, function: Any, x: torch.Tensor) -> Any:
+    _require_static_if_view(tracer, x, "storage_offset()")
+    return x.storage_offset()
+
+
+def _require_static_if_view(tracer: TorchTracer, x: torch.Tensor, what: str) -> None:
     proxy = tracer.proxy_of(x)
     if proxy._view is not None and not tracer.is_decomposing:
         with tracer.recording():
             whole = tracer.current(proxy._memory.read(None))
         if None in (*whole._type.shape, *proxy._type.shape):
-            tracer.refuse("storage_offset() of a view depends on sizes in a way that a graph cannot follow")
-    return x.storage_offset()
+            tracer.refuse(f"{what} of a view depends on sizes in a way that a graph cannot follow. Use a clone")
+
+
+@read("untyped_storage storage _typed_storage")
+def _storage(tracer: TorchTracer, function: Any, x: torch.Tensor) -> Any:
+    """Models compare addresses to see if two tensors share memory. Any other use may read the storage's size."""
+    if "data_ptr" not in _model_frame().f_code.co_names:
+        fix_sizes(tracer, x, "the use of a storage")
+        _require_static_if_view(tracer, x, "the storage")
+    return tracer.run_for_real(function, (x,), {})
+
+
+def _model_frame() -> FrameType:
+    frame: Any = sys._getframe(1)
+    while str(frame.f_globals.get("__name__")).startswith(("tracedmodule.", "torch.")):
+        frame = frame.f_back
+    return cast(FrameType, frame)
 
 
 def _as_python(use: str) -> Read:
@@ -160,9 +181,6 @@ def _array(tracer: TorchTracer, function: Any, x: torch.Tensor, *args: Any, **kw
 
 @read("__format__ __repr__")
 def _text(tracer: TorchTracer, function: Any, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-    frame: Any = sys._getframe(1)
-    while str(frame.f_globals.get("__name__")).startswith(("tracedmodule.", "torch.")):
-        frame = frame.f_back
-    if not is_making_a_message(frame):
+    if not is_making_a_message(_model_frame()):
         tracer.concretize(tracer.proxy_of(x), "making it into text")
     return tracer.run_for_real(function, (x, *map(real, args)), kwargs)

@@ -28,7 +28,7 @@ from tracedmodule.tracing.proxy import Proxy
 from tracedmodule.tracing.reachable_state import Line
 from tracedmodule.tracing.session import Arguments, Options, Original, Recording, Session
 from tracedmodule.tracing.state_values import Place
-from tracedmodule.tracing.torch import draws, patches, private
+from tracedmodule.tracing.torch import constructors, draws, patches, private
 from tracedmodule.tracing.torch.dispatch_mode import Backups, OpWatcher
 from tracedmodule.tracing.torch.function_mode import CallWatcher
 from tracedmodule.tracing.torch.module_copy import TorchMirror
@@ -114,7 +114,7 @@ class TorchSession(Session):
             expr_check=self.options.expr_check,
             tolerance=self.options.tolerance,
         )
-        tracer.handlers = patches.handlers()
+        tracer.handlers, tracer.constructors = patches.handlers(), constructors.HANDLERS
         return tracer
 
     @contextmanager

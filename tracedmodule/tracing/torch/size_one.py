@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+import attrs
 import torch
 
 from tracedmodule.graph.builder import Builder
@@ -29,6 +30,22 @@ MAX_AXES = 3  # that are tried together; each doubles the number of recordings
 def cover_size_one(session: TorchSession, recording: Recording, analysis: Rewording) -> bool:
     """Make a recording take the other side of its branches on size 1 as well. Gives whether its graph has changed."""
     return _covered(session, recording, analysis, frozenset(), MAX_AXES)
+
+
+def with_size_one(session: TorchSession, calls: state.Calls) -> state.Calls:
+    """For a model with state, the other side of each branch on size 1 becomes more graphs, which calls choose among."""
+    examples = calls.recordings[0].examples
+    sizes, recordings = _sizes(session, examples), list(calls.recordings)
+    groups = dict.fromkeys(group for recording in recordings for group in _doubts(reworded(recording), sizes))
+    for group in list(groups)[:MAX_AXES]:
+        for resized in _other_examples(session, examples, group):
+            count = len(session.recordings)
+            other = _calls(session, resized)
+            if other is not None and set(other.state) == set(calls.state) and state.have_one_form(calls, other):
+                recordings += other.recordings
+                break
+            session.discard(*session.recordings[count:])
+    return attrs.evolve(calls, recordings=recordings)
 
 
 def _covered(
@@ -119,6 +136,11 @@ def _join_other_side(
 
 
 def _recorded(session: TorchSession, examples: Arguments) -> Recording | None:
+    calls = _calls(session, examples)
+    return None if calls is None or calls.state else calls.recordings[0]
+
+
+def _calls(session: TorchSession, examples: Arguments) -> state.Calls | None:
     """None if the model does not take these examples, or cannot be traced on them. The guard then stays."""
     try:
         calls = state.record_calls(session, examples)
@@ -128,7 +150,7 @@ def _recorded(session: TorchSession, examples: Arguments) -> Recording | None:
         return None
     tracer: Any = calls.recordings[0].tracer
     is_explained = {id(tensor) for tensor, _ in tracer.unexplained} <= session.explained
-    return calls.recordings[0] if is_explained and not calls.state else None
+    return calls if is_explained else None
 
 
 def _planned(session: TorchSession, recording: Recording, other: Recording, group: frozenset[Axis]) -> Join | None:

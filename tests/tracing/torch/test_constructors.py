@@ -1,0 +1,21 @@
+import numpy as np
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from tests.tracing.torch.models import assert_same, rand, trace  # noqa: E402
+
+MODELS = {
+    "sizes": lambda x: torch.Tensor(x.size(0), x.size(1)).fill_(1) + x,
+    "a shape": lambda x: torch.LongTensor(x.size()).zero_(),
+    "a list of sizes": lambda x: torch.LongTensor([x.size(1), 2]),
+    "a list of values": lambda x: torch.FloatTensor([x[0, 0], x.max().item()]),
+    "an array": lambda x: torch.FloatTensor(np.arange(x.size(1))) + torch.Tensor(x.numpy() * 2),
+    "Variable": lambda x: torch.autograd.Variable(x.data.new(x.size()).zero_()) + x,
+    "as a class": lambda x: x.type(torch.DoubleTensor) * isinstance(x, torch.Tensor) * (type(x) is torch.Tensor),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_old_constructors_keep_sizes_and_values_dynamic(name):
+    assert_same(trace(MODELS[name], rand(2, 3)), MODELS[name], rand(4, 5))
