@@ -30,7 +30,9 @@ def is_torch(model: Any, example: Any) -> bool:
     holder, torch = getattr(function, "__self__", function), sys.modules.get("torch")
     if torch is None or isinstance(holder, Module):
         return False
-    if isinstance(holder, torch.nn.Module | torch.export.ExportedProgram):
+    if isinstance(
+        holder, torch.nn.Module | torch.export.ExportedProgram | torch.jit.ScriptFunction | torch.ScriptMethod
+    ):
         return True
     return callable(model) and bool(pytree.flatten(example, torch.is_tensor, opaque=True)[1])
 

@@ -22,6 +22,7 @@ from tracedmodule.tracing.snapshot import located, state_refusal
 from tracedmodule.tracing.torch.exported_program import ExportedProgram
 from tracedmodule.tracing.torch.guard_wording import Rewording, reworded
 from tracedmodule.tracing.torch.input_sizes import fix_input_sizes
+from tracedmodule.tracing.torch.scripted import SCRIPTED, trace_scripted
 from tracedmodule.tracing.torch.session import LayersDiffer, TorchSession
 from tracedmodule.tracing.torch.size_one import cover_size_one, with_size_one
 from tracedmodule.tracing.torch.tensors import leaves_of
@@ -33,6 +34,8 @@ def trace_torch(model: Any, call: Arguments, options: Options, into: TracedModul
     """Trace into a new model, or as more graphs of `into`."""
     if tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < OLDEST_TORCH:
         raise TraceError(f"tracing needs torch {'.'.join(map(str, OLDEST_TORCH))} or later, not {torch.__version__}")
+    if isinstance(model, SCRIPTED) and into is None and options.dynamic_shapes is None:
+        return trace_scripted(model, call, options)
     session = _session(model, call, options)
     first_error: TraceError | None = None
     while True:

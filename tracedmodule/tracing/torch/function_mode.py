@@ -33,6 +33,7 @@ class CallWatcher(TorchFunctionMode):  # type: ignore[misc]
         super().__init__()
         self._tracer, self.recorder = tracer, OpRecorder(tracer, self)
         tracer.watching_torch, tracer.fix_arguments = lambda: self, self.recorder.fix
+        tracer.record_call = self._record_call
         self._routes: dict[Any, Route] = {}
         self._python_functions = PythonFunctions()
         self._entered: list[Any] = []
@@ -57,6 +58,15 @@ class CallWatcher(TorchFunctionMode):  # type: ignore[misc]
     def __exit__(self, *exception: Any) -> None:
         self.recorder.is_handling.pop()
         super().__exit__(*exception)
+
+    def _record_call(self, name: str, adapter: python_api.Adapter, function: Any, args: Any) -> Any:
+        """Handle a call that does not come through the mode."""
+        self.recorder.is_handling.append(True)
+        try:
+            with private.no_function_modes():
+                return self.recorder.record(name, adapter, function, args, {})
+        finally:
+            self.recorder.is_handling.pop()
 
     def _handle(self, function: Any, args: Any, kwargs: Any) -> Any:
         route = self._routes.get(function)

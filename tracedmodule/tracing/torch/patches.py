@@ -15,6 +15,7 @@ from tracedmodule.tracing.patcher import Handler, unpatched
 from tracedmodule.tracing.proxy import Proxy
 from tracedmodule.tracing.reachable_state import Name, package_of
 from tracedmodule.tracing.torch import higher_order, module_calls, private, threads
+from tracedmodule.tracing.torch.scripted import call_scripted
 from tracedmodule.tracing.torch.tensors import with_real_values
 from tracedmodule.tracing.torch.tracer import TorchTracer
 from tracedmodule.tracing.torch.transformers_cache import cache_patches
@@ -53,18 +54,12 @@ def _broadcast_shapes(tracer: TorchTracer, function: Any, *shapes: Any) -> Any:
     return torch.Size(result) if any(isinstance(size, Proxy) for size in result) else example
 
 
-def _call_scripted(tracer: TorchTracer, call: Any, scripted: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if original := private.python_original(scripted):
-        return original(*args, **kwargs)
-    tracer.fix_arguments((args, kwargs), f"the TorchScript function {scripted.name}")
-    return call(scripted, *with_real_values(args), **with_real_values(kwargs))
-
-
 def _patches() -> list[tuple[Name, Handler]]:
     flags = [name for name in ("is_compiling", "is_exporting") if hasattr(torch.compiler, name)]
     return [
         (Name(torch.nn.Module, "__call__"), _call_module),
-        (Name(torch.jit.ScriptFunction, "__call__"), _call_scripted),
+        (Name(torch.jit.ScriptFunction, "__call__"), call_scripted),
+        (Name(torch.ScriptMethod, "__call__"), call_scripted),
         (Name(vars(torch), "from_numpy"), _from_numpy),
         (Name(vars(torch), "broadcast_shapes"), _broadcast_shapes),
         (private.causal_mask_test(), _is_causal_mask),

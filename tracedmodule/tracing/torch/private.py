@@ -98,6 +98,12 @@ def python_kernel(op: Any) -> Callable[..., Any] | None:
     return None if definition is None or set(definition._backend_fns) - {None} else kernel
 
 
+def bind_script_methods(module: torch.jit.ScriptModule) -> None:
+    """torch keeps each method as an attribute from its first use on, which a trace would take for state."""
+    for name in module._c._method_names():
+        getattr(module, name)
+
+
 def python_original(scripted: Any) -> Callable[..., Any] | None:
     """The function that `torch.jit.script` was given in this process."""
     return getattr(scripted, "_torchdynamo_inline", None)

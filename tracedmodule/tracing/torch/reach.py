@@ -68,6 +68,10 @@ class TorchReach(Reach):
                 self.bookkeeping.add(id(value))
                 self.state.append(Found(value, f"{path}.{name}", True))
                 yield from (Found(hook, "a hook", False) for hook in value.values())
+        if isinstance(module, torch.jit.ScriptModule):  # its tables are not dicts
+            held = {name: tensor for name, (tensor, _) in private.own_tensors(module).items()}
+            members = held | private.children_of(module)
+            yield from (Found(member, f"{path}.{key}", True) for key, member in members.items())
         if type(module) not in self._classes:
             self._classes.add(type(module))
             self._add_files_of(type(module))

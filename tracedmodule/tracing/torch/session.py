@@ -222,8 +222,8 @@ def _require_ready(root: torch.nn.Module) -> None:
     for path, module in root.named_modules():
         what = f"the module {path!r}" if path else "the model"
         if isinstance(module, torch.jit.ScriptModule):
-            raise TraceError(f"{what} is TorchScript, which cannot be traced; trace the original module")
-        if module.training:
+            private.bind_script_methods(module)
+        if getattr(module, "training", False):  # a frozen TorchScript module has no mode
             raise TraceError(f"{what} ({type(module).__name__}) is in training mode; call model.eval() before tracing")
         if any(torch.nn.parameter.is_lazy(tensor) for tensor, _ in private.own_tensors(module).values()):
             raise TraceError(f"{what} is lazy and has no weights yet; call the model once before tracing")

@@ -74,6 +74,7 @@ class TorchTracer(ModelTracer):
         self.use: str | None = None  # what guards name as their cause while an adapter runs
         self.is_decomposing = False  # torch's own Python code for an op is running
         self.fix_arguments: Callable[[Any, str], None]  # guards the sizes and numbers that compiled code gets
+        self.record_call: Callable[[str, Any, Any, Any], Any]  # takes a name, an adapter, a function and its arguments
         self.watching_torch: Callable[[], Any]  # a context in which torch's calls are recorded
         self._known: dict[int, tuple[weakref.ref[torch.Tensor], TorchTensorProxy]] = {}
         self._latest: deque[torch.Tensor] = deque(maxlen=_KEPT_ALIVE)
