@@ -73,3 +73,7 @@ def test_a_query_that_may_see_nothing_gives_what_the_installed_torch_gives():
         return [nn.scaled_dot_product_attention(x, x, x, mask) for mask in (x[0] > 0.5, (x[0] > 0.5).log())]
 
     check_shapes(model, (2, 3, 3), (3, 4, 4))
+
+
+def test_the_method_unflatten_keeps_sizes_dynamic():
+    check_shapes(lambda x: (x.unflatten(-1, (2, -1)), x.unflatten(dim=0, sizes=(1, x.shape[0]))), (3, 4), (5, 6))

@@ -91,6 +91,10 @@ def _call_aten(name: str, result: Any, /, *args: Any, **kwargs: Any) -> Any:
     return aten.call(name, args, kwargs)
 
 
+# The method is written in Python, and calls the compiled one under its own name, so it cannot be entered.
+adapter("unflatten")(functools.partial(_call_aten, "unflatten"))
+
+
 # Indexing
 
 
