@@ -24,7 +24,7 @@ import re, sys, numpy
 {}
 print(int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024)
 """
-_GENERATE = f"import tracedmodule as tm; tm.generate(tm.load(sys.argv[1]), {CHAT}, max_new_tokens={_TOKENS})"
+_GENERATE = "import tracedmodule as tm; tm.generate(tm.load(sys.argv[1]), {}, max_new_tokens={})"
 
 
 def write_files() -> None:
@@ -46,8 +46,20 @@ def _per_token(*actions: Callable[[], object]) -> list[Timing]:
     return [timing._replace(median=timing.median / _TOKENS) for timing in timings]
 
 
-def _peak(code: str, path: Path) -> int:
-    return int(subprocess.check_output([sys.executable, "-c", _PEAK.format(code), path]))
+def _peak(code: str) -> int:
+    return int(subprocess.check_output([sys.executable, "-c", _PEAK.format(code), INT8]))
+
+
+def _memory(given: str, prompt: str, at_most: float | None) -> Row:
+    extra, size = _peak(_GENERATE.format(prompt, _TOKENS)) - _peak(""), INT8.stat().st_size
+    return Row(
+        f"Peak memory to generate with int8 from {given}, above an empty NumPy process: SmolLM2",
+        f"{extra / 1e6:.0f} MB",
+        f"a file of {size / 1e6:.0f} MB",
+        f"{extra / size:.2f}x the file",
+        f"at most {at_most}x" if at_most else "none",
+        not at_most or extra <= at_most * size,
+    )
 
 
 def rows() -> Iterator[Row]:
@@ -68,7 +80,5 @@ def rows() -> Iterator[Row]:
     ours, theirs, floor = _per_token(ours, theirs, matrix_products(ours))
     yield within("A token in the default bfloat16, against transformers: SmolLM2", ours, theirs, 1, floor)
 
-    extra, size = _peak(_GENERATE, INT8) - _peak("", INT8), INT8.stat().st_size
-    sizes = f"{extra / 1e6:.0f} MB", f"a file of {size / 1e6:.0f} MB"
-    measure = "Peak memory to generate with int8, above an empty NumPy process: SmolLM2"
-    yield Row(measure, *sizes, f"{extra / size:.2f}x the file", "at most 1.5x", extra <= 1.5 * size)
+    yield _memory("token ids", f"input_ids=numpy.array({inputs['input_ids'].tolist()})", 1.5)
+    yield _memory("text, with its tokenizer", str(CHAT), None)

@@ -22,7 +22,7 @@ from tracedmodule.ops.types import TensorType
 
 Shape = tuple[int, ...]
 
-_WORTH_A_THREAD = 1 << 19  # elements times passes over them
+_WORTH_A_THREAD = 1 << 20  # elements times passes over them
 _RESULT = -1
 _BUFFER = 1024  # elements; NumPy copies a broadcast operand whose rows are shorter than its buffer
 _PASSES = 4  # about how many a kernel makes, if it is not a bare ufunc
