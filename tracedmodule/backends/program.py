@@ -102,7 +102,7 @@ class UserCall:
 
 
 class Fused(UserCall):
-    """Several `steps` that a pass runs as one. Only the last one's results leave it.
+    """Several `steps` that a pass runs as one. Only the last one's results leave it, and any sizes.
 
     `in_place(target)` gives the same call, writing into that operand. It is the tensor that the last step updates, or
     for a call that is `elementwise`, any operand of the result's type.

@@ -99,3 +99,6 @@ def _check(condition: Any, message: str) -> None:
 @op(host=_check, kept=True)
 def guard(condition: Scalar, message: str) -> None:
     """Raise `GuardError(message)` unless `condition` is true. No pass or edit removes a guard."""
+
+
+ON_SIZES = frozenset({size, size_math, guard})  # the ops that read no element of a tensor

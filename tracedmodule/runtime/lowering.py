@@ -19,8 +19,6 @@ from tracedmodule.ops.table import Op
 from tracedmodule.ops.types import Type, Value, admits, type_of
 from tracedmodule.runtime.observers import read_only
 
-_ON_SIZES = frozenset({scalars.size, scalars.size_math, scalars.guard})  # half of a typical model's Exprs
-
 
 def _user_call(callee: Callee, call: pytree.Spec, result: pytree.Spec, results: Sequence[Type]) -> UserCall:
     def run(*leaves: object) -> tuple[Value, ...]:
@@ -106,7 +104,9 @@ class Lowering(dispatch.Recorder, Evaluator[Any]):
     def run_op(self, call: Call, inputs: list[Any]) -> list[Var]:
         assert call.op is not None
         outputs = [new_var(node.type, node.name) for node in call.outputs]  # they may say more than inference can
-        if call.op in _ON_SIZES and all(isinstance(value, Var) for value in inputs):  # there is nothing to convert
+        if call.op in scalars.ON_SIZES and all(
+            isinstance(value, Var) for value in inputs
+        ):  # there is nothing to convert
             return self._step(call.op, call.bound_args(inputs), outputs)
         return self._op_step(call.op, call.bound_args(inputs), outputs)
 

@@ -44,11 +44,12 @@ class _Events(NamedTuple):
 
     def marked(self, program: Program) -> Program:
         """The start and end of a module call become steps, which keep its inputs and outputs alive until then."""
-        made = (var for step in program.steps for var in step.outputs)
-        computed = set(map(id, (*program.inputs, *program.constants, *made)))
+        ready = dict.fromkeys(map(id, (*program.inputs, *program.constants)), 0)
+        ready |= {id(var): index for index, step in enumerate(program.steps, 1) for var in step.outputs}
 
-        def mark(callback: Callable[..., None], values: Sequence[Var], call: ModuleCall) -> Step:
-            existing = tuple(var for var in values if id(var) in computed)  # a fused step holds none of its parts
+        def mark(callback: Callable[..., None], values: Sequence[Var], call: ModuleCall, place: int) -> Step:
+            # A fused step holds none of its parts, and gives their sizes later.
+            existing = tuple(var for var in values if ready.get(id(var), place + 1) <= place)
             return Step(UserCall("", callback), existing, (), None, call.path)
 
         marks: dict[int, list[Step]] = defaultdict(list)
@@ -56,9 +57,9 @@ class _Events(NamedTuple):
         for call in (*program.calls, None):
             while nest and (call is None or nest[-1].depth >= call.depth):
                 ended = nest.pop()
-                marks[ended.stop].append(mark(_leave, ended.outputs, ended))
+                marks[ended.stop].append(mark(_leave, ended.outputs, ended, ended.stop))
             if call:
-                marks[call.start].append(mark(partial(_enter, call), call.inputs, call))
+                marks[call.start].append(mark(partial(_enter, call), call.inputs, call, call.start))
                 nest.append(call)
         marked = copy.copy(program)
         marked.steps = [each for i, step in enumerate(program.steps) for each in (*marks[i], step)]

@@ -21,6 +21,7 @@ STEPS = [
     lambda a, b: F.leaky_relu(a, 0.25),
     lambda a, b: F.batch_norm(a, MEAN, VAR, None, MEAN) if a.ndim == 3 else -a,
     lambda a, b: a[::-1],
+    lambda a, b: -a if a.shape[-1] > 0 and b.shape[0] < 99 else None,
 ]
 
 
@@ -67,3 +68,28 @@ def test_an_error_names_its_own_step(small_blocks):
         traced(x, 198 - x)
     with pytest.raises(tm.GuardError, match=r"broadcast.*\*\*"):
         traced(x, x[1:])
+
+
+def test_sizes_and_guards_do_not_end_a_chain(small_blocks):
+    class Part(tm.nn.Module):
+        def forward(self, x, y):
+            z = x * 2 + y
+            return z, z.shape[1]
+
+    class Model(tm.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.part = Part()
+
+        def forward(self, x, y):
+            z, width = self.part(x, y)
+            return (F.relu(z), width) if width % 2 else None
+
+    model = Model()
+    traced = tm.trace_module(model, weights(4, 5), weights(4, 5))
+    for shapes in [((9, 7), (9, 7))] * 10 + [((9, 1), (9, 3))]:
+        inputs = [weights(*shape) for shape in shapes]
+        np.testing.assert_equal(traced(*inputs), model(*inputs))
+    with tm.profile() as profile, pytest.raises(tm.GuardError):
+        traced(weights(9, 6), weights(9, 6))
+    assert "multiply+add+relu" in profile.table()

@@ -135,3 +135,10 @@ def test_convolutions_of_any_shape(seed, request):
     arrays = x, weights(filters, 4 // groups, *taps, seed=1), weights(filters, seed=2)
     want = torch.conv2d(*(torch.from_numpy(each).double() for each in arrays), stride, padding, dilation, groups)
     np.testing.assert_allclose(F.conv(*arrays, stride, padding, dilation, groups), want, 1e-4, 1e-4)
+
+
+def test_padding_a_large_tensor():
+    x = weights(3, 250, 200)
+    np.testing.assert_array_equal(
+        F.pad(x, (0, 1, 2), (1, 0, 3), value=7), np.pad(x, [(0, 1), (1, 0), (2, 3)], constant_values=7)
+    )

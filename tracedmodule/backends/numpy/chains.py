@@ -17,6 +17,7 @@ from tracedmodule.backends.plan import Kernel, Plan, explain
 from tracedmodule.backends.program import Fused, Program, Step, Var
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import Array, DType
+from tracedmodule.ops.scalars import size
 from tracedmodule.ops.table import Op
 from tracedmodule.ops.types import TensorType
 
@@ -55,7 +56,7 @@ class _Operand(NamedTuple):
 
 
 class Chain:
-    """The steps as one function of the tensors that they read.
+    """The steps as one function of the tensors that they read. It gives the last result, and then each `size` step's.
 
     `bind` gives a step's usual kernel, and `bare` the same without any check of sizes.
     """
@@ -66,23 +67,26 @@ class Chain:
         bind: Callable[[Step], Kernel],
         bare: Callable[[Op, tuple[Any, ...]], Kernel],
     ) -> None:
-        self._steps, self._bind, self._bare = steps, bind, bare
+        self._all_steps, self._bind, self._bare = steps, bind, bare
+        self._steps = [step for step in steps if step.op is not size]
+        self._sizes = [step for step in steps if step.op is size]
+        self._outputs = (*steps[-1].outputs, *[step.outputs[0] for step in self._sizes])
         read = {id(var): var for step in steps for var in step.inputs()}
-        for step in steps[:-1]:
+        for step in self._steps[:-1]:
             del read[id(step.outputs[0])]
         self._inputs, self._places = list(read.values()), dict(zip(read, itertools.count(), strict=False))
         self._target: int | None = None  # the place of an input that it may write over
         self._latest: tuple[list[Shape] | None, Shape | None] = None, None
 
     def as_step(self) -> Step:
-        return self._steps[-1].replace(op=self._call(), args=tuple(self._inputs))
+        return self._steps[-1].replace(op=self._call(), args=tuple(self._inputs), outputs=self._outputs)
 
     def _call(self) -> Fused:
         name = "+".join(dict.fromkeys(step.op.name for step in self._steps))
-        return Fused(name, self.run, self._steps, self._in_place, elementwise=True)
+        return Fused(name, self.run, self._all_steps, self._in_place, elementwise=True)
 
     def _in_place(self, target: Var) -> Fused:
-        other = Chain(self._steps, self._bind, self._bare)
+        other = Chain(self._all_steps, self._bind, self._bare)
         other._target = self._places[id(target)]
         return other._call()
 
@@ -91,12 +95,14 @@ class Chain:
         seen, shape = self._latest
         if shapes != seen:
             self._latest = _, shape = shapes, self._common_shape(shapes)
-        return self._stepwise.call(*arrays) if shape is None else (self._in_blocks(arrays, shape),)
+        if shape is None:
+            return self._stepwise.call(*arrays)
+        return self._in_blocks(arrays, shape), *[shape[step.args[1]] for step in self._sizes]
 
     @functools.cached_property
     def _stepwise(self) -> Plan:
         program = Program()
-        program.inputs, program.steps, program.outputs = self._inputs, list(self._steps), list(self._steps[-1].outputs)
+        program.inputs, program.steps, program.outputs = self._inputs, list(self._all_steps), list(self._outputs)
         return Plan(program, self._bind)
 
     def _common_shape(self, given: Sequence[Shape]) -> Shape | None:
@@ -230,6 +236,7 @@ def _part(array: Any, block: Block) -> Any:
         return array
     return array[
         tuple(
-            slice(None) if size == 1 else piece for size, piece in zip(array.shape, block[-array.ndim :], strict=True)
+            slice(None) if length == 1 else piece
+            for length, piece in zip(array.shape, block[-array.ndim :], strict=True)
         )
     ]

@@ -9,7 +9,7 @@ import numpy as np
 
 from tracedmodule.backends.numpy.backend import kernel
 from tracedmodule.backends.numpy.elementwise import astype
-from tracedmodule.backends.numpy.parts import along
+from tracedmodule.backends.numpy.parts import CACHED, along
 from tracedmodule.errors import OpError
 from tracedmodule.ops.dtypes import Array, DType
 from tracedmodule.ops.layout import arange_length
@@ -61,7 +61,13 @@ def pad(x: Array, before: Sequence[int], after: Sequence[int], mode: Any = "cons
     if mode != "constant" and x.ndim:
         padded: Array = np.pad(x, list(zip(before, after, strict=True)), mode)
         return padded
-    padded = full([sum(parts) for parts in zip(before, x.shape, after, strict=True)], value, x.dtype)
+    shape = [sum(parts) for parts in zip(before, x.shape, after, strict=True)]
+    if x.size <= CACHED:
+        padded = full(shape, value, x.dtype)
+    else:  # only the margins need the value
+        padded, filler = np.empty(shape, x.dtype), full((), value, x.dtype)
+        for axis, (start, size) in enumerate(zip(before, x.shape, strict=True)):
+            padded[along(axis, slice(start))] = padded[along(axis, slice(start + size, None))] = filler
     padded[tuple(slice(start, start + size) for start, size in zip(before, x.shape, strict=True))] = x
     return padded
 

@@ -44,14 +44,25 @@ def _in_strips(x: Array, y: Array, out: Array, width: int) -> None:
         np.matmul(x, y[:, end:], out=out[:, end:])
 
 
+def _is_wide_transposed(x: Array, y: Array) -> bool:
+    """Whether `y` lies in memory as a linear layer's weight does, and has more columns than `x` has rows."""
+    return y.strides[0] == y.itemsize and x.strides[1] == x.itemsize and len(x) < y.shape[1]
+
+
+def _strip_width(x: Array, y: Array) -> int:
+    """For `_in_strips`, or 0 where that is no faster."""
+    if len(x) > _FEW_ROWS or x.size * _ALIGNED // 2 > _UNPACKED or not _is_wide_transposed(x, y):
+        return 0
+    return _ALIGNED if x.size * _ALIGNED <= _UNPACKED else _ALIGNED // 2
+
+
 def _multiply(x: Array, y: Array, out: Array) -> None:
-    is_transposed_weight = y.strides[0] == y.itemsize and x.strides[1] == x.itemsize and len(x) < y.shape[1]
-    if not is_transposed_weight or len(x) > _SOME_ROWS:
-        np.matmul(x, y, out=out)
-    elif len(x) <= _FEW_ROWS and x.size * _ALIGNED // 2 <= _UNPACKED:
-        _in_strips(x, y, out, _ALIGNED if x.size * _ALIGNED <= _UNPACKED else _ALIGNED // 2)
-    else:
+    if width := _strip_width(x, y):
+        _in_strips(x, y, out, width)
+    elif len(x) <= _SOME_ROWS and _is_wide_transposed(x, y):
         out[...] = (y.T @ x.T).T
+    else:
+        np.matmul(x, y, out=out)
 
 
 def _cuts(length: int, count: int) -> list[slice]:
@@ -72,13 +83,16 @@ def _of_matrices(x: Array, y: Array, bias: Array | None) -> Array:
     if is_small or 1 in (rows, columns) or depth != len(y):  # NumPy says what is wrong with the shapes
         return _plus(x @ y if is_small else _with_vector(x, y), bias)
     result = np.empty((rows, columns), x.dtype)
+    shares = product_shares(max(rows, _READING) * depth * max(columns, _READING))
+    if shares == 1 and (width := _strip_width(x, y)) and x.size * width < SMALL_PRODUCT:  # so no thread is involved
+        _in_strips(x, y, result, width)
+        return _plus(result, bias)
 
     def fill(tile: Block) -> None:
         target = result[tile]
         _multiply(x[tile[0]], y[:, tile[1]], target)
         _plus(target, None if bias is None else bias[tile[1]])
 
-    shares = product_shares(max(rows, _READING) * depth * max(columns, _READING))
     in_parallel(fill, _tiles(rows, columns, shares) if shares > 1 else [(slice(None), slice(None))], shares)
     return result
 
