@@ -186,7 +186,9 @@ def _is_dynamic(arg: object) -> bool:
 
 def _spread(kernel: Kernel, args: Sequence[Any], keywords: Sequence[str] = ()) -> Kernel:
     """`kernel` as a function of the variables among `args`, the last of which go by the names in `keywords`."""
-    positional, fixed, dynamic = args[: len(args) - len(keywords)], {}, {}
+    positional = args[: len(args) - len(keywords)]
+    fixed: dict[str, Any] = {}
+    dynamic: dict[str, Any] = {}
     for name, arg in zip(keywords, args[len(positional) :], strict=True):
         (dynamic if _is_dynamic(arg) else fixed)[name] = arg
     if fixed:

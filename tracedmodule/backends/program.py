@@ -59,8 +59,8 @@ class Step:
     _inputs: list[Var] | None = attrs.field(default=None, init=False)  # every pass asks for them
 
     def replace(self, **changes: Any) -> Step:
-        fields = {"op": self.op, "args": self.args, "outputs": self.outputs, "reuses": self.reuses} | changes
-        return Step(expr=self.expr, path=self.path, **fields)
+        fields: dict[str, Any] = {"op": self.op, "args": self.args, "outputs": self.outputs, "reuses": self.reuses}
+        return Step(expr=self.expr, path=self.path, **(fields | changes))
 
     def argument(self, name: str) -> Any:
         assert isinstance(self.op, Op)

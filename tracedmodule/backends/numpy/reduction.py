@@ -24,6 +24,7 @@ def _scan(ufunc: np.ufunc) -> Kernel:
 for _name, _ufunc in {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}.items():
     kernel(_name)(_reduction(_ufunc))
     kernel(f"cum{_name}")(_scan(_ufunc))
+_sum = _reduction(np.add)
 kernel("any")(_reduction(np.logical_or))
 kernel("all")(_reduction(np.logical_and))
 kernel("argmax")(np.argmax)
@@ -34,7 +35,7 @@ kernel("searchsorted")(np.searchsorted)
 @kernel("mean")
 def mean(x: Array, axis: Axes, keepdims: bool) -> Any:
     if 0 < x.size <= SHORT and x.dtype.kind == "f":  # the same bits, without most of the time of NumPy's wrapper
-        total = np.add.reduce(x, axis, keepdims=keepdims)
+        total = _sum(x, axis, keepdims)
         return total / (x.size // total.size)
     return x.mean(axis, keepdims=keepdims) if x.size else x.sum(axis, keepdims=keepdims) * np.nan
 

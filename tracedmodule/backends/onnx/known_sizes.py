@@ -95,7 +95,8 @@ class KnownSizes:
 
 
 def _narrowed(var: Var, found: Description) -> Type:
-    if not isinstance(var.type, TensorType):
-        return var.type
-    pairs = zip(var.type.shape, found.shape, strict=True)
-    return var.type.with_shape(size if declared is None and type(size) is int else declared for declared, size in pairs)
+    declared: Type = var.type
+    if not isinstance(declared, TensorType):
+        return declared
+    pairs = zip(declared.shape, found.shape, strict=True)
+    return declared.with_shape(size if known is None and type(size) is int else known for known, size in pairs)

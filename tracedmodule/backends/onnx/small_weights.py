@@ -72,7 +72,8 @@ def _result_type(x: Value, count: int) -> list[TensorType]:
 def _packed(values: Array) -> Array:
     """Two values of four bits in each byte, the first in the low bits."""
     pairs = np.pad(values, ((0, 0), (0, 1))) if values.shape[1] % 2 else values
-    return pairs[:, 0::2] | pairs[:, 1::2] << 4
+    packed: Array = pairs[:, 0::2] | pairs[:, 1::2] << 4
+    return packed
 
 
 def _with_int4(x: Value, packed: Array, scale: Array, zero: Array) -> Value:
