@@ -92,9 +92,7 @@ def page(results):
         if entries := ", ".join(f"`{name}`" for name in names[verdict] + of_timm[verdict]):
             lists.append(f"\n### {verdict.capitalize()}\n\n{wrapped(entries)}\n")
     versions = {package: version(package).partition("+")[0] for package in ("torch", "transformers", "timm")}
-    return _PAGE.format(
-        headline=wrapped(headline(results)), totals="\n".join(totals), lists="".join(lists), **versions
-    )
+    return _PAGE.format(headline=wrapped(headline(results)), totals="\n".join(totals), lists="".join(lists), **versions)
 
 
 def wrapped(text):

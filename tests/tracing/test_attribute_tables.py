@@ -54,7 +54,21 @@ def in_a_global(x):
     return x * (CALLS // 5)
 
 
-@pytest.mark.parametrize("make", [InSlots, in_a_class, in_a_closure, lambda: in_a_global])
+def in_captured_objects():
+    class Tally:
+        calls = 0
+
+    clock, table = Tally(), {"calls": 10}
+
+    def model(x):
+        clock.calls += 1
+        table["calls"] += 2
+        return x * (clock.calls // 5) * (table["calls"] // 20)
+
+    return model
+
+
+@pytest.mark.parametrize("make", [InSlots, in_a_class, in_a_closure, in_captured_objects, lambda: in_a_global])
 def test_a_counter_is_state_and_is_left_as_it_was(make):
     model = make()
     traced = tm.loads(tm.dumps(tm.trace_module(model, X)))

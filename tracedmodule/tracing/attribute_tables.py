@@ -1,4 +1,4 @@
-"""State that lies in no dict: an object's slots, and the counters in classes, closures and globals."""
+"""State that lies in no dict: an object's slots, and the counters in classes, closures, globals and hooks."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class AttributeTable(MutableMapping[str, Any]):
 
 
 class Globals:
-    """A module's variables, as attributes."""
+    """A module's variables, or the items of another dict, as attributes."""
 
     def __init__(self, namespace: dict[str, Any]) -> None:
         self.__dict__ = namespace
@@ -45,8 +45,11 @@ class Globals:
 
 @functools.lru_cache(maxsize=1024)
 def counted_names(code: CodeType) -> frozenset[str]:
-    """The variables and attributes to which some code assigns the result of an operator, as in `calls += 1`."""
+    """The variables, attributes and keys to which some code assigns the result of an operator, as in `calls += 1`."""
     steps = [step for step in dis.get_instructions(code) if step.opname not in ("SWAP", "EXTENDED_ARG")]
     stores = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
-    pairs = itertools.pairwise(steps)
-    return frozenset(store.argval for step, store in pairs if step.opname == "BINARY_OP" and store.opname in stores)
+    after_operators = [later for step, later in itertools.pairwise(steps) if step.opname == "BINARY_OP"]
+    names = [step.argval for step in after_operators if step.opname in stores]
+    if any(step.opname == "STORE_SUBSCR" for step in after_operators):
+        names += [constant for constant in code.co_consts if type(constant) is str]
+    return frozenset(names)

@@ -11,7 +11,7 @@ import random
 import sys
 import sysconfig
 import traceback
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
@@ -79,14 +79,14 @@ class Found(NamedTuple):
     owned: bool
 
 
-def _counter(name: str, variable: Name) -> Found:
-    """A number outside the model's objects that its code counts with. That is state, as an attribute would be."""
-    holder = variable.holder
-    if variable.key is None:
-        return Found(AttributeTable(holder, [name], renamed="cell_contents"), "nonlocal.", True)
-    if isinstance(holder, type):
-        return Found(AttributeTable(holder, [name]), f"{holder.__name__}.", True)
-    return Found(AttributeTable(Globals(holder), [name]), f"{holder.get('__name__')}.", True)
+def _counters(variables: Iterable[tuple[str, Name]]) -> Iterator[Found]:
+    """Numbers outside the model's objects that its code counts with. They are state, as its attributes would be."""
+    seen: Counter[str] = Counter()
+    for name, (holder, key) in variables:
+        seen[name] += 1
+        path = "outside." if seen[name] == 1 else f"outside_{seen[name]}."
+        attributes = Globals(holder) if isinstance(holder, dict) else holder
+        yield Found(AttributeTable(attributes, [name], renamed="cell_contents" if key is None else None), path, True)
 
 
 def package_of(name: Any) -> str:
@@ -136,7 +136,7 @@ class Reach:
         self._walk([Found(value, name, True) for name, value in arguments.items()])
         self.of_arguments = set(self.seen)
         self._walk(self._starts(model))
-        self.state += [_counter(name, variable) for name, variable in self._numbers.values() if name in self._counted]
+        self.state += _counters(entry for entry in self._numbers.values() if entry[0] in self._counted)
 
     def _own_packages(self, model: Any) -> set[str]:
         """The installed packages whose code counts as the user's."""
@@ -217,7 +217,7 @@ class Reach:
             if owned and issubclass(cls, CONTAINERS):
                 self.state.append(found)
             elif issubclass(cls, dict):
-                self.tables.append(value)
+                self._add_table(value)
             for key, item in list(dict.items(value) if issubclass(cls, dict) else enumerate(value)):
                 if type(item) not in _ATOMS:
                     yield Found(item, f"{path}[{key!r}]" if type(key) in _ATOMS else f"{path}[...]", owned)
@@ -252,7 +252,9 @@ class Reach:
         if owned:
             self.state.append(Found(attributes, f"{path}.", True))
         else:
-            self.tables.append(attributes)
+            self._add_table(attributes)
+            for name in (name for name, default in vars(cls).items() if type(default) in (int, float)):
+                self._numbers[id(attributes), name] = name, Name(attributes, name)  # its first count makes it its own
         slots = [name for base in cls.__mro__ if self._defines(base) for name in vars(base).get("__slots__", ())]
         in_slots = AttributeTable(value, (name for name in slots if not name.startswith("__")))
         if owned and slots:
@@ -260,6 +262,12 @@ class Reach:
         named = dict(in_slots) | dict(attributes)
         yield from (Found(item, f"{path}.{name}", owned) for name, item in named.items())
         yield Found(cls, cls.__name__, False)
+
+    def _add_table(self, table: dict[Any, Any]) -> None:
+        self.tables.append(table)
+        for key in list(table) if type(table) is dict else ():
+            if type(key) is str:
+                self._note_number(key, Name(table, key))
 
     def _note_number(self, name: str, variable: Name) -> None:
         if type(variable.get()) in (int, float):

@@ -110,3 +110,8 @@ def test_the_code_of_a_tensor_subclass_is_traced():
         return torch.exp(x.as_subclass(Capped) + 1).as_subclass(torch.Tensor)
 
     assert_same(trace(model, torch.zeros(3)), model, rand(4) * 5)
+
+
+def test_a_derivative_by_torch_func_is_refused_at_its_line():
+    with pytest.raises(tm.TraceError, match=r"test_op_recorder\.py:\d+: .*Write the derivative out"):
+        trace(lambda x: torch.func.grad(lambda a: a.sin().sum())(x), rand(3))

@@ -14,6 +14,7 @@ from tracedmodule.errors import TraceError
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.tracing.proxy import Proxy
+from tracedmodule.tracing.torch import private
 
 
 def is_tensor(value: Any) -> bool:
@@ -21,6 +22,11 @@ def is_tensor(value: Any) -> bool:
 
 
 def require_dense(tensor: torch.Tensor, what: str) -> torch.Tensor:
+    if private.is_transformed(tensor):
+        raise TraceError(
+            f"{what} is inside a transform of torch.func, such as a derivative, which a graph cannot follow. "
+            "Write the derivative out, or trace the function alone"
+        )
     if tensor.is_meta:
         raise TraceError(f"{what} is on the meta device, so it has no values; load or initialise it first")
     if not is_dense(tensor):
