@@ -127,6 +127,7 @@ class Reach:
         self.state: list[Found] = []
         self.tables: list[dict[Any, Any]] = []  # dicts and attributes that are only in sight
         self.memoised: list[Any] = []
+        self.code: list[CodeType] = []  # of the user's functions
         self.iterators: dict[int, str] = {}  # the paths of those that are part of the model
         self._counted: set[str] = set()
         self._numbers: dict[tuple[int, str], tuple[str, Name]] = {}  # the variables that hold one, with their names
@@ -283,6 +284,7 @@ class Reach:
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         variables = [(name, Name(cell, None)) for name, cell in cells]
         variables += [(name, Name(function.__globals__, name)) for name in used if name in function.__globals__]
+        self.code.append(function.__code__)
         self._counted |= counted_names(function.__code__)
         for name, variable in variables:
             self._note_number(name, variable)

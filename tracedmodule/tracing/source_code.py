@@ -7,7 +7,7 @@ import functools
 import itertools
 import linecache
 import textwrap
-from types import FrameType
+from types import CodeType, FrameType
 
 from tracedmodule.graph.printer import printable
 from tracedmodule.tracing.reachable_state import Line
@@ -18,6 +18,12 @@ _SHOWING = frozenset(_NAMES.split())
 
 
 _LONGEST_LINE = 100
+
+
+def source_of(code: CodeType) -> str:
+    """The lines of a function, or nothing if the source is not at hand."""
+    last = max(end or 0 for _, end, _, _ in code.co_positions())
+    return "".join(linecache.getlines(code.co_filename)[code.co_firstlineno - 1 : last])
 
 
 def text_of(line: Line) -> str:

@@ -19,3 +19,10 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_old_constructors_keep_sizes_and_values_dynamic(name):
     assert_same(trace(MODELS[name], rand(2, 3)), MODELS[name], rand(4, 5))
+
+
+def test_a_model_can_still_tell_which_library_it_has():
+    def model(x, library=torch):
+        return x.clamp(max=9) + torch.Tensor([1]) if library is torch else x + 1
+
+    assert_same(trace(model, rand(3)), model, rand(3) + 20)

@@ -157,9 +157,11 @@ def test_what_has_no_place_in_a_graph_is_refused(model, example, reason):
 def test_a_model_that_moves_freezes_and_seeds_in_its_call_leaves_no_mark():
     def forward(self, x):
         torch.manual_seed(1)
+        self.register_buffer("mask", torch.ones(3), persistent=False)
         return self.layer.to(x.device).requires_grad_(False)(x)
 
     model, before = Net(forward, layer=torch.nn.Linear(3, 2)), torch.get_rng_state()
     traced = trace(model, rand(2, 3))
+    assert not model._non_persistent_buffers_set
     assert model.layer.weight.requires_grad and torch.equal(before, torch.get_rng_state())
     assert_same(traced, model, rand(4, 3))

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import torch
 
 from tracedmodule.tracing.patcher import Handler
 from tracedmodule.tracing.proxy import Proxy, real
+from tracedmodule.tracing.reachable_state import Reach
+from tracedmodule.tracing.source_code import source_of
 from tracedmodule.tracing.torch.tensors import is_tensor, leaves_of, with_real_values
 from tracedmodule.tracing.torch.tracer import TorchTracer
 
@@ -29,4 +32,9 @@ def _construct(tracer: TorchTracer, cls: Any, /, *args: Any, **kwargs: Any) -> A
     return torch.tensor(data, dtype=dtype)
 
 
-HANDLERS: dict[int, Handler] = {id(getattr(torch, f"{kind}Tensor")): _construct for kind in _KINDS}
+def handlers(reach: Reach) -> dict[int, Handler]:
+    """Handlers need an interceptor in the place of `torch`. That fails an `is` test, so few models get one."""
+    source = "".join(map(source_of, reach.code))
+    if not re.search(r"\.\w*Tensor\(", source) or re.search(r"(\bis|\bis not|==|!=) torch\b(?!\.)", source):
+        return {}
+    return {id(getattr(torch, f"{kind}Tensor")): _construct for kind in _KINDS}

@@ -43,6 +43,10 @@ def is_transformed(tensor: torch.Tensor) -> bool:
     return bool(torch._C._functorch.is_functorch_wrapped_tensor(tensor))
 
 
+def is_inside_a_transform() -> bool:
+    return torch._C._functorch.peek_interpreter_stack() is not None
+
+
 def untransformed(tensor: torch.Tensor) -> torch.Tensor:
     while is_transformed(tensor):
         tensor = torch._C._functorch.get_unwrapped(tensor)
@@ -155,6 +159,7 @@ def is_bookkeeping(attribute: str) -> bool:
 
 
 MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
+OTHER_REGISTRIES = ("_non_persistent_buffers_set", "_backward_hooks")  # that a call may add to
 
 
 def children_of(module: torch.nn.Module) -> dict[str, torch.nn.Module]:

@@ -68,6 +68,9 @@ class TorchReach(Reach):
                 self.bookkeeping.add(id(value))
                 self.state.append(Found(value, f"{path}.{name}", True))
                 yield from (Found(hook, "a hook", False) for hook in value.values())
+            elif name in private.OTHER_REGISTRIES:
+                self.bookkeeping.add(id(value))
+                self.state.append(Found(value, f"{path}.{name}", True))
         if isinstance(module, torch.jit.ScriptModule):  # its tables are not dicts
             held = {name: tensor for name, (tensor, _) in private.own_tensors(module).items()}
             members = held | private.children_of(module)

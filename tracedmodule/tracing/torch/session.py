@@ -114,7 +114,7 @@ class TorchSession(Session):
             expr_check=self.options.expr_check,
             tolerance=self.options.tolerance,
         )
-        tracer.handlers, tracer.constructors = patches.handlers(), constructors.HANDLERS
+        tracer.handlers, tracer.constructors = patches.handlers(), constructors.handlers(self.reach)
         return tracer
 
     @contextmanager

@@ -22,11 +22,6 @@ def is_tensor(value: Any) -> bool:
 
 
 def require_dense(tensor: torch.Tensor, what: str) -> torch.Tensor:
-    if private.is_transformed(tensor):
-        raise TraceError(
-            f"{what} is inside a transform of torch.func, such as a derivative, which a graph cannot follow. "
-            "Write the derivative out, or trace the function alone"
-        )
     if tensor.is_meta:
         raise TraceError(f"{what} is on the meta device, so it has no values; load or initialise it first")
     if not is_dense(tensor):
@@ -59,6 +54,11 @@ def example_of(tensor: torch.Tensor, what: str) -> Array:
         return to_numpy(tensor) if tensor.numel() else np.empty(tensor.shape, to_numpy_dtype(tensor.dtype))
     except Exception:
         require_dense(tensor, what)
+        if private.is_inside_a_transform():
+            raise TraceError(
+                "a graph is for inference, and cannot follow torch.func's derivatives. "
+                "Write the derivative out, or trace the function alone"
+            ) from None
         raise
 
 
