@@ -22,13 +22,14 @@ SECTIONS = {
     "memory": "files.memory",
     "calls": "calls.models",
     "frozen": "calls.frozen",
-    "small-weights": "small_weights.rows",
     "tracing": "tracing.against_jit",
     "layers": "calls.layers",
     "overhead": "calls.overhead",
     "loops": "loops.scanned_cell",
     "generation": "generation.rows",
     "import": "startup.imports",
+    "int8": "small_weights.int8",
+    "bfloat16": "small_weights.bfloat16",
 }
 
 
@@ -58,7 +59,8 @@ def main() -> None:
     FOLDER.mkdir(parents=True, exist_ok=True)
     if options.prepare:
         import_module("benchmarks.models").write_files()
-        import_module("benchmarks.small_weights").write_files()
+        import_module("benchmarks.small_weights").int8_file()
+        import_module("benchmarks.small_weights").default_file()
         import_module("benchmarks.generation").original()
         return
     if not options.resume:

@@ -15,7 +15,7 @@ from benchmarks.generation import CHAT, NAME, original
 from benchmarks.measure import FOLDER, SPINNING, Row, Timing, interleaved, within
 from benchmarks.models import is_stale
 
-INT8, DEFAULT = FOLDER / "SmolLM2-int8.tm", FOLDER / "SmolLM2-default.tm"
+_INT8, _DEFAULT = FOLDER / "SmolLM2-int8.tm", FOLDER / "SmolLM2-default.tm"
 _TOKENS = 32
 
 # VmHWM counts the mapped weights too. Unlike `ru_maxrss`, it does not start at the parent's peak.
@@ -27,12 +27,17 @@ print(int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) *
 _GENERATE = "import tracedmodule as tm; tm.generate(tm.load(sys.argv[1]), {}, max_new_tokens={})"
 
 
-def write_files() -> None:
-    _, tokenizer = original()
-    if is_stale(INT8):
-        tm.save(tm.quantize(tm.load(generation.FILE), "int8"), INT8)
-    if is_stale(DEFAULT):
-        tm.save(tm.trace_generation(_by_default(), tokenizer), DEFAULT)
+def int8_file() -> Path:
+    original()
+    if is_stale(_INT8):
+        tm.save(tm.quantize(tm.load(generation.FILE), "int8"), _INT8)
+    return _INT8
+
+
+def default_file() -> Path:
+    if is_stale(_DEFAULT):
+        tm.save(tm.trace_generation(_by_default(), original()[1]), _DEFAULT)
+    return _DEFAULT
 
 
 @functools.cache
@@ -47,11 +52,11 @@ def _per_token(*actions: Callable[[], object]) -> list[Timing]:
 
 
 def _peak(code: str) -> int:
-    return int(subprocess.check_output([sys.executable, "-c", _PEAK.format(code), INT8]))
+    return int(subprocess.check_output([sys.executable, "-c", _PEAK.format(code), _INT8]))
 
 
 def _memory(given: str, prompt: str, at_most: float | None) -> Row:
-    extra, size = _peak(_GENERATE.format(prompt, _TOKENS)) - _peak(""), INT8.stat().st_size
+    extra, size = _peak(_GENERATE.format(prompt, _TOKENS)) - _peak(""), _INT8.stat().st_size
     return Row(
         f"Peak memory to generate with int8 from {given}, above an empty NumPy process: SmolLM2",
         f"{extra / 1e6:.0f} MB",
@@ -62,23 +67,26 @@ def _memory(given: str, prompt: str, at_most: float | None) -> Row:
     )
 
 
-def rows() -> Iterator[Row]:
-    write_files()
+def _keywords() -> dict[str, object]:
     inputs = original()[1].apply_chat_template(CHAT, add_generation_prompt=True, return_tensors="pt")
-    keywords = {**inputs, "max_new_tokens": _TOKENS, "min_new_tokens": _TOKENS}
+    return {**inputs, "max_new_tokens": _TOKENS, "min_new_tokens": _TOKENS}
 
-    def generating(path: Path, backend: str = "numpy") -> Callable[[], object]:
-        return functools.partial(tm.generate, tm.load(path, backend=backend), **keywords)
 
-    frozen, on_numpy = generating(INT8, "onnxruntime-frozen"), generating(INT8)
+def _generating(path: Path, backend: str = "numpy") -> Callable[[], object]:
+    return functools.partial(tm.generate, tm.load(path, backend=backend), **_keywords())
+
+
+def int8() -> Iterator[Row]:
+    frozen, on_numpy = _generating(int8_file(), "onnxruntime-frozen"), _generating(int8_file())
     assert (frozen() == on_numpy()).all()
-    frozen, on_numpy, float32 = _per_token(frozen, on_numpy, generating(generation.FILE))
+    frozen, on_numpy, float32 = _per_token(frozen, on_numpy, _generating(generation.FILE))
     yield within("A token with int8 on `onnxruntime-frozen`, against float32 on NumPy: SmolLM2", frozen, float32, 1)
     yield within("A token with int8 on NumPy, against float32 on NumPy: SmolLM2", on_numpy, float32, None)
+    yield _memory("token ids", f"input_ids=numpy.array({_keywords()['input_ids'].tolist()})", 1.5)
+    yield _memory("text, with its tokenizer", str(CHAT), None)
 
-    ours, theirs = generating(DEFAULT), functools.partial(_by_default().generate, **keywords)
+
+def bfloat16() -> Iterator[Row]:
+    ours, theirs = _generating(default_file()), functools.partial(_by_default().generate, **_keywords())
     ours, theirs, floor = _per_token(ours, theirs, matrix_products(ours))
     yield within("A token in the default bfloat16, against transformers: SmolLM2", ours, theirs, 1, floor)
-
-    yield _memory("token ids", f"input_ids=numpy.array({inputs['input_ids'].tolist()})", 1.5)
-    yield _memory("text, with its tokenizer", str(CHAT), None)

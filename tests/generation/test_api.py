@@ -103,6 +103,15 @@ def test_another_backend_and_an_edited_copy_generate():
         assert tm.generate(module, **keywords).tolist() == expected
 
 
+@pytest.mark.parametrize("kind", [None, "int8"])
+def test_the_frozen_backend_carries_the_cache(kind):
+    pytest.importorskip("onnxruntime")
+    module = tm.quantize(loaded(full), kind) if kind else loaded(full)
+    keywords = prompts([5, 3]) | {"max_new_tokens": 6, "num_beams": 2}
+    frozen = module.with_backend("onnxruntime-frozen")
+    assert tm.generate(frozen, **keywords).tolist() == tm.generate(module, **keywords).tolist()
+
+
 def test_the_context_is_a_clear_limit():
     with pytest.raises(
         tm.GuardError, match=f"prompt has {CONTEXT + 1} tokens, but the model's context holds {CONTEXT}"
