@@ -45,7 +45,8 @@ class Coverage:
         one_row = _rows(self._example, [0])
         self._try(one_row, _STEPS)
         if main_input(self._manifest) == "input_ids":
-            self._try(_resized(one_row, 1), _STEPS_FROM_ONE_TOKEN)
+            self._try(_rows(_resized(one_row, 1), [0, 0]), _STEPS_FROM_ONE_TOKEN)
+            self._try(_resized(one_row, 1), 2)
             self._try(_resized(one_row, 2), _STEPS)
             self._cover_long_prompts(one_row, first)
         self._allow_beams(first)
