@@ -108,4 +108,5 @@ def _audio_shape(name: str, config: Any) -> tuple[int, ...] | None:
     if bins and hasattr(config, "max_source_positions"):  # Whisper's window is fixed, and its encoder halves it
         return bins, 2 * config.max_source_positions
     width = getattr(config, "input_feat_per_channel", None) or getattr(config, "feature_projection_input_dim", None)
-    return (_FRAMES, width or bins) if width or bins else None
+    width = width or bins
+    return (_FRAMES, width) if width else None
