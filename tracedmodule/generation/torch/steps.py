@@ -33,17 +33,25 @@ class Steps:
 
     def generation_prefill(self, tokens: Tensor, **inputs: Tensor) -> tuple[Tensor, Record]:
         logits, past = self.prefill(tokens, **inputs)
-        return logits, with_records(past)
+        return _for_next_token(logits), with_records(past)
 
     def generation_step(self, tokens: Tensor, past: Record) -> tuple[Tensor, Record]:
+        logits, past = self._step(tokens, past)
+        return _for_next_token(logits), past
+
+    def generation_read(self, tokens: Tensor, past: Record) -> Record:
+        if "logits_to_keep" not in past:
+            return self._step(tokens, past)[1]
+        _, later = self._step(tokens, Record({**past, "logits_to_keep": tokens.new_zeros(0)}))  # which names no token
+        later["logits_to_keep"] = past["logits_to_keep"]
+        return later
+
+    def _step(self, tokens: Tensor, past: Record) -> tuple[Tensor, Record]:
         past = map_leaves(past, torch.clone, torch.is_tensor)  # a model may write to a state that is not in a cache
         if not self._uses_cache:
             return self._run(tokens, dict(past), next_sequence_length=None)
         positions = {name: _last(past[name]) for name in _POSITIONS if past.get(name) is not None}
         return self._run(tokens, {**past, **positions}, next_sequence_length=1)
-
-    def generation_read(self, tokens: Tensor, past: Record) -> Record:
-        return self.generation_step(tokens, past)[1]
 
     def prefill(self, tokens: Tensor, **inputs: Tensor) -> tuple[Tensor, Record]:
         """The first step, whose `past` has the model's own cache object."""
@@ -70,7 +78,11 @@ class Steps:
             inputs[name] = _last(inputs[name])
         outputs = self.model(**inputs, return_dict=True)
         kwargs = self.model._update_model_kwargs_for_generation(outputs, kwargs, is_encoder_decoder=self._has_encoder)
-        return outputs.logits[:, -1].to(torch.float32), Record(kwargs, "Past")
+        return outputs.logits, Record(kwargs, "Past")
+
+
+def _for_next_token(logits: Tensor) -> Tensor:
+    return logits[:, -1].to(torch.float32)
 
 
 def _last(per_token: Tensor) -> Tensor:
