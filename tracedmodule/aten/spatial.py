@@ -47,8 +47,9 @@ def conv(x: Any, weight: Any, bias: Any, stride: Ints, padding: Ints | str, dila
         totals = [compute("mul", compute("sub", dim(weight, axis), 1), spacing) for axis, spacing in spacings]
         padding = [0 if isinstance(total, Symbolic) else total // 2 for total in totals]
         # The op pads both sides alike, by a static number.
-        before = [total // 2 if isinstance(total, Symbolic) else 0 for total in totals]
-        after = [total - total // 2 if isinstance(total, Symbolic) else total % 2 for total in totals]
+        rests = [compute("sub", total, 2 * side) for total, side in zip(totals, padding, strict=True)]
+        before = [compute("floordiv", rest, 2) for rest in rests]
+        after = [compute("sub", rest, side) for rest, side in zip(rests, before, strict=True)]
         if any(isinstance(extra, Symbolic) or extra for extra in after):
             x = F.pad(x, [0, 0, *before], [0, 0, *after])
     return F.conv(x, weight, bias, stride, 0 if padding == "valid" else padding, dilation, groups)
