@@ -29,7 +29,7 @@ SECTIONS = {
     "generation": "generation.rows",
     "import": "startup.imports",
     "int8": "small_weights.int8",
-    "bfloat16": "small_weights.bfloat16",
+    "default-dtype": "small_weights.default_dtype",
 }
 
 

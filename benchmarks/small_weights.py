@@ -1,4 +1,4 @@
-"""Generating with SmolLM2 when its weights are int8, or bfloat16 as its checkpoint has them."""
+"""Generating with SmolLM2 when its weights are int8, and when no dtype is chosen."""
 
 import functools
 import subprocess
@@ -36,13 +36,13 @@ def int8_file() -> Path:
 
 def default_file() -> Path:
     if is_stale(_DEFAULT):
-        tm.save(tm.trace_generation(_by_default(), original()[1]), _DEFAULT)
+        subprocess.run([sys.executable, "-m", "tracedmodule", "trace", NAME, "-o", _DEFAULT], check=True)
     return _DEFAULT
 
 
 @functools.cache
 def _by_default() -> transformers.PreTrainedModel:
-    """In the checkpoint's own dtype, as both transformers and `tracedmodule trace` load it."""
+    """In the checkpoint's own dtype, which is bfloat16."""
     return transformers.AutoModelForCausalLM.from_pretrained(NAME, dtype="auto").eval()
 
 
@@ -86,7 +86,9 @@ def int8() -> Iterator[Row]:
     yield _memory("text, with its tokenizer", str(CHAT), None)
 
 
-def bfloat16() -> Iterator[Row]:
+def default_dtype() -> Iterator[Row]:
     ours, theirs = _generating(default_file()), functools.partial(_by_default().generate, **_keywords())
     ours, theirs, floor = _per_token(ours, theirs, matrix_products(ours))
-    yield within("A token in the default bfloat16, against transformers: SmolLM2", ours, theirs, 1, floor)
+    dtype = next(iter(tm.load(_DEFAULT).state_dict().values())).dtype
+    measure = f"A token as the command traces by default ({dtype}), against transformers' default: SmolLM2"
+    yield within(measure, ours, theirs, 1, floor)

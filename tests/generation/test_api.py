@@ -2,6 +2,7 @@ import concurrent.futures
 import json
 import sys
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -267,3 +268,14 @@ def test_a_stop_string_ends_a_text_as_in_transformers(writer):
     first, second = tm.generate(module, texts, **settings)
     settings["stop_strings"] = [first[2:4], "z" + second[0]]  # one begins in the prompt
     assert tm.generate(module, texts, **settings) == their_texts(tokenizer, texts, **settings) == [first[:4], second[0]]
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_a_model_in_half_precision_generates_with_its_cache(dtype):
+    torch.manual_seed(0)
+    model = full().eval().to(getattr(torch, dtype))
+    with warnings.catch_warnings(action="error"):
+        traced = tm.trace_generation(model)
+    keywords = prompts([4]) | {"max_new_tokens": 3}
+    assert tm.generate(traced, **keywords).tolist() == their_tokens(model, **keywords).tolist()
+    assert {weight.dtype.name for weight in traced.state_dict().values()} == {dtype}

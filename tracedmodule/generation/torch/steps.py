@@ -82,7 +82,7 @@ class Steps:
 
 
 def _for_next_token(logits: Tensor) -> Tensor:
-    return logits[:, -1].to(torch.float32)
+    return logits[:, -1]
 
 
 def _last(per_token: Tensor) -> Tensor:

@@ -52,6 +52,8 @@ def with_generation(traced: TracedModule, model: Any, example: Mapping[str, Arra
     try:
         return _with_steps(traced, Steps(model, uses_cache=True), inputs)
     except TraceError as error:
+        if model.dtype.itemsize < 4 and "is off by" in str(error):
+            raise TraceError(f"{error}\nHalf precision may round too much in this model. Load it in float32") from error
         try:
             slow = _with_steps(traced, Steps(model, uses_cache=False), inputs)
         except TraceError:
