@@ -41,10 +41,10 @@ TREES = st.recursive(
 
 @settings(derandomize=True, deadline=None, max_examples=150)
 @given(TREES)
-def test_a_saved_template_matches_its_value_and_rebuilds_it(value):
-    template, leaves = pytree.flatten(value)
-    saved = serde.decode(msgpack.unpackb(msgpack.packb(serde.encode(template))))
-    assert repr(saved) == repr(template)
+def test_a_saved_spec_matches_its_value_and_rebuilds_it(value):
+    spec, leaves = pytree.flatten(value)
+    saved = serde.decode(msgpack.unpackb(msgpack.packb(serde.encode(spec))))
+    assert repr(saved) == repr(spec)
     for candidate in (value, pytree.fill(saved, leaves)):
         found = {}
         pytree.match(saved, candidate, "x", found)
@@ -71,8 +71,8 @@ def test_what_a_model_could_tell_apart_does_not_match(traced, given, message):
 
 
 def test_results_come_back_without_their_classes():
-    template, leaves = pytree.flatten(Result(np.ones(1), Span(2, 3)))
-    result = pickle.loads(pickle.dumps(pytree.fill(template, leaves)))
+    spec, leaves = pytree.flatten(Result(np.ones(1), Span(2, 3)))
+    result = pickle.loads(pickle.dumps(pytree.fill(spec, leaves)))
     assert result.logits is result["logits"] is result[0] and list(result) == ["logits", "rest"]
     assert (result.rest.index, result.rest.count, result.rest._asdict()) == (2, 3, {"index": 2, "count": 3})
     assert result[-1] == (2, 3) and not hasattr(result, "loss")

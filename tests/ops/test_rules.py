@@ -7,7 +7,7 @@ import pytest
 
 from tracedmodule import functional as F
 from tracedmodule.errors import OpError
-from tracedmodule.graph.inference import stand_in
+from tracedmodule.graph.inference import symbolic_value
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.table import OPS
 from tracedmodule.ops.types import FLOAT, INT, TensorType, admits, type_of
@@ -27,7 +27,7 @@ def test_hiding_some_sizes_keeps_the_type_true(name):
     dice = random.Random(name)
 
     def blurred(x):
-        return stand_in(TensorType(x.dtype, tuple(dice.choice((size, None)) for size in x.shape)))
+        return symbolic_value(TensorType(x.dtype, tuple(dice.choice((size, None)) for size in x.shape)))
 
     for case in usual_cases(name):
         actual = [type_of(result) for result in case.expected()]
@@ -54,10 +54,10 @@ def hostile(value, label, dice):
         dtype = dice.choice(
             [getattr(value, "dtype", dtypes.FLOAT32)] * 4 + [dtypes.from_name(dice.choice(dtypes.NAMES))]
         )
-        return stand_in(TensorType(dtype, tuple(shape)))
+        return symbolic_value(TensorType(dtype, tuple(shape)))
     choices = {
-        "Size": (*INTEGERS, stand_in(INT)),
-        "Scal": (*INTEGERS, *FLOATS, True, 1j, 2**2000, stand_in(FLOAT)),
+        "Size": (*INTEGERS, symbolic_value(INT)),
+        "Scal": (*INTEGERS, *FLOATS, True, 1j, 2**2000, symbolic_value(FLOAT)),
         "floa": FLOATS,
         "bool": (False, True),
         "dtyp": dtypes.NAMES,
@@ -81,6 +81,6 @@ def test_hostile_arguments_give_a_sound_type_or_an_op_error(name):
 
 
 def test_sizes_cannot_grow_without_bound():
-    x = stand_in(TensorType(dtypes.FLOAT32, (2**62,)))
+    x = symbolic_value(TensorType(dtypes.FLOAT32, (2**62,)))
     with pytest.raises(OpError, match="64 bits"):
         F.tile.infer((x, (2**62,)))

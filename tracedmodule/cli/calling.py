@@ -105,9 +105,9 @@ def _as_input(array: Array | float, declared: Type) -> Any:
 
 def named_outputs(result: Any) -> dict[str, Array]:
     """A result's tensors and numbers, named as ONNX's outputs are: `output`, `output.1`, `logits`, `states.0`."""
-    template, leaves = pytree.flatten(result, lambda item: is_value(item) or type(item) in NUMBERS, opaque=True)
+    spec, leaves = pytree.flatten(result, lambda item: is_value(item) or type(item) in NUMBERS, opaque=True)
     named: dict[str, Array] = {}
-    for number, (name, leaf) in enumerate(zip(output_names(template), leaves, strict=True)):
+    for number, (name, leaf) in enumerate(zip(output_names(spec), leaves, strict=True)):
         name = re.sub(r"^\.+|[^\w.-]", "_", name)  # it becomes the name of a file in an archive
         while name in named:
             name += f".{number}"
@@ -116,7 +116,7 @@ def named_outputs(result: Any) -> dict[str, Array]:
 
 
 def _examples(model: TracedModule) -> list[tuple[Any, Any, Any]]:
-    return [pytree.fill(template, tensors) for template, tensors in runtime_of(model).attachments.examples]
+    return [pytree.fill(spec, tensors) for spec, tensors in runtime_of(model).attachments.examples]
 
 
 def embedded_calls(model: TracedModule) -> list[Arguments]:

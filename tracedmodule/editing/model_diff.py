@@ -12,7 +12,7 @@ import attrs
 import numpy as np
 
 from tracedmodule.backends.registry import get_backend
-from tracedmodule.editing.sites import module_calls, require_traced, result_template
+from tracedmodule.editing.sites import module_calls, require_traced, result_spec
 from tracedmodule.errors import GuardError
 from tracedmodule.graph import printer, pytree, serde
 from tracedmodule.graph.calls import Call, CallMethod
@@ -72,7 +72,7 @@ def module_outputs(traced: TracedModule, args: Sequence[object], kwargs: Mapping
             while len(running) > len(chain):
                 ended.append(running.pop())
             leaves = list(itertools.islice(values, len(call.outputs)))
-            value = pytree.fill(result_template(graph, chain), leaves, registered=False)
+            value = pytree.fill(result_spec(graph, chain), leaves, registered=False)
             running.append(ModuleOutput(call.path, counts[call.path], value))
             counts[call.path] += 1
         return ended + running[::-1]
@@ -139,7 +139,7 @@ def _steps(graph: InternalGraph, root: Owner) -> list[tuple[object, str]]:
     for expr in graph.body:
         steps.append(((_step(expr, root), [numbers[node] for node in expr.inputs]), printer.format_computation(expr)))
         numbers.update((node, len(numbers)) for node in expr.outputs)
-    returned = printer.format_template(graph.signature.result, [node.name for node in graph.outputs])
+    returned = printer.format_spec(graph.signature.result, [node.name for node in graph.outputs])
     ports = graph.signature.state and graph.signature.state.encoded()
     missed = graph.signature.variant.missed if graph.signature.variant else ()
     return [

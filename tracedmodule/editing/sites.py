@@ -116,12 +116,12 @@ class Sites:
         raise GraphError(f"{self.graph.qualname} has no module at {site.path!r}{hint}")
 
 
-def result_template(graph: InternalGraph, chain: Chain) -> pytree.Spec:
+def result_spec(graph: InternalGraph, chain: Chain) -> pytree.Spec:
     return chain[-1].result_spec if chain else graph.signature.result
 
 
 def ports(graph: InternalGraph, chain: Chain, side: Side) -> list[Node]:
     """A site's inputs, or the outputs that its result holds."""
     if side == "output":
-        return (chain[-1].outputs if chain else graph.outputs)[: pytree.slot_count(result_template(graph, chain))]
+        return (chain[-1].outputs if chain else graph.outputs)[: pytree.slot_count(result_spec(graph, chain))]
     return [chain[-1].inputs[slot] for slot in chain[-1].input_slots()] if chain else graph.inputs[1:]

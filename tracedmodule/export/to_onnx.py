@@ -89,7 +89,7 @@ def _graph_of(traced: TracedModule, method: str | None) -> InternalGraph:
 
 
 def output_names(result: Any) -> list[str]:
-    """A name for each slot of a result's template: its key, such as `logits`, or else `output` or `output.0`."""
+    """A name for each slot of a result's spec: its key, such as `logits`, or else `output` or `output.0`."""
     paths = pytree.slot_paths(result)
     names = (dotted(paths[number]) for number in range(len(paths)))
     return ["output" if not name else f"output.{name}" if name[0].isdigit() else name for name in names]

@@ -71,14 +71,14 @@ class Blueprint:
 
     def call(self, module: Any, method: str, /, *args: Any, **kwargs: Any) -> Any:
         callers = _CALLERS.get()
-        template, tensors = pytree.flatten((args, kwargs), torch.is_tensor, opaque=True)
+        spec, tensors = pytree.flatten((args, kwargs), torch.is_tensor, opaque=True)
         placed = next(iter(tensors), None) if tensors else next(module.parameters(), next(module.buffers(), None))
         with (
             dispatch.setting(_CALLERS, (*callers, (self, module))),
             dispatch.setting(DEVICE, DEVICE.get() if placed is None else placed.device),
         ):
             if category_of(self.source) == "layer":
-                result, outputs = self._run_layer(template, tensors)
+                result, outputs = self._run_layer(spec, tensors)
             elif callers:
                 result, outputs = self._run_graph(module, method, args, kwargs)
             else:
@@ -89,7 +89,7 @@ class Blueprint:
         return pytree.fill(result, outputs, registered=not callers)  # a type used only inside needs no class
 
     def _run_graph(self, module: Any, method: str, args: Any, kwargs: Any) -> tuple[Any, Sequence[Any]]:
-        """The result's template, and its values."""
+        """The result's spec, and its values."""
         ports = _PORTS.get()
         if ports and ports.graph and ports.graph.owner is self.source:
             (entry, plan), signature = self._graph_plan(ports.graph), ports.graph.signature
@@ -112,13 +112,13 @@ class Blueprint:
     def _plan_graph(self, graph: InternalGraph) -> tuple[Entry, Plan]:
         return Entry(graph), _plan(_OneLevel(self.paths).lower(graph))
 
-    def _run_layer(self, template: Any, tensors: list[Any]) -> tuple[Any, Sequence[Any]]:
+    def _run_layer(self, spec: Any, tensors: list[Any]) -> tuple[Any, Sequence[Any]]:
         types = [TensorType(to_numpy_dtype(tensor.dtype), (None,) * tensor.ndim) for tensor in tensors]
-        key = repr((template, types))
+        key = repr((spec, types))
         if key not in self._layer_plans:
             lowering = Lowering(self.paths)
             lowering.program.inputs = [new_var(found) for found in types]
-            args, kwargs = pytree.fill(template, lowering.program.inputs)
+            args, kwargs = pytree.fill(spec, lowering.program.inputs)
             with dispatch.interpreting(lowering):
                 result, outputs = pytree.flatten(self.source.forward(*args, **kwargs))
             lowering.program.outputs = [lowering.var_for(value) for value in outputs]

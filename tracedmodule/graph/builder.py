@@ -46,9 +46,9 @@ class Builder(MemberReader):
 
     def finish(self, signature: Signature, result: object, hidden: Sequence[object] = ()) -> None:
         """Close the graph: it is called by `signature`, and returns `result`, then any hidden outputs."""
-        template, leaves = pytree.flatten(result)
+        spec, leaves = pytree.flatten(result)
         self.graph.return_expr.set_inputs([self.node_for(leaf) for leaf in (*leaves, *hidden)])
-        self.graph.signature = attrs.evolve(signature, result=template)
+        self.graph.signature = attrs.evolve(signature, result=spec)
 
     def node_for(self, value: Any) -> Node:
         """The Node for an array or module: a `GetAttr` if the graph's module has it below, else a `Constant`."""
@@ -78,7 +78,7 @@ class Builder(MemberReader):
         self.added.append(expr)
         return [self.graph.new_output(expr, result, name) for result in results]
 
-    def op_template(self, op: Op, args: tuple[object, ...]) -> tuple[tuple[Spec, ...], list[Node]]:
+    def op_spec(self, op: Op, args: tuple[object, ...]) -> tuple[tuple[Spec, ...], list[Node]]:
         """The `args_spec` and the inputs of an Expr for an op's bound arguments."""
         inputs: list[Node] = []
 
@@ -90,12 +90,12 @@ class Builder(MemberReader):
 
     def _record(self, cls: type[Call], op: Op, args: tuple[object, ...], method: str | None = None) -> Any:
         results = op.infer(args)
-        template, inputs = self.op_template(op, args)
+        spec, inputs = self.op_spec(op, args)
         # A size or a guard that is asked for again is the same one. The repr tells 1 from 1.0.
-        key = (op, repr(template), *map(id, inputs)) if op.host and op.is_repeatable else None
+        key = (op, repr(spec), *map(id, inputs)) if op.host and op.is_repeatable else None
         if key in self._sizes:
             return self._sizes[key]
-        expr = cls(op, inputs, template, method=method, source=self.source)
+        expr = cls(op, inputs, spec, method=method, source=self.source)
         result = op.pack(self._add(expr, results, "size" if op.name.startswith("size") else f"{op.name}_out"))
         if key:
             self._sizes[key] = result
@@ -112,8 +112,8 @@ class Builder(MemberReader):
 
     def call_function(self, function: UserFunction, args: tuple[object, ...], kwargs: dict[str, Any]) -> Any:
         """Record a wrapped function. Its result's types come from one run on made-up arrays."""
-        template, results = opaque_types.result_of(function, args, kwargs)
-        return pytree.fill(template, self.call_opaque(function, args, kwargs, template, results))
+        spec, results = opaque_types.result_of(function, args, kwargs)
+        return pytree.fill(spec, self.call_opaque(function, args, kwargs, spec, results))
 
     def call_module(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Record a call of a module, or of a ModuleNode. One that is neither a leaf nor traced is inlined."""
@@ -125,13 +125,13 @@ class Builder(MemberReader):
         if category == "traced":
             return self.call_graph(module, as_traced(called)._graph_for("forward", args, kwargs), args, kwargs)[0]
         if category == "user":
-            template, results = opaque_types.result_of(called, args, kwargs)
+            spec, results = opaque_types.result_of(called, args, kwargs)
         else:
             call, leaves = pytree.flatten((args, kwargs))
             result = inference.layer_result(called, call, [types.type_of(leaf) for leaf in leaves])
-            template, outputs = pytree.flatten(result)
+            spec, outputs = pytree.flatten(result)
             results = [types.type_of(output) for output in outputs]
-        return pytree.fill(template, self.call_opaque(module, args, kwargs, template, results))
+        return pytree.fill(spec, self.call_opaque(module, args, kwargs, spec, results))
 
     def call_opaque(
         self,
@@ -141,11 +141,11 @@ class Builder(MemberReader):
         result: Spec,
         results: Sequence[Type],
     ) -> list[Any]:
-        """Record a call of a wrapped function or a leaf, given its result's template and types. Gives the outputs."""
+        """Record a call of a wrapped function or a leaf, given its result's spec and types. Gives the outputs."""
         if not isinstance(callee, UserFunction):
             return self._call_module(callee, "__call__", args, kwargs, (), result, results).outputs
-        (templates, named), leaves = pytree.flatten((tuple(args), kwargs))
-        expr = CallFunction(callee, list(map(self.node_for, leaves)), templates, named, result, source=self.source)
+        (specs, named), leaves = pytree.flatten((tuple(args), kwargs))
+        expr = CallFunction(callee, list(map(self.node_for, leaves)), specs, named, result, source=self.source)
         return self._add(expr, results, f"{callee_name(callee).rpartition('.')[2]}_out")
 
     def call_graph(
@@ -189,8 +189,8 @@ class Builder(MemberReader):
         results: Sequence[Type],
     ) -> CallMethod:
         node = self.node_for(module)
-        (templates, named), leaves = pytree.flatten(((node, *args), kwargs), opaque=True)
+        (specs, named), leaves = pytree.flatten(((node, *args), kwargs), opaque=True)
         inputs = [self.node_for(leaf) for leaf in (*leaves, *hidden)]
-        expr = CallMethod(None, inputs, templates, named, result, method=method, source=self.source)
+        expr = CallMethod(None, inputs, specs, named, result, method=method, source=self.source)
         self._add(expr, results, f"{node.name}_out")
         return expr

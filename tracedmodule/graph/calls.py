@@ -1,4 +1,4 @@
-"""The three Exprs that call something. All have one form: a target, and templates of arguments and result."""
+"""The three Exprs that call something. All have one form: a target, and specs of arguments and result."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Call(Expr):
     """The slots of `args_spec` and `kwargs_spec` number the inputs, and those of `result_spec` the outputs.
 
     For an op, `args_spec` has every parameter in the schema's order, and there is no `result_spec`. For a module, the
-    target is None and the first argument is the module. Exprs may share templates, so an edit replaces them whole.
+    target is None and the first argument is the module. Exprs may share specs, so an edit replaces them whole.
     """
 
     __all__: ClassVar[tuple[str, ...]] = ("args", "interpret", "kwargs", "named_args", "op", "return_val")
@@ -241,11 +241,11 @@ def callee_name(callee: Callee) -> str:
     return callee._type_name() if isinstance(callee, Owner) else str(callee.name)
 
 
-def checked_result(callee: Callee, result: object, template: Spec, declared: Sequence[Type]) -> list[Value]:
+def checked_result(callee: Callee, result: object, spec: Spec, declared: Sequence[Type]) -> list[Value]:
     """The leaves of what a user's code returned, which must be as the trace saw it but for dynamic sizes."""
     name = f"the result of {callee_name(callee)}"
     found: dict[int, Any] = {}
-    pytree.match(template, result, name, found)
+    pytree.match(spec, result, name, found)
     leaves = [found[number] for number in range(len(declared))]
     for leaf, type_ in zip(leaves, declared, strict=True):
         if not (types.is_value(leaf) or type(leaf) in types.SCALAR_TYPES):
@@ -383,12 +383,10 @@ class CallMethod(Call):
         return [*(found[number] for number in range(len(found))), *hidden]
 
     def graph_results(self, graph: InternalGraph, outputs: Sequence[T]) -> list[T]:
-        template = graph.signature.result
-        if type(template) is Slot and template == self.result_spec:
+        spec = graph.signature.result
+        if type(spec) is Slot and spec == self.result_spec:
             return list(outputs)
-        return self.flat_results(
-            pytree.fill(template, outputs, registered=False), outputs[pytree.slot_count(template) :]
-        )
+        return self.flat_results(pytree.fill(spec, outputs, registered=False), outputs[pytree.slot_count(spec) :])
 
     def _parameter_names(self) -> Sequence[str]:
         graph = self.graph

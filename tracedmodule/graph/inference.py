@@ -30,14 +30,14 @@ class _Scalar(_Typed, ScalarLike):
     __slots__ = ()
 
 
-def stand_in(type_: Type) -> Symbolic:
+def symbolic_value(type_: Type) -> Symbolic:
     """A value of which only the type is known."""
     return (_Tensor if isinstance(type_, TensorType) else _Scalar)(type_)
 
 
 class _Inference(dispatch.Interpreter):
     def apply(self, op: Op, args: tuple[object, ...]) -> Any:
-        return op.pack([stand_in(result) for result in op.infer(args)])
+        return op.pack([symbolic_value(result) for result in op.infer(args)])
 
 
 class Layer(Protocol):
@@ -51,7 +51,7 @@ _LAYER_RESULTS: dict[Any, object] = {}
 
 
 def layer_result(layer: Layer, call: CallSpec, inputs: list[Type]) -> object:
-    """What a built-in layer returns, as proxies, for the template of `(args, kwargs)` and its leaves' types."""
+    """What a built-in layer returns, as proxies, for the spec of `(args, kwargs)` and its leaves' types."""
     attributes, (args, kwargs) = vars(layer), call
     given = static_key((*attributes.values(), args, *kwargs.items()))
     key = (type(layer), *attributes, given, *[t for t in inputs if type(t) is not ModuleType])
@@ -63,7 +63,7 @@ def layer_result(layer: Layer, call: CallSpec, inputs: list[Type]) -> object:
 
 def _run_layer(job: tuple[Layer, CallSpec, list[Type]]) -> object:
     layer, call, inputs = job
-    args, kwargs = pytree.fill(call, list(map(stand_in, inputs)), registered=False)
+    args, kwargs = pytree.fill(call, list(map(symbolic_value, inputs)), registered=False)
     try:
         with dispatch.interpreting(INFERENCE):
             return layer.forward(*args, **kwargs)

@@ -22,10 +22,10 @@ def is_result(value: object) -> bool:
 
 
 def result_types(result: object) -> tuple[pytree.Spec, list[Type]]:
-    """The template of what a user's code returned, and its leaves' types, with every size left dynamic."""
-    template, leaves = pytree.flatten(result, is_result)
+    """The spec of what a user's code returned, and its leaves' types, with every size left dynamic."""
+    spec, leaves = pytree.flatten(result, is_result)
     found = [type_of(leaf) for leaf in leaves]
-    return template, [t.with_shape([None] * t.rank) if isinstance(t, TensorType) else t for t in found]
+    return spec, [t.with_shape([None] * t.rank) if isinstance(t, TensorType) else t for t in found]
 
 
 def _example_shape(node: Node) -> tuple[int, ...]:
@@ -51,8 +51,8 @@ def _made_up(value: Value) -> object:
 
 def result_of(callee: Callee, args: Sequence[object], kwargs: Mapping[str, object]) -> tuple[pytree.Spec, list[Type]]:
     """`result_types` of one run on made-up arrays. Every later run checks them again."""
-    template, leaves = pytree.flatten((tuple(args), kwargs))
-    args, kwargs = pytree.fill(template, [_made_up(leaf) for leaf in leaves])
+    spec, leaves = pytree.flatten((tuple(args), kwargs))
+    args, kwargs = pytree.fill(spec, [_made_up(leaf) for leaf in leaves])
     try:
         with dispatch.interpreting(dispatch.EAGER), np.errstate(all="ignore"):
             result = callee(*args, **kwargs)

@@ -27,30 +27,30 @@ _SIZE_SYMBOLS = {
 }  # fmt: skip
 
 
-def format_template(template: Any, names: list[str]) -> str:
-    """A template, with a name in each slot."""
-    cls = type(template)
+def format_spec(spec: Any, names: list[str]) -> str:
+    """A spec, with a name in each slot."""
+    cls = type(spec)
     if cls is pytree.Slot:
-        return names[template.number] if template.number < len(names) else "?"
+        return names[spec.number] if spec.number < len(names) else "?"
     if cls is tuple or cls is list:
-        items = ", ".join(format_template(item, names) for item in template)
-        return f"[{items}]" if cls is list else f"({items}{',' * (len(template) == 1)})"
+        items = ", ".join(format_spec(item, names) for item in spec)
+        return f"[{items}]" if cls is list else f"({items}{',' * (len(spec) == 1)})"
     if cls is dict:
-        return "{" + ", ".join(f"{key!r}: {format_template(item, names)}" for key, item in template.items()) + "}"
-    if cls is pytree.Packed and template.kind == "registered":
-        return _call(template.name, template.items, {}, names)
+        return "{" + ", ".join(f"{key!r}: {format_spec(item, names)}" for key, item in spec.items()) + "}"
+    if cls is pytree.Packed and spec.kind == "registered":
+        return _call(spec.name, spec.items, {}, names)
     if cls is pytree.Packed:
-        return _call(template.name, (), dict(zip(template.aux[0], template.items, strict=True)), names)
+        return _call(spec.name, (), dict(zip(spec.aux[0], spec.items, strict=True)), names)
     if cls is slice:
-        return _call("slice", (template.start, template.stop, template.step), {}, names)
-    return str(template.text) if cls is pytree.Token else repr(template) if cls in pytree.ATOMS else str(template)
+        return _call("slice", (spec.start, spec.stop, spec.step), {}, names)
+    return str(spec.text) if cls is pytree.Token else repr(spec) if cls in pytree.ATOMS else str(spec)
 
 
 def _call(
     name: str, args: Iterable[pytree.Spec], kwargs: Mapping[str, pytree.Spec], names: list[str], hidden: int = 0
 ) -> str:
-    listed = [format_template(arg, names) for arg in args]
-    listed += [f"{key}={format_template(arg, names)}" for key, arg in kwargs.items()]
+    listed = [format_spec(arg, names) for arg in args]
+    listed += [f"{key}={format_spec(arg, names)}" for key, arg in kwargs.items()]
     return f"{name}({', '.join(listed)}{_hidden(names[len(names) - hidden :])})"
 
 
@@ -67,13 +67,13 @@ def _op_call(expr: Call, op: Op, names: list[str]) -> str:
     while tensors and tensors[-1] is None:
         tensors.pop()
     if type(expr).__name__ == "Apply":
-        return f"apply({_call(op.name, (), kwargs, names)}, {', '.join(format_template(t, names) for t in tensors)})"
+        return f"apply({_call(op.name, (), kwargs, names)}, {', '.join(format_spec(t, names) for t in tensors)})"
     if op.name == "size_math" and args[0] in _SIZE_SYMBOLS:
-        return f" {_SIZE_SYMBOLS[args[0]]} ".join(format_template(operand, names) for operand in args[1])
+        return f" {_SIZE_SYMBOLS[args[0]]} ".join(format_spec(operand, names) for operand in args[1])
     if method and op.name in _SYMBOLS:
-        return f" {_SYMBOLS[op.name]} ".join(format_template(tensor, names) for tensor in tensors)
+        return f" {_SYMBOLS[op.name]} ".join(format_spec(tensor, names) for tensor in tensors)
     if method:
-        return _call(f"{format_template(tensors[0], names)}.{method}", tensors[1:], kwargs, names)
+        return _call(f"{format_spec(tensors[0], names)}.{method}", tensors[1:], kwargs, names)
     return _call(op.name, tensors, kwargs, names)
 
 
@@ -117,15 +117,15 @@ def format_signature(graph: InternalGraph, texts: tuple[list[str], list[str]] | 
     inputs, signature = graph._inputs[1:], graph.signature
     types, results = texts or ([str(node.type) for node in inputs], [str(node.type) for node in graph.outputs])
     listed = [
-        f"{name}{': ' if pytree.slot_count(template) else '='}{format_template(template, types)}"
-        for name, template in signature.arguments.items()
+        f"{name}{': ' if pytree.slot_count(spec) else '='}{format_spec(spec, types)}"
+        for name, spec in signature.arguments.items()
     ]
     state = graph.state_inputs()
     ports = [_typed(node) for node in inputs[pytree.slot_count(signature.arguments) : len(inputs) - len(state)]]
     ports += [f"state {path}: {node.type}" for path, node in state.items()]
     ports += [f"state {path}={value!r}" for path, value in signature.state.expects.items()] if signature.state else []
     hidden = _hidden(ports)
-    result = format_template(signature.result, results)
+    result = format_spec(signature.result, results)
     return printable(f"{graph.method}({', '.join(listed)}{hidden}) -> {result}")
 
 
@@ -138,7 +138,7 @@ def format_graph(graph: InternalGraph) -> str:
     hidden = outputs[pytree.slot_count(result) : len(outputs) - len(state)]
     if ports := graph.signature.state:
         state += [f"state {path} = {value!r}" for path, value in ports.sets.items()]
-    returned = format_template(result, outputs) + _hidden(hidden + state)
+    returned = format_spec(result, outputs) + _hidden(hidden + state)
     lines = [
         printable(f"{graph.qualname}.{graph.method}({inputs}):"),
         *(f"    {format_expr(expr)}" for expr in graph.body),

@@ -1,4 +1,4 @@
-"""Argument trees. A template is a nested value with a `Slot` in the place of each tensor or size."""
+"""Argument trees. A spec is a nested value with a `Slot` in the place of each tensor or size."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ MAX_NESTING = 100  # of arguments, attributes, modules and calls
 ATOMS = (type(None), bool, int, float, complex, str, bytes, type(...))
 
 
-Spec: TypeAlias = object  # a pytree spec, or template: plain data, with Slots, Packeds and Tokens in it
+Spec: TypeAlias = object  # a pytree spec, or spec: plain data, with Slots, Packeds and Tokens in it
 
 
 class Slot(NamedTuple):
@@ -80,7 +80,7 @@ def _unpack(value: Any) -> Packed | None:
 def flatten(
     value: object, is_leaf: Callable[[object], bool] = is_value, *, opaque: bool = False
 ) -> tuple[Any, list[Any]]:
-    """A template and its leaves. An object of an unknown type is a `TraceError`, or with `opaque` a `Token`."""
+    """A spec and its leaves. An object of an unknown type is a `TraceError`, or with `opaque` a `Token`."""
     leaves: list[Any] = []
 
     def visit(item: object, depth: int) -> Spec:
@@ -117,42 +117,42 @@ def flatten(
 
 def flatten_result(value: object) -> tuple[Any, list[Any]]:
     """`flatten` for what a model's caller gets, which must come back as it was."""
-    template, leaves = flatten(value)
-    if found := tokens(template):
+    spec, leaves = flatten(value)
+    if found := tokens(spec):
         raise TraceError(f"a file cannot give back the enum member {found[0].text}; return its name or value")
-    return template, leaves
+    return spec, leaves
 
 
 def _constant(value: object) -> Spec:
-    template, leaves = flatten(value)
-    if leaves or tokens(template):
+    spec, leaves = flatten(value)
+    if leaves or tokens(spec):
         raise TraceError(f"a key, or a registered type's aux, must be plain data; {value!r} is not")
-    return template
+    return spec
 
 
-def _rebuild(template: Any, leaf: Callable[[int], object], pack: Callable[[Packed], object]) -> object:
-    cls = type(template)
+def _rebuild(spec: Any, leaf: Callable[[int], object], pack: Callable[[Packed], object]) -> object:
+    cls = type(spec)
     if cls is Slot:
-        return leaf(template.number)
+        return leaf(spec.number)
     if cls not in _NESTED:
-        return template
+        return spec
     items = []
-    for item in _items(template):
+    for item in _items(spec):
         items.append(leaf(item.number) if type(item) is Slot else _rebuild(item, leaf, pack))
     if cls is dict:
-        return dict(zip(template, items, strict=True))
+        return dict(zip(spec, items, strict=True))
     if cls is Packed:
-        return pack(template._replace(items=tuple(items)))
+        return pack(spec._replace(items=tuple(items)))
     return slice(*items) if cls is slice else cls(items)
 
 
 def _instance(packed: Packed) -> object:
     if packed.kind == "registered":
         return user_code.find("type", packed.name).value.unflatten(list(packed.items), packed.aux)
-    return _stand_in(packed)
+    return _placeholder(packed)
 
 
-def _stand_in(packed: Packed) -> object:
+def _placeholder(packed: Packed) -> object:
     if packed.kind == "registered":
         return packed
     fields, absent = packed.aux
@@ -161,73 +161,73 @@ def _stand_in(packed: Packed) -> object:
     return named_tuple(packed.name, fields, packed.items)
 
 
-def fill(template: Spec, leaves: Sequence[object], *, registered: bool = True) -> Any:
-    """The value that has `leaves` in the template's slots.
+def fill(spec: Spec, leaves: Sequence[object], *, registered: bool = True) -> Any:
+    """The value that has `leaves` in the spec's slots.
 
     Without `registered`, a registered type stays a `Packed`, which `match` accepts, and no user code runs.
     """
-    return _rebuild(template, leaves.__getitem__, _instance if registered else _stand_in)
+    return _rebuild(spec, leaves.__getitem__, _instance if registered else _placeholder)
 
 
-def fill_tuples(template: tuple[Any, ...], leaves: Sequence[Any]) -> tuple[Any, ...]:
+def fill_tuples(spec: tuple[Any, ...], leaves: Sequence[Any]) -> tuple[Any, ...]:
     """`fill` for an op's arguments, which nest in tuples alone."""
     filled = []
-    for item in template:
+    for item in spec:
         cls = type(item)
         filled.append(leaves[item.number] if cls is Slot else fill_tuples(item, leaves) if cls is tuple else item)
     return tuple(filled)
 
 
-def renumber(template: Spec, number: Callable[[int], int]) -> Any:
-    """The template with other numbers in its slots."""
-    return _rebuild(template, lambda old: Slot(number(old)), lambda packed: packed)
+def renumber(spec: Spec, number: Callable[[int], int]) -> Any:
+    """The spec with other numbers in its slots."""
+    return _rebuild(spec, lambda old: Slot(number(old)), lambda packed: packed)
 
 
-def _children(template: Any) -> Iterator[tuple[str, Spec]]:
+def _children(spec: Any) -> Iterator[tuple[str, Spec]]:
     """Each item of one level, with the text that selects it."""
-    cls = type(template)
-    if cls is Packed and template.kind != "registered":
-        yield from zip((f".{field}" for field in template.aux[0]), template.items, strict=True)
+    cls = type(spec)
+    if cls is Packed and spec.kind != "registered":
+        yield from zip((f".{field}" for field in spec.aux[0]), spec.items, strict=True)
     elif cls is dict:
-        yield from ((f"[{key!r}]", item) for key, item in template.items())
+        yield from ((f"[{key!r}]", item) for key, item in spec.items())
     elif cls is slice:
-        yield from ((f".{name}", getattr(template, name)) for name in ("start", "stop", "step"))
+        yield from ((f".{name}", getattr(spec, name)) for name in ("start", "stop", "step"))
     elif cls in (tuple, list, Packed):
-        yield from ((f"[{i}]", item) for i, item in enumerate(template.items if cls is Packed else template))
+        yield from ((f"[{i}]", item) for i, item in enumerate(spec.items if cls is Packed else spec))
 
 
-def _items(template: Any) -> Iterable[Any]:
-    """One level of a template whose class is among `_NESTED`."""
-    cls = type(template)
+def _items(spec: Any) -> Iterable[Any]:
+    """One level of a spec whose class is among `_NESTED`."""
+    cls = type(spec)
     if cls is slice:
-        return template.start, template.stop, template.step
-    items: Iterable[Any] = template.values() if cls is dict else template.items if cls is Packed else template
+        return spec.start, spec.stop, spec.step
+    items: Iterable[Any] = spec.values() if cls is dict else spec.items if cls is Packed else spec
     return items
 
 
-def parts(template: Spec) -> list[Any]:
-    """The template and everything in it, level by level."""
-    found = [template]
+def parts(spec: Spec) -> list[Any]:
+    """The spec and everything in it, level by level."""
+    found = [spec]
     for part in found:
         if type(part) in _NESTED:
             found += _items(part)
     return found
 
 
-def tokens(template: Spec) -> list[Token]:
-    return [part for part in parts(template) if type(part) is Token]
+def tokens(spec: Spec) -> list[Token]:
+    return [part for part in parts(spec) if type(part) is Token]
 
 
-def slot_paths(template: Spec, path: str = "") -> dict[int, str]:
+def slot_paths(spec: Spec, path: str = "") -> dict[int, str]:
     """Where each slot is, such as `['rest'][2]` or `.logits` after `path`."""
-    if type(template) is Slot:
-        return {template.number: path}
-    return {n: place for step, item in _children(template) for n, place in slot_paths(item, path + step).items()}
+    if type(spec) is Slot:
+        return {spec.number: path}
+    return {n: place for step, item in _children(spec) for n, place in slot_paths(item, path + step).items()}
 
 
-def slot_numbers(template: Any) -> list[int]:
+def slot_numbers(spec: Any) -> list[int]:
     """In no fixed order."""
-    numbers, pending = [], [template]
+    numbers, pending = [], [spec]
     for part in pending:
         cls = type(part)
         if cls is Slot:
@@ -237,30 +237,30 @@ def slot_numbers(template: Any) -> list[int]:
     return numbers
 
 
-def slot_count(template: Spec) -> int:
-    return len(slot_numbers(template))
+def slot_count(spec: Spec) -> int:
+    return len(slot_numbers(spec))
 
 
-def check_slots(template: Spec, count: int, what: str, *, hidden: bool) -> None:
+def check_slots(spec: Spec, count: int, what: str, *, hidden: bool) -> None:
     """The slots must number the first of `count` values, each once; all of them unless some may be hidden."""
-    numbers = sorted(slot_numbers(template))
+    numbers = sorted(slot_numbers(spec))
     if len(numbers) > count or (len(numbers) < count and not hidden) or numbers != [*range(len(numbers))]:
         raise GraphError(f"the slots of {what} do not match its {count} values")
 
 
-def same_constant(template: Spec, value: object) -> bool:
+def same_constant(spec: Spec, value: object) -> bool:
     """Whether a model could not tell them apart: 1 is neither 1.0 nor True, and NaN is NaN."""
-    if type(template) is Token:
-        return value == template if type(value) is Token else template.exact and _token(value) == template
-    if isinstance(template, np.dtype):
-        return isinstance(value, np.dtype | type) and template == value
-    if type(template) in (float, complex):
-        return type(value) is type(template) and repr(value) == repr(template)
-    return type(value) is type(template) and bool(value == template)
+    if type(spec) is Token:
+        return value == spec if type(value) is Token else spec.exact and _token(value) == spec
+    if isinstance(spec, np.dtype):
+        return isinstance(value, np.dtype | type) and spec == value
+    if type(spec) in (float, complex):
+        return type(value) is type(spec) and repr(value) == repr(spec)
+    return type(value) is type(spec) and bool(value == spec)
 
 
 def describe(value: Any) -> str:
-    """A short text for a template or a value, for messages."""
+    """A short text for a spec or a value, for messages."""
     cls = type(value)
     if cls is Slot or is_value(value):
         return "a tensor"
@@ -273,40 +273,40 @@ def describe(value: Any) -> str:
     return repr(value)[:80] if cls in ATOMS or isinstance(value, np.dtype | enum.Enum) else f"a {cls.__name__}"
 
 
-def _items_like(template: Any, value: object, ordered: bool) -> Sequence[object] | None:
-    """The value's items in the template's order, or None if this level of it is of another form."""
-    cls = type(template)
+def _items_like(spec: Any, value: object, ordered: bool) -> Sequence[object] | None:
+    """The value's items in the spec's order, or None if this level of it is of another form."""
+    cls = type(spec)
     if cls is slice:
         return (value.start, value.stop, value.step) if type(value) is slice else None
     packed = _unpack(value)
-    if cls is Packed and template.kind == "registered":
-        fits = packed and (packed.name, packed.aux, len(packed.items)) == (*template[1:3], len(template.items))
+    if cls is Packed and spec.kind == "registered":
+        fits = packed and (packed.name, packed.aux, len(packed.items)) == (*spec[1:3], len(spec.items))
         return packed.items if packed and fits else None
     if packed and packed.kind == "registered":
         return None
     if cls in (tuple, list) or (cls is Packed and not packed and isinstance(value, tuple | list)):
-        length = len(template.items if cls is Packed else template)
+        length = len(spec.items if cls is Packed else spec)
         return value if isinstance(value, tuple | list) and len(value) == length else None
     given = dict(zip(packed.aux[0], packed.items, strict=True)) if packed else value
-    keys = list(template.aux[0] if cls is Packed else template)
+    keys = list(spec.aux[0] if cls is Packed else spec)
     if not isinstance(given, Mapping) or (list(given) != keys if ordered else set(given) != set(keys)):
         return None
     return [given[key] for key in keys]
 
 
-def match(template: Spec, value: object, path: str, leaves: dict[int, Any], *, ordered: bool = False) -> None:
+def match(spec: Spec, value: object, path: str, leaves: dict[int, Any], *, ordered: bool = False) -> None:
     """Put what `value` has in the place of each slot into `leaves`. Any other difference is a `GuardError`.
 
     A list passes for a tuple, and a mapping for a record. Keys may come in any order, unless `ordered`.
     """
-    if type(template) is Slot:
-        leaves[template.number] = value
+    if type(spec) is Slot:
+        leaves[spec.number] = value
         return
-    if type(template) in _NESTED:
-        if (items := _items_like(template, value, ordered)) is not None:
-            for (step, part), item in zip(_children(template), items, strict=True):
+    if type(spec) in _NESTED:
+        if (items := _items_like(spec, value, ordered)) is not None:
+            for (step, part), item in zip(_children(spec), items, strict=True):
                 match(part, item, path + step, leaves, ordered=ordered)
             return
-    elif same_constant(template, value):
+    elif same_constant(spec, value):
         return
-    raise GuardError(f"{path} is {describe(value)}, but the trace assumed {describe(template)}")
+    raise GuardError(f"{path} is {describe(value)}, but the trace assumed {describe(spec)}")

@@ -87,7 +87,7 @@ class RecordState(TypedDict):
     exprs: list[Any]
     graphs: list[Any]
     modules: list[Any]  # each after all that it refers to, so the last is the model
-    examples: list[Any]  # [template of (args, kwargs, result), the tensor for each slot]
+    examples: list[Any]  # [spec of (args, kwargs, result), the tensor for each slot]
 
 
 STATES: tuple[type, ...] = (ExprState, ConstantState, GetAttrState, CallState, GraphState, ModuleState, RecordState)

@@ -24,7 +24,7 @@ class Signature:
     """
 
     positional: tuple[str, ...] = ()  # the names that positional arguments take
-    arguments: dict[str, Any] = attrs.Factory(dict)  # a template for each argument of the traced call
+    arguments: dict[str, Any] = attrs.Factory(dict)  # a spec for each argument of the traced call
     defaults: dict[str, Any] = attrs.Factory(dict)  # the original's defaults, where they are plain data
     result: pytree.Spec = None
     ordered: bool = False  # the result depends on the order of the keys of a mapping among the arguments
@@ -57,9 +57,9 @@ class Signature:
         arguments, leaves = pytree.flatten(given, is_leaf, opaque=opaque)
         defaults = {}
         for parameter in parameters:
-            template, tensors = pytree.flatten(parameter.default, is_leaf, opaque=True)
-            if not tensors and all(token.exact for token in pytree.tokens(template)):
-                defaults[parameter.name] = template
+            spec, tensors = pytree.flatten(parameter.default, is_leaf, opaque=True)
+            if not tensors and all(token.exact for token in pytree.tokens(spec)):
+                defaults[parameter.name] = spec
         return cls(tuple(positional), arguments, defaults), leaves
 
     def input_names(self) -> list[str]:

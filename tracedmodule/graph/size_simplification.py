@@ -161,5 +161,5 @@ def _give_numbers(graph: InternalGraph, call: Call, values: dict[Node, int]) -> 
     except OpError:
         return
     if all(map(types.compatible, results, [node.type for node in call.outputs])):
-        call.args_spec, inputs = Builder(graph).op_template(op, args)
+        call.args_spec, inputs = Builder(graph).op_spec(op, args)
         call.set_inputs(inputs)

@@ -100,7 +100,7 @@ def _check_types(graph: InternalGraph, passed: set[object], repaired: set[Node] 
     """Check each Expr's outputs against its inputs.
 
     A type may say more than inference can find, as an importer's does. `passed` collects what need not be checked
-    again, since a loaded model's repeated layers share their Exprs' templates. Given `repaired`, a Node that
+    again, since a loaded model's repeated layers share their Exprs' specs. Given `repaired`, a Node that
     disagrees takes the inferred type and joins that set, as does all that is computed from it.
     """
     try:

@@ -73,7 +73,7 @@ class Recorder(Interpreter):
     """An interpreter that has only types, so it must be told what a user's code returns."""
 
     def call_opaque(self, callee: Any, args: Any, kwargs: Any, result: Any, results: Any) -> list[Any]:
-        """Handle a wrapped function or registered module, given its result's template and its leaves' types."""
+        """Handle a wrapped function or registered module, given its result's spec and its leaves' types."""
         raise NotImplementedError
 
 
@@ -83,7 +83,7 @@ class Eager(Interpreter):
     compute: Callable[[Op, tuple[Any, ...]], Any]  # the NumPy backend sets this when it is imported
 
     def apply(self, op: Op, args: tuple[Any, ...]) -> Any:
-        if op.has_stand_ins(args):
+        if op.has_symbolic(args):
             raise GraphError(
                 f"{op.name} was given a traced value outside its trace. "
                 "Nodes act as tensors only inside `with graph.insert_exprs():`"

@@ -87,6 +87,6 @@ def promote(dtypes: Iterable[DType], scalars: Iterable[type] = ()) -> DType:
     given = set(dtypes)
     brain = {dtype for dtype in given if dtype.kind == "V"}
     half = np.dtype("float16")
-    stand_ins = [FLOAT32 if half in given else half] if brain else []
-    result = np.result_type(*(given - brain), *stand_ins, *(scalar() for scalar in scalars))
+    substitutes = [FLOAT32 if half in given else half] if brain else []
+    result = np.result_type(*(given - brain), *substitutes, *(scalar() for scalar in scalars))
     return brain.pop() if brain and result == half else as_dtype(result)

@@ -170,7 +170,7 @@ class Op:
         """`args` with `function` applied to every array, module and proxy in them."""
         return self._map(args, self._dynamic, lambda v: v if v is None or type(v) in NUMBERS else function(v))
 
-    def has_stand_ins(self, args: tuple[Any, ...]) -> bool:
+    def has_symbolic(self, args: tuple[Any, ...]) -> bool:
         return any(isinstance(value, Symbolic) for value in self._each(args, self._dynamic))
 
     def _operands(self, args: tuple[Any, ...]) -> tuple[set[DType], set[type]]:

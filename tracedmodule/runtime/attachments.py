@@ -28,16 +28,16 @@ _ASSETS_KEY = "assets"  # in `extra`, which every release keeps when it saves a 
 
 
 class Example(NamedTuple):
-    """The template of `(args, kwargs, result)` for one call, and its tensors."""
+    """The spec of `(args, kwargs, result)` for one call, and its tensors."""
 
-    template: Spec
+    spec: Spec
     tensors: tuple[Array, ...]
 
     @classmethod
     def of(cls, args: Sequence[object], kwargs: Mapping[str, object], result: object) -> Example:
         """With copies of the tensors."""
-        template, leaves = pytree.flatten((tuple(args), dict(kwargs), result), is_tensor)
-        return cls(template, tuple(np.array(as_tensor(from_torch(leaf)), order="C") for leaf in leaves))
+        spec, leaves = pytree.flatten((tuple(args), dict(kwargs), result), is_tensor)
+        return cls(spec, tuple(np.array(as_tensor(from_torch(leaf)), order="C") for leaf in leaves))
 
 
 class Attachments(NamedTuple):

@@ -53,13 +53,13 @@ def difference(got: object, want: object, tolerance: float | None = None, name: 
     def is_leaf(value: object) -> bool:
         return is_tensor(value) or type(value) in (float, complex)
 
-    template, wanted = pytree.flatten(want, is_leaf, opaque=True)
+    spec, wanted = pytree.flatten(want, is_leaf, opaque=True)
     found: dict[int, Any] = {}
     try:
-        pytree.match(template, got, name, found)
+        pytree.match(spec, got, name, found)
     except GuardError as error:
         return str(error).replace(", but the trace assumed", ", not")
-    for number, place in pytree.slot_paths(template, name).items():
+    for number, place in pytree.slot_paths(spec, name).items():
         if not is_leaf(found[number]):
             return f"{place} is {pytree.describe(found[number])}, not {pytree.describe(wanted[number])}"
         if phrase := array_difference(found[number], wanted[number], tolerance):

@@ -125,8 +125,8 @@ def verify(f: byte_streams.File, *, tolerance: float | None = None) -> Record:
         if examples:
             requirements.require_registered(all_modules(loaded.model))
         model = state.from_first_state(loaded.model)
-        for number, (template, tensors) in enumerate(examples):
-            args, kwargs, want = pytree.fill(template, tensors)
+        for number, (spec, tensors) in enumerate(examples):
+            args, kwargs, want = pytree.fill(spec, tensors)
             if fault := comparison.difference(model(*args, **kwargs), want, tolerance):
                 raise FormatError(f"embedded example {number} does not give its recorded result: {fault}")
     return describe(loaded, source.size)

@@ -117,8 +117,7 @@ def pack(
         tables = _Tables(modules)
         module_states = [tables.module(module) for module in modules]
     example_rows = [
-        [serde.encode(template), [tables.tensor(array, label="example") for array in tensors]]
-        for template, tensors in examples
+        [serde.encode(spec), [tables.tensor(array, label="example") for array in tensors]] for spec, tensors in examples
     ]
     record = RecordState(
         version=serde.STATE_VERSION,
@@ -160,11 +159,11 @@ def unpack(data: bytes, version: int) -> RecordState:
 def example_from(row: object, tensors: Sequence[Array]) -> Example:
     match row:
         case [data, list(indices)] if all(type(index) is int and 0 <= index < len(tensors) for index in indices):
-            match template := serde.decode(data):
+            match spec := serde.decode(data):
                 case (tuple(args), dict(kwargs), _) if (
-                    type(template) is type(args) is tuple
+                    type(spec) is type(args) is tuple
                     and all(type(name) is str for name in kwargs)
-                    and sorted(pytree.slot_numbers(template)) == list(range(len(indices)))
+                    and sorted(pytree.slot_numbers(spec)) == list(range(len(indices)))
                 ):
-                    return Example(template, tuple(tensors[index] for index in indices))
+                    return Example(spec, tuple(tensors[index] for index in indices))
     raise FormatError("an embedded example is malformed")

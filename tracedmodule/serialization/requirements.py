@@ -26,9 +26,7 @@ class Need(NamedTuple):
 def needs_of(modules: Sequence[Owner]) -> list[Need]:
     """What these modules, as `all_modules` orders them, need. A type that only passes between graphs is not."""
     needs: list[Need] = []
-    templates: list[pytree.Spec] = [
-        (graph.signature.arguments, graph.signature.result) for graph in graphs_of(modules[-1])
-    ]
+    specs: list[pytree.Spec] = [(graph.signature.arguments, graph.signature.result) for graph in graphs_of(modules[-1])]
     users = [module for module in modules if category_of(module) == "user"]
     for module in users:
         name, version = definition_of(module)
@@ -36,10 +34,10 @@ def needs_of(modules: Sequence[Owner]) -> list[Need]:
     for expr in [expr for module in modules for graph in graphs_of(module) for expr in graph.body.snapshot()]:
         if type(expr) is CallFunction and isinstance(function := expr.target, UserFunction):
             needs.append(Need("function", function.name, function.version, function.function is not None))
-            templates.append((expr.args_spec, expr.kwargs_spec, expr.result_spec))
+            specs.append((expr.args_spec, expr.kwargs_spec, expr.result_spec))
         elif users and type(expr) is CallMethod and expr.kind is Kind.USER_CALL:
-            templates.append((expr.args_spec, expr.kwargs_spec, expr.result_spec))
-    for part in pytree.parts(templates):
+            specs.append((expr.args_spec, expr.kwargs_spec, expr.result_spec))
+    for part in pytree.parts(specs):
         if type(part) is pytree.Packed and part.kind == "registered":
             needs.append(Need("type", part.name, 1, part.name in user_code.DEFINITIONS["type"]))
     return sorted(set(needs))

@@ -22,40 +22,40 @@ def _is_dynamic(marker: Any) -> bool:
     )
 
 
-def dynamic_axes(signature: Signature, ranks: list[int], spec: Any) -> list[dict[int, Any]]:
+def dynamic_axes(signature: Signature, ranks: list[int], wanted: Any) -> list[dict[int, Any]]:
     """For each input, its dynamic axes with their markers, from `dynamic_shapes` as `torch.export` writes it."""
-    if spec is None:
+    if wanted is None:
         return [dict.fromkeys(range(rank), True) for rank in ranks]
     found: list[dict[int, Any]] = [{} for _ in ranks]
 
-    def visit(template: Any, part: Any, path: str) -> None:
+    def visit(spec: Any, part: Any, path: str) -> None:
         if part is None:
             return
-        children = _children(template, ranks, named=isinstance(part, Mapping))
+        children = _children(spec, ranks, named=isinstance(part, Mapping))
         entries = dict(enumerate(part)) if isinstance(part, tuple | list) else part
         if not isinstance(entries, Mapping) or not entries.keys() <= children.keys():
             raise TraceError(f"{path} is {part!r}, but it may have only the entries {list(children)}")
         for key, entry in entries.items():
-            if type(template) is not Slot:
+            if type(spec) is not Slot:
                 visit(children[key], entry, f"{path}[{key!r}]")
             elif _is_dynamic(entry):
-                found[template.number][children[key]] = entry
+                found[spec.number][children[key]] = entry
 
-    visit(signature.arguments, spec, "dynamic_shapes")
+    visit(signature.arguments, wanted, "dynamic_shapes")
     return found
 
 
-def _children(template: Any, ranks: list[int], *, named: bool) -> dict[Any, Any]:
-    """What the entries of one level of `dynamic_shapes` may be called, and the axis or template that each is for."""
-    if type(template) is Slot:
-        rank = ranks[template.number]
+def _children(spec: Any, ranks: list[int], *, named: bool) -> dict[Any, Any]:
+    """What the entries of one level of `dynamic_shapes` may be called, and the axis or spec that each is for."""
+    if type(spec) is Slot:
+        rank = ranks[spec.number]
         return {axis: axis % rank for axis in range(-rank, rank)}
-    if type(template) is Packed:
-        template = pytree.fill(template, [Slot(number) for number in range(len(ranks))], registered=False)
-        template = template.items if type(template) is Packed else getattr(template, "_asdict", lambda: template)()
-    if isinstance(template, dict):
-        return template if named else dict(enumerate(template.values()))
-    return dict(enumerate(template)) if isinstance(template, tuple | list) else {}
+    if type(spec) is Packed:
+        spec = pytree.fill(spec, [Slot(number) for number in range(len(ranks))], registered=False)
+        spec = spec.items if type(spec) is Packed else getattr(spec, "_asdict", lambda: spec)()
+    if isinstance(spec, dict):
+        return spec if named else dict(enumerate(spec.values()))
+    return dict(enumerate(spec)) if isinstance(spec, tuple | list) else {}
 
 
 def relate_sizes(inputs: list[Proxy], markers: list[dict[int, Any]]) -> None:

@@ -100,8 +100,8 @@ class ModelTracer(Tracer):
 
     def finish(self, signature: Signature, result: Any) -> None:
         """Close the top graph."""
-        template, leaves = pytree.flatten_result(result)
-        self.scope.builder.finish(signature, pytree.fill(template, list(map(self.node_for, leaves)), registered=False))
+        spec, leaves = pytree.flatten_result(result)
+        self.scope.builder.finish(signature, pytree.fill(spec, list(map(self.node_for, leaves)), registered=False))
 
     # Attributes
 
@@ -188,8 +188,8 @@ class ModelTracer(Tracer):
     def _call_whole(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call a wrapped function, a leaf or a model that is traced already, as one Expr."""
         with self.recording():
-            template, leaves = pytree.flatten((args, kwargs))
-            nodes = pytree.fill(template, [self.node_for(leaf) for leaf in leaves], registered=False)
+            spec, leaves = pytree.flatten((args, kwargs))
+            nodes = pytree.fill(spec, [self.node_for(leaf) for leaf in leaves], registered=False)
             given = map_leaves((args, kwargs), real)
             foreign = isinstance(callee, UserFunction) or category_of(callee) == "user"
             arrays = [real(leaf) for leaf in leaves if isinstance(leaf, np.ndarray)]
@@ -202,7 +202,7 @@ class ModelTracer(Tracer):
                     self.refuse(f"{callee_name(callee)} writes to its argument. Make it return a new array instead")
             expr = self._record_whole(callee, nodes, given, result, foreign)
             origin = self.origin_of(leaves) | (FROM_VALUES | SIZED_BY_VALUES if foreign else FROM_WEIGHTS)
-            # A number in the result is an output, or else a constant of the template, which stays as it is.
+            # A number in the result is an output, or else a constant of the spec, which stays as it is.
             outputs = iter(pytree.flatten(expr.return_val, opaque_types.is_result)[1])
 
             def traced(value: Any) -> Any:
@@ -279,11 +279,11 @@ class ModelTracer(Tracer):
             result = run(*args, **kwargs)
         finally:  # the caller may catch an error, and then needs the guards that led to it
             with self.recording():
-                template, returned = self.flatten(result)
-                if pytree.tokens(template):
+                spec, returned = self.flatten(result)
+                if pytree.tokens(spec):
                     signature = attrs.evolve(signature, refusal=_UNSAVED_RESULT)
                 inner = [self.node_for(leaf) for leaf in returned]
-                scope.builder.finish(signature, pytree.fill(template, inner, registered=False))
+                scope.builder.finish(signature, pytree.fill(spec, inner, registered=False))
                 self.scope = parent
             for leaf, ref, port in connected.values():
                 leaf._ref = ref if leaf._ref is port else leaf._ref
@@ -304,8 +304,8 @@ class ModelTracer(Tracer):
             return result
 
     def _child_signature(self, forward: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Signature, list[Any]]:
-        template, leaves = self.flatten((args, kwargs))
-        args, kwargs = pytree.fill(template, list(map(pytree.Slot, range(len(leaves)))), registered=False)
+        spec, leaves = self.flatten((args, kwargs))
+        args, kwargs = pytree.fill(spec, list(map(pytree.Slot, range(len(leaves)))), registered=False)
         signature, order = Signature.of(forward, args, kwargs, lambda item: type(item) is pytree.Slot, opaque=True)
         return attrs.evolve(signature, ordered=True), [leaves[slot.number] for slot in order]
 

@@ -304,5 +304,5 @@ class _Graph:
             if isinstance(value, TensorNode):
                 yield name, str(value.type), self._name(value)
             elif not isinstance(value, ModuleNode | None):
-                template, nodes = pytree.flatten(value, lambda item: isinstance(item, Node), opaque=True)
-                yield name, printer.format_template(template, list(map(self._name, nodes)))
+                spec, nodes = pytree.flatten(value, lambda item: isinstance(item, Node), opaque=True)
+                yield name, printer.format_spec(spec, list(map(self._name, nodes)))

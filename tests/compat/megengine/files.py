@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tracedmodule.compat.megengine.stand_ins import StandIn, StoredTensor
+from tracedmodule.compat.megengine.placeholders import Placeholder, StoredTensor
 from tracedmodule.compat.megengine.unpickler import unpickle
 from tracedmodule.compat.pickled_arrays import PickledArray, PickledDType
 from tracedmodule.compat.unpickler import Global
@@ -49,9 +49,9 @@ def stored(name):
     return unpickle(path_of(name).read_bytes()).value
 
 
-def clone(stand_in, **changes):
-    other = type(stand_in)(stand_in.name)
-    other.state = stand_in.state | changes
+def clone(placeholder, **changes):
+    other = type(placeholder)(placeholder.name)
+    other.state = placeholder.state | changes
     return other
 
 
@@ -105,12 +105,12 @@ def _parts(value, remember):
             state = (4, "|", None, None, None, -1, -1, 0, {"mgb_dtype": quantised and quantised._asdict()})
             made = [_raw(named("numpy.dtype")), (value.plain.str[1:],), _raw(pickle.REDUCE), remember]
             return [*made, state, _raw(pickle.BUILD)] if quantised else made
-        case StandIn(name="builtins.set" | "builtins.slice" | "builtins.range") | StandIn(kind="QuantMode"):
+        case Placeholder(name="builtins.set" | "builtins.slice" | "builtins.range") | Placeholder(kind="QuantMode"):
             return [_raw(named(value.name)), value.args, _raw(pickle.REDUCE), remember]
         case PickledArray(array=array):
             parts = (array.tobytes(), PickledDType(array.dtype.str[1:]), array.shape, "C")
             return [_raw(named("numpy.core.numeric._frombuffer")), parts, _raw(pickle.REDUCE), remember]
-        case StandIn():
+        case Placeholder():
             args = _tensor_args(value) if isinstance(value, StoredTensor) else value.args
             return [_raw(named(value.name)), args, _raw(pickle.NEWOBJ), remember, value.state, _raw(pickle.BUILD)]
     atom = pickle.dumps(value, 3)[2:-1]

@@ -9,7 +9,7 @@ import tracedmodule as tm
 from tests.compat.megengine.files import CASES, clone, graph_of, path_of, pickled, stored
 from tracedmodule.compat.megengine import adapters, load_weights  # noqa: F401  (the adapters fill the tables)
 from tracedmodule.compat.megengine.adapters.registry import FORWARDS, FUNCTIONS, METHODS, OPDEFS
-from tracedmodule.compat.megengine.stand_ins import StoredGraph, StoredModule, StoredTree, dotted
+from tracedmodule.compat.megengine.placeholders import StoredGraph, StoredModule, StoredTree, dotted
 from tracedmodule.compat.unpickler import Global
 from tracedmodule.graph import verifier
 

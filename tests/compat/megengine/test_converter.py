@@ -14,7 +14,7 @@ from tests.compat.megengine.files import (
     recorded,
     stored,
 )
-from tracedmodule.compat.megengine.stand_ins import StandIn
+from tracedmodule.compat.megengine.placeholders import Placeholder
 from tracedmodule.compat.unpickler import Global
 
 
@@ -236,5 +236,5 @@ def test_a_subtensor_with_too_few_bounds_is_listed():
 
 def test_text_from_the_file_stays_text():
     with pytest.raises(tm.FormatError) as caught:
-        tm.loads(with_call("evil\x1b[2J\n", StandIn("inspect.FullArgSpec")))
+        tm.loads(with_call("evil\x1b[2J\n", Placeholder("inspect.FullArgSpec")))
     assert "\x1b" not in str(caught.value) and len(str(caught.value).splitlines()) == 3

@@ -30,7 +30,7 @@ def text_of(value: ScriptValue, depth: int = 0) -> str:
     """`str(value)`, as torch writes it."""
     value = concrete(value)
     if isinstance(value, PendingText):
-        return _filled(value.template, [text_of(part) for part in value.arguments])
+        return _filled(value.spec, [text_of(part) for part in value.arguments])
     if type(value) is float:
         return f"{int(value)}." if value.is_integer() and abs(value) < 1e10 else f"{value:.17g}"
     if isinstance(value, List | tuple) and depth < 2:
@@ -44,7 +44,7 @@ def text_of(value: ScriptValue, depth: int = 0) -> str:
 def message_of(value: ScriptValue) -> str:
     """The text of an error. It adds no guard, so it has a ? for whatever depends on the input."""
     if isinstance(value, PendingText):
-        return _filled(value.template, [message_of(part) for part in value.arguments])
+        return _filled(value.spec, [message_of(part) for part in value.arguments])
     return text_of(value) if _is_plain(value) else "?"
 
 
@@ -53,13 +53,13 @@ def _is_plain(value: ScriptValue) -> bool:
     return all(isinstance(part, List) and part.known is not None for part in others)
 
 
-def _filled(template: str, texts: list[str]) -> str:
-    first, *rest = template.split("{}")
+def _filled(spec: str, texts: list[str]) -> str:
+    first, *rest = spec.split("{}")
     return _bounded(first + "".join(text + piece for text, piece in zip(texts, rest, strict=False)))
 
 
-def _format(template: str, *arguments: ScriptValue) -> ScriptValue:
-    pending = PendingText(template, arguments)
+def _format(spec: str, *arguments: ScriptValue) -> ScriptValue:
+    pending = PendingText(spec, arguments)
     return text_of(pending) if _is_plain(arguments) else pending
 
 

@@ -62,7 +62,7 @@ class EnumMember:
 class PendingText:
     """The result of `format` on symbolic values. Most are messages that nothing reads, and so need no guard."""
 
-    template: str
+    spec: str
     arguments: tuple[ScriptValue, ...]
 
 

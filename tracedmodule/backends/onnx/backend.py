@@ -24,13 +24,13 @@ def _alone(step: Step) -> Program:
     return program
 
 
-def _paired(templates: Sequence[Any], values: Sequence[Any]) -> Iterator[tuple[int, Any]]:
+def _paired(specs: Sequence[Any], values: Sequence[Any]) -> Iterator[tuple[int, Any]]:
     """The id of each variable among a step's arguments, with the value that a call gives for it."""
-    for template, value in zip(templates, values, strict=True):
-        if type(template) is tuple:
-            yield from _paired(template, value)
-        elif isinstance(template, Var):
-            yield id(template), value
+    for spec, value in zip(specs, values, strict=True):
+        if type(spec) is tuple:
+            yield from _paired(spec, value)
+        elif isinstance(spec, Var):
+            yield id(spec), value
 
 
 class OnnxBackend(Backend):

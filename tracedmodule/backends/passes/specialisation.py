@@ -33,7 +33,7 @@ def specialise(program: Program, shapes: Sequence[tuple[int, ...] | None]) -> Pr
 
 
 class _Known:
-    """By the id of each variable: a scalar's value, or a tensor's stand-in with the sizes that its op's rule gives."""
+    """By the id of each variable: a scalar's value, or a symbolic tensor with the sizes that its op's rule gives."""
 
     def __init__(self) -> None:
         self.numbers: dict[int, Any] = {}
@@ -65,7 +65,7 @@ class _Known:
             if (size := x.type.shape[axis]) is not None:
                 self.numbers[id(outputs[0])] = size
         elif op is scalars.size_math:
-            if not op.has_stand_ins(args):
+            if not op.has_symbolic(args):
                 self.numbers[id(outputs[0])] = scalars.SIZE_FUNCTIONS[args[0]][0](*args[1])
         else:
             for var, found in zip(outputs, op.infer(args), strict=True):

@@ -6,9 +6,9 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
-from tracedmodule.compat.megengine.stand_ins import (
+from tracedmodule.compat.megengine.placeholders import (
     Device,
-    StandIn,
+    Placeholder,
     StoredExpr,
     StoredGraph,
     StoredModule,
@@ -24,8 +24,8 @@ def _under(prefix: str, names: str) -> list[str]:
     return [f"{prefix}.{name}" for name in names.split()]
 
 
-def _record(name: str) -> Callable[..., StandIn]:
-    return lambda *args: StandIn(name, args)
+def _record(name: str) -> Callable[..., Placeholder]:
+    return lambda *args: Placeholder(name, args)
 
 
 # What a pickle may call.
@@ -43,20 +43,20 @@ CALLS: dict[str, Callable[..., Any]] = {
 
 _TRACED = "megengine.traced_module"
 # What a pickle may instantiate, other than modules, which may be of any class.
-CLASSES: dict[str, type[StandIn]] = {
+CLASSES: dict[str, type[Placeholder]] = {
     **dict.fromkeys(_under("megengine.tensor", "Tensor Parameter"), StoredTensor),
     **dict.fromkeys(_under(f"{_TRACED}.expr", "Input Constant GetAttr CallMethod CallFunction Apply"), StoredExpr),
     **dict.fromkeys(_under(f"{_TRACED}.node", "TensorNode ModuleNode"), StoredNode),
     **dict.fromkeys(_under(f"{_TRACED}.pytree", "TreeDef LeafDef"), StoredTree),
-    **dict.fromkeys(_under("megengine.quantization.utils", "QParams LSQParams"), StandIn),
+    **dict.fromkeys(_under("megengine.quantization.utils", "QParams LSQParams"), Placeholder),
     **dict.fromkeys(_under("megengine.core", "_imperative_rt.common.CompNode _wrap.Device"), Device),
     f"{_TRACED}.traced_module.InternalGraph": StoredGraph,
-    f"{_TRACED}.traced_module.NameSpace": StandIn,
+    f"{_TRACED}.traced_module.NameSpace": Placeholder,
     f"{_TRACED}.traced_module.TracedModule": StoredModule,
     f"{_TRACED}.serialization._ModuleState": StoredModule,
-    "megengine.core.tensor.dtype.QuantDtypeMeta": StandIn,
-    "megengine.distributed.group.Group": StandIn,
-    "inspect.FullArgSpec": StandIn,
+    "megengine.core.tensor.dtype.QuantDtypeMeta": Placeholder,
+    "megengine.distributed.group.Group": Placeholder,
+    "inspect.FullArgSpec": Placeholder,
 }
 
 NUMPY_SCALARS = "bool bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64"

@@ -103,8 +103,8 @@ def tensors_in(value: Any) -> list[Tensor]:
     return [leaf for leaf in leaves_of(value) if isinstance(leaf, Tensor)]
 
 
-def template_of(value: Any) -> Any:
-    """A template with a slot for each tensor. Constants that a signature cannot check leave a token."""
+def spec_of(value: Any) -> Any:
+    """A spec with a slot for each tensor. Constants that a signature cannot check leave a token."""
     slots = map(pytree.Slot, itertools.count())
 
     def part(leaf: Any) -> Any:
@@ -123,8 +123,8 @@ def _signature(parameters: Parameters, args: tuple[Any, ...], kwargs: dict[str, 
         names = [f"args_{place}" for place in range(len(args))]
     else:
         names = list(dict.fromkeys(parameters.positional))
-    arguments = template_of(dict(zip(names, args, strict=False)) | kwargs)
-    defaults = {name: template_of(value) for name, value in parameters.defaults.items() if not tensors_in(value)}
+    arguments = spec_of(dict(zip(names, args, strict=False)) | kwargs)
+    defaults = {name: spec_of(value) for name, value in parameters.defaults.items() if not tensors_in(value)}
     return Signature(tuple(names), arguments, defaults)
 
 
@@ -144,13 +144,13 @@ def finish(recorder: Recorder, signature: Signature, inputs: list[Tensor], resul
     outputs = tensors_in(result)
     returned = {tensor.identity for tensor in outputs}
     outputs += [tensor for tensor in inputs if tensor.identity.written and tensor.identity not in returned]
-    stored, template = [tensor.stored for tensor in outputs], template_of(result)
-    recorder.finish(signature, pytree.fill(template, stored, registered=False), stored[pytree.slot_count(template) :])
+    stored, spec = [tensor.stored for tensor in outputs], spec_of(result)
+    recorder.finish(signature, pytree.fill(spec, stored, registered=False), stored[pytree.slot_count(spec) :])
     recorder.drop_unused()
     first: dict[Any, int] = {}
     places = [first.setdefault(tensor.identity, place) for place, tensor in enumerate(inputs + outputs)]
     written = {place for place, tensor in enumerate(inputs) if tensor.identity.written}
-    return Converted(recorder.graph, template, [Port.of(tensor) for tensor in outputs], places[len(inputs) :], written)
+    return Converted(recorder.graph, spec, [Port.of(tensor) for tensor in outputs], places[len(inputs) :], written)
 
 
 def call(recorder: Recorder, callee: Converted, arguments: Arguments) -> Any:
@@ -159,7 +159,7 @@ def call(recorder: Recorder, callee: Converted, arguments: Arguments) -> Any:
     count = len(tensors)
     if callee.written:
         supported(len({tensor.identity for tensor in tensors}) == count, "it writes to a tensor that it is given twice")
-    values = pytree.fill(template_of(arguments), [tensor.stored for tensor in tensors], registered=False)
+    values = pytree.fill(spec_of(arguments), [tensor.stored for tensor in tensors], registered=False)
     nodes = recorder.add_graph_call(callee.graph.owner, callee.graph, *values)
     for node, port, place in zip(nodes, callee.outputs, callee.same_as, strict=True):
         if place in callee.written:

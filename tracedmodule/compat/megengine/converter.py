@@ -16,9 +16,9 @@ from tracedmodule.compat.megengine.adapters.registry import FORWARDS, FUNCTIONS,
 from tracedmodule.compat.megengine.calls import Arguments, Converted, Parameters, Port, Recorder
 from tracedmodule.compat.megengine.errors import REFUSALS, Unsupported, malformed, supported
 from tracedmodule.compat.megengine.module_tree import Members, ModuleTree
-from tracedmodule.compat.megengine.stand_ins import (
+from tracedmodule.compat.megengine.placeholders import (
+    Placeholder,
     Release,
-    StandIn,
     StoredExpr,
     StoredModule,
     StoredNode,
@@ -74,7 +74,7 @@ class Converter:
         This recurses once for each level of calls, so the way back here is kept to four frames.
         """
         ports = map(Port.of, calls.tensors_in(arguments))
-        key = (module._stored, trace, repr(calls.template_of(arguments)), *ports)
+        key = (module._stored, trace, repr(calls.spec_of(arguments)), *ports)
         if key in self._converted:
             return self._converted[key]
         self.allowance.spend(len(key), len(self._recorders))
@@ -106,7 +106,7 @@ class Converter:
             raise malformed("a graph is given the wrong number of inputs")
         values = dict(zip(nodes, inputs, strict=True))
 
-        def values_of(holder: StandIn, key: str) -> list[Any]:
+        def values_of(holder: Placeholder, key: str) -> list[Any]:
             used = holder.items(key, StoredNode)
             self.allowance.spend(1 + len(used))
             if not all(node in values for node in used):
@@ -160,7 +160,7 @@ class Converter:
 
     def _fetch(self, expr: StoredExpr, inputs: list[Any]) -> Tensor | Members:
         if expr.kind == "Constant":
-            value = expr.field("value", StandIn)
+            value = expr.field("value", Placeholder)
             self.allowance.spend(value.array.nbytes // BYTES_PER_STEP if isinstance(value, StoredTensor) else 0)
             found = self.tree.value_of(value)
         else:
@@ -269,7 +269,7 @@ def _users_argument(leaf: Any) -> Any:
     supported(not isinstance(leaf, Members), "it is given a module")
     if isinstance(leaf, Tensor):
         return leaf.value
-    return leaf if isinstance(leaf, np.ndarray) else calls.template_of(leaf)
+    return leaf if isinstance(leaf, np.ndarray) else calls.spec_of(leaf)
 
 
 def _parameters_of(forward: Adapter, count: int) -> Parameters:

@@ -13,7 +13,7 @@ from tracedmodule.compat.allowance import quoted
 from tracedmodule.compat.megengine import shims
 from tracedmodule.compat.megengine.errors import REFUSALS, Unsupported, malformed, supported
 from tracedmodule.compat.megengine.leaves import LEAVES, Leaf
-from tracedmodule.compat.megengine.stand_ins import StandIn, StoredModule, StoredTensor
+from tracedmodule.compat.megengine.placeholders import Placeholder, StoredModule, StoredTensor
 from tracedmodule.compat.megengine.structures import Structures, mapped
 from tracedmodule.compat.megengine.tensor import Tensor
 from tracedmodule.compat.unpickler import Global
@@ -50,7 +50,7 @@ def storable(value: Any) -> Any:
     known = value is None or value is ... or isinstance(value, int | float | str | bytes | np.dtype | np.generic)
     if known or isinstance(value, np.ndarray | Module):
         return value
-    return Token(f"<{value.name if isinstance(value, StandIn | Global) else type(value).__name__}>", False)
+    return Token(f"<{value.name if isinstance(value, Placeholder | Global) else type(value).__name__}>", False)
 
 
 class Members:
@@ -108,7 +108,7 @@ class ModuleTree:
         self._modules: dict[StoredModule, Module] = {}
         self._arrays: dict[tuple[StoredTensor, tuple[int, ...]], Array] = {}
 
-    def value_of(self, stored: StandIn) -> Any:
+    def value_of(self, stored: Placeholder) -> Any:
         """What a graph computes with in place of a stored tensor or module that is not a weight."""
         if isinstance(stored, StoredTensor):
             return Tensor.constant(stored.array, stored.quantised)
@@ -153,7 +153,7 @@ class ModuleTree:
     def _container(self, stored: StoredModule, path: str, depth: int) -> Module:
         module = MissingModule(stored.name) if stored.is_users else TracedModule(_class_name(stored, path, depth))
 
-        def member(found: StandIn, name: str) -> Any:
+        def member(found: Placeholder, name: str) -> Any:
             if isinstance(found, StoredModule):
                 return self.module(found, f"{path}.{name}", depth + 1)
             return self._array(found) if isinstance(found, StoredTensor) else found

@@ -9,7 +9,7 @@ from tracedmodule.compat.allowance import quoted
 from tracedmodule.compat.megengine import unpickler
 from tracedmodule.compat.megengine.converter import Converter
 from tracedmodule.compat.megengine.errors import REFUSALS, malformed
-from tracedmodule.compat.megengine.stand_ins import StoredModule
+from tracedmodule.compat.megengine.placeholders import StoredModule
 from tracedmodule.compat.megengine.unpickler import unpickle
 from tracedmodule.errors import FormatError
 from tracedmodule.graph import finalize

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from tracedmodule.compat.megengine.errors import supported
-from tracedmodule.compat.megengine.stand_ins import FIRST_RELEASE, Release
+from tracedmodule.compat.megengine.placeholders import FIRST_RELEASE, Release
 
 # Where `output_padding` was inserted, and how many parameters there were before.
 _OUTPUT_PADDING = {"conv_transpose2d": (5, 9), "conv_transpose3d": (5, 7), "quantized.conv_transpose2d": (6, 10)}

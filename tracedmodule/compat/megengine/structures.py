@@ -10,7 +10,7 @@ import numpy as np
 from tracedmodule.compat.allowance import BYTES_PER_STEP, Allowance
 from tracedmodule.compat.megengine.allowed import NUMPY_SCALARS
 from tracedmodule.compat.megengine.errors import malformed
-from tracedmodule.compat.megengine.stand_ins import Device, StandIn, StoredTree
+from tracedmodule.compat.megengine.placeholders import Device, Placeholder, StoredTree
 from tracedmodule.compat.pickled_arrays import PickledArray, PickledDType
 from tracedmodule.compat.unpickler import Global
 from tracedmodule.graph.pytree import Packed
@@ -57,7 +57,7 @@ class Structures:
     def __init__(self, allowance: Allowance) -> None:
         self.allowance = allowance
 
-    def plain(self, value: Any, convert: Callable[[StandIn], Any] = lambda found: found, depth: int = 0) -> Any:
+    def plain(self, value: Any, convert: Callable[[Placeholder], Any] = lambda found: found, depth: int = 0) -> Any:
         """A copy in which arrays, dtypes and slices are real. Each other placeholder goes through `convert`."""
         self.allowance.spend(1, depth)
         match value:
@@ -77,11 +77,11 @@ class Structures:
                 return np.dtype(_DTYPE_CLASSES[name])
             case Device():
                 return None
-            case StandIn(name="builtins.slice", args=(_, _, _) as bounds):
+            case Placeholder(name="builtins.slice", args=(_, _, _) as bounds):
                 return slice(*self.plain(bounds, convert, depth + 1))
-            case StandIn(kind=kind) if kind in _QPARAMS:
+            case Placeholder(kind=kind) if kind in _QPARAMS:
                 return self.plain(value.state, convert, depth + 1)
-            case StandIn():
+            case Placeholder():
                 return convert(value)
         return value
 
@@ -142,4 +142,4 @@ def _stands_for_node(leaf: StoredTree) -> bool:
 def _comparable(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return value.shape, value.tobytes()
-    return value.name if isinstance(value, StandIn | Global) else value
+    return value.name if isinstance(value, Placeholder | Global) else value

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from tracedmodule.compat.megengine.calls import Arguments, Parameters, Port, tensors_in
 from tracedmodule.compat.megengine.errors import malformed
-from tracedmodule.compat.megengine.stand_ins import (
-    StandIn,
+from tracedmodule.compat.megengine.placeholders import (
+    Placeholder,
     StoredExpr,
     StoredGraph,
     StoredModule,
@@ -18,7 +18,7 @@ from tracedmodule.compat.megengine.stand_ins import (
 from tracedmodule.compat.megengine.structures import Structures
 from tracedmodule.compat.megengine.tensor import Tensor
 from tracedmodule.compat.pickled_arrays import PickledDType, is_shape
-from tracedmodule.graph.inference import stand_in
+from tracedmodule.graph.inference import symbolic_value
 from tracedmodule.ops.types import TensorType
 
 
@@ -45,7 +45,7 @@ def traced_port(node: StoredNode) -> Port:
 
 def _example_input(node: StoredNode) -> Tensor:
     port = traced_port(node)
-    tensor = port.tensor(stand_in(port.type))
+    tensor = port.tensor(symbolic_value(port.type))
     tensor.example = traced_shape(node)
     return tensor
 
@@ -106,7 +106,7 @@ class Traces:
     def parameters(self, module: StoredModule, trace: Trace, args: tuple[Any, ...]) -> Parameters:
         """From the `argspec` that a top module has since 1.7, or else from the names of the graph's inputs."""
         spec = module.state.get("argspec")
-        match self.structures.plain(spec.args) if isinstance(spec, StandIn) else None:
+        match self.structures.plain(spec.args) if isinstance(spec, Placeholder) else None:
             case ([_, *names], rest, _, None | tuple() as last, _, None | dict() as keyword_only, _):
                 defaults = dict(zip(reversed(names), reversed(last or ()), strict=False)) | (keyword_only or {})
                 if not _are_names([*names, *defaults, rest or "args"]):

@@ -9,7 +9,7 @@ from typing import Any
 from tracedmodule.compat.allowance import quoted
 from tracedmodule.compat.megengine import allowed
 from tracedmodule.compat.megengine.errors import malformed
-from tracedmodule.compat.megengine.stand_ins import StandIn, StoredExpr, StoredModule, StoredNode, StoredTree
+from tracedmodule.compat.megengine.placeholders import Placeholder, StoredExpr, StoredModule, StoredNode, StoredTree
 from tracedmodule.compat.pickled_arrays import PickledArray, PickledDType
 from tracedmodule.compat.unpickler import Global, Unpickled, Unpickler
 from tracedmodule.errors import FormatError
@@ -50,11 +50,11 @@ def _unknown(name: str) -> FormatError:
 
 
 class _Machine(Unpickler):
-    key_types = (StandIn, Global)
+    key_types = (Placeholder, Global)
 
     def __init__(self, data: bytes) -> None:
         super().__init__(data, len(data))
-        self.objects: list[StandIn] = []
+        self.objects: list[Placeholder] = []
 
     def run(self) -> Unpickled:
         unpickled = super().run()
@@ -64,8 +64,8 @@ class _Machine(Unpickler):
     def unknown(self, name: str) -> FormatError:
         return _unknown(name)
 
-    def new_set(self) -> StandIn:
-        return StandIn("builtins.set")
+    def new_set(self) -> Placeholder:
+        return Placeholder("builtins.set")
 
     def add_to_set(self, target: Any, items: list[Any]) -> None:
         """No set's members matter to a model."""
@@ -79,14 +79,14 @@ class _Machine(Unpickler):
             raise _unknown(name)
         return allowed.CALLS[name](*args)
 
-    def instance(self, name: str, args: tuple[Any, ...]) -> StandIn:
+    def instance(self, name: str, args: tuple[Any, ...]) -> Placeholder:
         if name not in allowed.CLASSES and args:
             raise _unknown(name)
         self.objects.append(allowed.CLASSES.get(name, StoredModule)(name, args))
         return self.objects[-1]
 
     def build(self, target: Any, state: Any) -> None:
-        if not isinstance(target, StandIn | PickledArray | PickledDType):
+        if not isinstance(target, Placeholder | PickledArray | PickledDType):
             return super().build(target, state)
         if isinstance(state, tuple | list):
             self.count_copies(state)

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from tracedmodule.compat.allowance import Allowance
-from tracedmodule.compat.megengine.stand_ins import StandIn, StoredModule, StoredTensor
+from tracedmodule.compat.megengine.placeholders import Placeholder, StoredModule, StoredTensor
 from tracedmodule.compat.megengine.structures import Structures, mapped
 from tracedmodule.compat.megengine.unpickler import START, check_start, unpickle
 from tracedmodule.compat.unpickler import Global
@@ -36,7 +36,7 @@ def load_weights(f: str | os.PathLike[str] | BinaryIO) -> Any:
     with open(f, "rb") if isinstance(f, str | os.PathLike) else nullcontext(f) as stream:
         value, allowance = unpickle(_whole(stream))
 
-    def convert(found: StandIn) -> Any:
+    def convert(found: Placeholder) -> Any:
         if isinstance(found, StoredModule):
             return dict(_named_arrays(found, "", False, allowance, 0))
         return found.array if isinstance(found, StoredTensor) else None

@@ -10,7 +10,7 @@ import attrs
 
 from tracedmodule.editing import pruning
 from tracedmodule.editing.extraction.lost_sizes import Cut, restate_guards, restate_sizes
-from tracedmodule.editing.sites import Key, Site, Sites, entry_graphs, require_traced, result_template
+from tracedmodule.editing.sites import Key, Site, Sites, entry_graphs, require_traced, result_spec
 from tracedmodule.errors import GraphError
 from tracedmodule.graph import finalize, pytree, search
 from tracedmodule.graph.calls import Call, CallMethod
@@ -96,7 +96,7 @@ class _Part(Inlining):
     def left(self, chain: Chain, outputs: list[Node]) -> list[Node]:
         if chain in self._starts:
             outputs = list(outputs)
-            for slot in range(pytree.slot_count(result_template(self.source, chain))):
+            for slot in range(pytree.slot_count(result_spec(self.source, chain))):
                 old = outputs[slot]
                 outputs[slot] = self._builder.input(self._starts[chain], old.type, old.example)
                 self._replaced[outputs[slot]] = old
@@ -107,7 +107,7 @@ class _Part(Inlining):
         return outputs
 
     def _value(self, chain: Chain) -> Any:
-        return pytree.fill(result_template(self.source, chain), self._outputs[chain], registered=False)
+        return pytree.fill(result_spec(self.source, chain), self._outputs[chain], registered=False)
 
     def _find_needs(self) -> None:
         """Find the Exprs that are `_live`, those `_lacking` an input that is gone, and those computed from weights."""
@@ -219,9 +219,9 @@ class _Part(Inlining):
     def finish(self) -> None:
         """Drop all that is not needed, and give the graph its signature."""
         graph = self.graph
-        template, results = pytree.flatten(self._result)
+        spec, results = pytree.flatten(self._result)
         graph.return_expr.set_inputs([*results, *self._new_state])
-        graph.signature = attrs.evolve(graph.signature, result=template)
+        graph.signature = attrs.evolve(graph.signature, result=spec)
         guards = restate_guards(self._cut(), self._lost) if self._lost else []
         live = self._live | search.ancestors(guards)
         for expr in reversed(graph.body):

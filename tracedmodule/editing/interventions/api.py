@@ -12,7 +12,7 @@ from tracedmodule.editing.interventions.application import Port, Script, graft
 from tracedmodule.editing.interventions.containers import savable
 from tracedmodule.editing.interventions.proxies import Deferred, DeferredTensor
 from tracedmodule.editing.interventions.recording import BlockRecorder
-from tracedmodule.editing.sites import Key, Side, Site, Sites, entry_graphs, ports, require_traced, result_template
+from tracedmodule.editing.sites import Key, Side, Site, Sites, entry_graphs, ports, require_traced, result_spec
 from tracedmodule.errors import GraphError, GuardError, OpError
 from tracedmodule.graph import pytree, search
 from tracedmodule.graph.calls import CallFunction
@@ -42,14 +42,12 @@ class _Side:
             for number, node in enumerate(found)
         }
         self._name = f"the {side} of {site}"
-        self._template = (
-            result_template(graph, chain) if side == "output" else list(map(pytree.Slot, range(len(found))))
-        )
+        self._spec = result_spec(graph, chain) if side == "output" else list(map(pytree.Slot, range(len(found))))
         self._fill([recording.proxy(node) for node in self.ports])
 
     def _fill(self, proxies: Sequence[Deferred]) -> None:
         own = [self._recording.held_by(port, proxy) for proxy, port in zip(proxies, self.ports.values(), strict=True)]
-        self.value = savable(pytree.fill(self._template, own))
+        self.value = savable(pytree.fill(self._spec, own))
 
     def assign(self, value: object) -> None:
         self._fill(self._checked(value))
@@ -58,7 +56,7 @@ class _Side:
         """A proxy for each port, from a value that must be nested as the old one is."""
         leaves: dict[int, Any] = {}
         try:
-            pytree.match(self._template, value, self._name, leaves)
+            pytree.match(self._spec, value, self._name, leaves)
         except GuardError as error:
             raise GraphError(str(error).replace(", but the trace assumed", " now, but it must stay")) from None
         return [self._fitted(leaves[port.number], node, port) for node, port in self.ports.items()]

@@ -16,8 +16,8 @@ class _Savable:
     __slots__ = ()
 
     def _each(self, function: Callable[[Deferred], Any]) -> Any:
-        template, leaves = pytree.flatten(self, opaque=True)
-        return pytree.fill(template, [function(leaf) if isinstance(leaf, Deferred) else leaf for leaf in leaves])
+        spec, leaves = pytree.flatten(self, opaque=True)
+        return pytree.fill(spec, [function(leaf) if isinstance(leaf, Deferred) else leaf for leaf in leaves])
 
     def save(self) -> Any:
         return savable(self._each(Deferred.save))

@@ -76,11 +76,11 @@ class BlockRecorder(dispatch.Interpreter):
 
     def _record(self, method: Callable[..., Any], target: object, *arguments: object) -> Any:
         """Call a method of the builder, with Nodes for the proxies among its arguments and proxies for its results."""
-        template, leaves = pytree.flatten(arguments, lambda item: is_value(item) or isinstance(item, Owner))
+        spec, leaves = pytree.flatten(arguments, lambda item: is_value(item) or isinstance(item, Owner))
         nodes = [self.node(leaf) if isinstance(leaf, Symbolic) else leaf for leaf in leaves]
         with dispatch.interpreting(self.builder):
-            template, results = pytree.flatten(method(target, *pytree.fill(template, nodes)))
-        return pytree.fill(template, [self.proxy(self.builder.node_for(result)) for result in results])
+            spec, results = pytree.flatten(method(target, *pytree.fill(spec, nodes)))
+        return pytree.fill(spec, [self.proxy(self.builder.node_for(result)) for result in results])
 
     def _record_or_run(self, name: str, target: object, *arguments: object) -> Any:
         op = target.op if isinstance(target, OpDef) else target

@@ -179,7 +179,7 @@ class Sweep:
         """Change arguments of an op."""
         assert call.op is not None
         old = call.inputs
-        call.args_spec, inputs = Builder(call.top_graph, call).op_template(
+        call.args_spec, inputs = Builder(call.top_graph, call).op_spec(
             call.op, tuple((call.named_args | arguments).values())
         )
         call.set_inputs(inputs)

@@ -140,7 +140,7 @@ def _probed(call: Call) -> Sequence[Type] | None:
     callee, args = (call.called_module, call.args[1:]) if isinstance(call, CallMethod) else (call.target, call.args)
     assert isinstance(callee, UserFunction | Owner)
     with suppress(MissingDefinitionError):
-        template, results = opaque_types.result_of(callee, args, call.kwargs)
-        pytree.match(call.result_spec, pytree.fill(template, results, registered=False), "its result", {})
+        spec, results = opaque_types.result_of(callee, args, call.kwargs)
+        pytree.match(call.result_spec, pytree.fill(spec, results, registered=False), "its result", {})
         return results
     return None

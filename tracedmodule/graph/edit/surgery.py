@@ -137,19 +137,19 @@ def set_args_kwargs(expr: Expr, args: Sequence[object], kwargs: Mapping[str, obj
         with _recording(call.top_graph, changes) as inserter:
             if call.op:
                 named: dict[str, Any] = {}
-                templates, inputs = inserter.op_template(call.op, call.op.promote(call.op.bind(tuple(args), kwargs)))
+                specs, inputs = inserter.op_spec(call.op, call.op.promote(call.op.bind(tuple(args), kwargs)))
             else:
-                templates, named, inputs = _call_template(call, inserter, args, kwargs)
+                specs, named, inputs = _call_spec(call, inserter, args, kwargs)
         rewiring = Rewiring(changes)
         rewiring.connect(call, inputs)
-        changes.set(call, "args_spec", templates)
+        changes.set(call, "args_spec", specs)
         changes.set(call, "kwargs_spec", named)
         rewiring.mark(call, unlike=True)
         variants.note_edit(changes, call.top_graph, f"the arguments of {_action(call)} were set")
         rewiring.settle()
 
 
-def _call_template(
+def _call_spec(
     call: Call, inserter: Inserter, args: Sequence[object], kwargs: Mapping[str, object]
 ) -> tuple[tuple[Any, ...], dict[str, Any], list[Node]]:
     """The `args_spec`, `kwargs_spec` and inputs for a call of a module or a wrapped function. Hidden inputs stay."""
@@ -157,9 +157,9 @@ def _call_template(
         if not args or not isinstance(args[0], ModuleNode | Owner):
             raise GraphError(f"the first argument of `{call}` must be the module to call")
         args = inserter.node_for(args[0]), *args[1:]
-    (templates, named), leaves = pytree.flatten((tuple(args), kwargs))
+    (specs, named), leaves = pytree.flatten((tuple(args), kwargs))
     hidden = call._inputs[pytree.slot_count((call.args_spec, call.kwargs_spec)) :]
-    return templates, named, [*map(inserter.node_for, leaves), *hidden]
+    return specs, named, [*map(inserter.node_for, leaves), *hidden]
 
 
 # A graph's inputs and outputs
@@ -236,14 +236,14 @@ def reset_inputs(graph: InternalGraph, args: Sequence[object], kwargs: Mapping[s
 def _named_after(signature: Signature, inputs: Sequence[Node]) -> dict[str, Any]:
     """The signature's parameters, in which a positional one that is a lone tensor takes its Node's name."""
     names = {
-        name: inputs[template.number].name
-        for name, template in signature.arguments.items()
-        if name in signature.positional and type(template) is pytree.Slot
+        name: inputs[spec.number].name
+        for name, spec in signature.arguments.items()
+        if name in signature.positional and type(spec) is pytree.Slot
     }
     names = {old: new for old, new in names.items() if new not in signature.arguments}
     return {
         "positional": tuple(names.get(name, name) for name in signature.positional),
-        "arguments": {names.get(name, name): template for name, template in signature.arguments.items()},
+        "arguments": {names.get(name, name): spec for name, spec in signature.arguments.items()},
     }
 
 
@@ -271,13 +271,13 @@ def add_input_node(graph: InternalGraph, shape: Sequence[int | None], dtype: obj
 def reset_outputs(graph: InternalGraph, outputs: object) -> None:
     with _as_edit() as changes:
         _require_top(graph)
-        template, nodes = pytree.flatten_result(outputs)
+        spec, nodes = pytree.flatten_result(outputs)
         for node in nodes:
             search.require_node(graph, node)
             if isinstance(node, ModuleNode):
                 raise GraphError(f"{node!r} is a module, which a graph cannot return")
         changes.set_inputs(graph.return_expr, [*nodes, *graph.state_outputs().values()])
-        _set_signature(changes, graph, result=template)
+        _set_signature(changes, graph, result=spec)
 
 
 def add_output_node(graph: InternalGraph, node: Node) -> None:

@@ -16,9 +16,9 @@ from tracedmodule.ops.table import is_scalar
 from tracedmodule.ops.types import BOOL, Symbolic, TensorType, type_of
 
 
-def has_stand_in(value: Any) -> bool:
+def has_symbolic(value: Any) -> bool:
     """Whether this is a proxy, or nested lists and tuples that hold one."""
-    return isinstance(value, Symbolic) or (isinstance(value, list | tuple) and any(map(has_stand_in, value)))
+    return isinstance(value, Symbolic) or (isinstance(value, list | tuple) and any(map(has_symbolic, value)))
 
 
 def scalar_kind(value: Any) -> type:
@@ -31,7 +31,7 @@ def tensor(value: Any, dtype: Any = None) -> Any:
     """`np.asarray`, for values that may be or hold proxies."""
     if dtype is not None:
         dtype = dtypes.as_dtype(dtype)
-    if not has_stand_in(value):
+    if not has_symbolic(value):
         if dtype is not None and not isinstance(value, np.ndarray):
             value = np.asarray(value, dtype)
         value = as_tensor(value)

@@ -55,12 +55,12 @@ def _leaf_call(tracer: TorchTracer, module: torch.nn.Module, layer: Any, args: A
         if not is_same or private.has_hooks(module) or is_autocasting() or module.training:
             return None
         weights = [tracer.weight_for(value) for value in now.values() if is_tensor(value)]
-        template, leaves = tracer.flatten((args, kwargs))
+        spec, leaves = tracer.flatten((args, kwargs))
         if any(weight is not None and weight._memory and weight._memory.family.writes for weight in weights):
             return None
-        if pytree.tokens(template) or any(is_tensor(leaf) and private.is_transformed(leaf) for leaf in leaves):
+        if pytree.tokens(spec) or any(is_tensor(leaf) and private.is_transformed(leaf) for leaf in leaves):
             return None
-        nodes = pytree.fill(template, list(map(tracer.node_for, leaves)), registered=False)
+        nodes = pytree.fill(spec, list(map(tracer.node_for, leaves)), registered=False)
         try:
             tracer.scope.builder.call_module(tracer.scope.node_for(layer), *nodes)
         except (GraphError, TraceError):
@@ -108,11 +108,11 @@ def _result(
 def call_wrapped(tracer: TorchTracer, function: UserFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A wrapped function runs on tensors for the model, and on arrays to show what a graph will get from it."""
     with tracer.recording():
-        template, leaves = pytree.flatten((args, kwargs), lambda item: tracer.is_leaf(item) or types.is_value(item))
-        node_args, node_kwargs = pytree.fill(template, list(map(tracer.node_for, leaves)), registered=False)
+        spec, leaves = pytree.flatten((args, kwargs), lambda item: tracer.is_leaf(item) or types.is_value(item))
+        node_args, node_kwargs = pytree.fill(spec, list(map(tracer.node_for, leaves)), registered=False)
         values = [real(tracer.proxy_of(leaf)) for leaf in leaves]
         before = [content_key(value) for value in values if isinstance(value, np.ndarray)]
-        result_spec, result_types = _result_on_arrays(tracer, function, template, values)
+        result_spec, result_types = _result_on_arrays(tracer, function, spec, values)
     result = tracer.run_for_real(function, *map_leaves((args, kwargs), real))
     with tracer.recording():
         if before != [content_key(value) for value in values if isinstance(value, np.ndarray)]:
@@ -131,8 +131,8 @@ def call_wrapped(tracer: TorchTracer, function: UserFunction, args: tuple[Any, .
         return map_leaves(result, traced, lambda item: is_tensor(item) or opaque_types.is_result(item))
 
 
-def _result_on_arrays(tracer: TorchTracer, function: UserFunction, template: Any, values: list[Any]) -> tuple[Any, Any]:
-    args, kwargs = pytree.fill(template, [np.array(x) if isinstance(x, np.ndarray) else x for x in values])
+def _result_on_arrays(tracer: TorchTracer, function: UserFunction, spec: Any, values: list[Any]) -> tuple[Any, Any]:
+    args, kwargs = pytree.fill(spec, [np.array(x) if isinstance(x, np.ndarray) else x for x in values])
     try:
         with dispatch.interpreting(dispatch.EAGER), np.errstate(all="ignore"):
             return opaque_types.result_types(function(*args, **kwargs))

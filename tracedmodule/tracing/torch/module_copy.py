@@ -31,10 +31,10 @@ def layer_settings(module: torch.nn.Module) -> dict[str, Any] | None:
         return None
     weights = private.own_tensors(module)
     names = [name for name in LAYERS[cls.__name__]._fields() if name not in weights]
-    template, numbers = pytree.flatten({name: getattr(module, name, None) for name in names}, opaque=True)
-    if pytree.tokens(template) or any(map(np.ndim, numbers)):
+    spec, numbers = pytree.flatten({name: getattr(module, name, None) for name in names}, opaque=True)
+    if pytree.tokens(spec) or any(map(np.ndim, numbers)):
         return None
-    settings: dict[str, Any] = pytree.fill(template, [number.item() for number in numbers])
+    settings: dict[str, Any] = pytree.fill(spec, [number.item() for number in numbers])
     return settings
 
 

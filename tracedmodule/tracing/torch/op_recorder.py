@@ -131,7 +131,7 @@ class OpRecorder:
             if not isinstance(recorded, aten.Tensor):
                 raise aten.Unsupported("its adapter gives no tensor")
             if recorded.missing:
-                return self.unsupported.stand_in(result, name, recorded.missing)
+                return self.unsupported.substitute(result, name, recorded.missing)
             return tracer.follow(result, recorded, name)
         if isinstance(result, tuple | list):
             if not isinstance(recorded, tuple | list) or len(recorded) != len(result):
@@ -284,7 +284,7 @@ class OpRecorder:
         if private.name_of(ran.op).startswith(("aten::empty", "aten::new_empty")) and ran.result.numel():
             problem = aten.Unsupported("compiled code may fill its result unseen; call that code in a tm.wrap function")
             with self._tracer.recording():
-                self.unsupported.stand_in(ran.result, "empty", problem, is_static=True)
+                self.unsupported.substitute(ran.result, "empty", problem, is_static=True)
         elif private.name_of(ran.op) == "aten::detach.default":  # as for `Variable(x)`, which reads no size
             self._adapted(_Call(ran.op, "detach", ran.args, {}, ran.result, [ran]), python_api.for_op("detach"))
         else:
@@ -304,7 +304,7 @@ class OpRecorder:
             for tensor in targets:
                 self.unsupported.overwrite(tensor, call.name, problem)
             for tensor in results:
-                self.unsupported.stand_in(tensor, call.name, problem)
+                self.unsupported.substitute(tensor, call.name, problem)
         return call.result
 
 

@@ -197,7 +197,7 @@ def _from_data(result: torch.Tensor, data: Any) -> aten.Tensor:
         return F.reshape(item.value, ()) if _is_one(item) else item.value
 
     items = plain(data)
-    if not values.has_stand_in(items):
+    if not values.has_symbolic(items):
         return aten.Tensor(np.array(to_numpy(result)), contiguous=True)
     return aten.Tensor(F.reshape(values.tensor(items, dtype), tuple(result.shape)), contiguous=True)
 

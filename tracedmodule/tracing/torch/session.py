@@ -82,9 +82,9 @@ class TorchSession(Session):
         return require_dense(example, "an example input").detach().clone(memory_format=torch.contiguous_format)
 
     def arrays(self, value: Any) -> Any:
-        template, leaves, _ = without_caches(value, self.is_tensor)
+        spec, leaves, _ = without_caches(value, self.is_tensor)
         arrays = [to_numpy(require_dense(leaf, "a result")) if is_tensor(leaf) else leaf for leaf in leaves]
-        return pytree.fill(template, [array.copy() for array in arrays])
+        return pytree.fill(spec, [array.copy() for array in arrays])
 
     def _with_dynamic_scalars(self, tracer: ModelTracer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         call, function = super()._with_dynamic_scalars(tracer, args, kwargs), self.original.function

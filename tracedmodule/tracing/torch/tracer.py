@@ -292,12 +292,12 @@ class TorchTracer(ModelTracer):
         return without_caches(value, self.is_leaf)[:2]
 
     def finish(self, signature: Signature, result: Any) -> None:
-        template, leaves, had_cache = without_caches(result, lambda item: self.is_leaf(item) or types.is_value(item))
+        spec, leaves, had_cache = without_caches(result, lambda item: self.is_leaf(item) or types.is_value(item))
         if had_cache:
             self.notes["the model's key-value cache is left out: its place in the result holds None"] = None
-        if any(not token.exact for token in pytree.tokens(template)):
+        if any(not token.exact for token in pytree.tokens(spec)):
             pytree.flatten(result, lambda item: self.is_leaf(item) or types.is_value(item) or is_cache(item))
-        super().finish(signature, pytree.fill(template, list(map(self.proxy_of, leaves)), registered=False))
+        super().finish(signature, pytree.fill(spec, list(map(self.proxy_of, leaves)), registered=False))
 
     def separates_repeats(self) -> bool:
         return self.departures.take()

@@ -30,10 +30,10 @@ def is_cache(value: Any) -> bool:
 
 def without_caches(value: Any, is_leaf: Callable[[Any], bool]) -> tuple[Any, list[Any], bool]:
     """A pytree spec with None in the place of each cache, its leaves, and whether there was a cache."""
-    template, leaves = pytree.flatten(value, lambda item: is_leaf(item) or is_cache(item), opaque=True)
+    spec, leaves = pytree.flatten(value, lambda item: is_leaf(item) or is_cache(item), opaque=True)
     if not any(map(is_cache, leaves)):
-        return template, leaves, False
-    plain = pytree.fill(template, [None if is_cache(leaf) else leaf for leaf in leaves], registered=False)
+        return spec, leaves, False
+    plain = pytree.fill(spec, [None if is_cache(leaf) else leaf for leaf in leaves], registered=False)
     return *pytree.flatten(plain, is_leaf), True
 
 

@@ -54,7 +54,7 @@ class UnsupportedOps:
         self.note(name, problem, value._ref)
         return value
 
-    def stand_in(
+    def substitute(
         self, tensor: torch.Tensor, name: str, problem: aten.Unsupported, *, is_static: bool = False
     ) -> torch.Tensor:
         """Tie a result to a placeholder. Call this while recording."""

@@ -16,7 +16,7 @@ from tracedmodule.compat.megengine.adapters import layout, modules, norms
 from tracedmodule.compat.megengine.adapters.elemwise import elemwise, round_away
 from tracedmodule.compat.megengine.adapters.registry import FORWARDS, FUNCTIONS, Adapter, Tensors, adapter, registered
 from tracedmodule.compat.megengine.errors import Unsupported, supported
-from tracedmodule.compat.megengine.stand_ins import StandIn
+from tracedmodule.compat.megengine.placeholders import Placeholder
 from tracedmodule.compat.megengine.tensor import QParams, Tensor
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dispatch
@@ -51,7 +51,7 @@ def _number(value: Any) -> np.float32:
 
 
 def _mode(mode: Any) -> Any:
-    return mode.args[0] if isinstance(mode, StandIn) and mode.kind == "QuantMode" else None
+    return mode.args[0] if isinstance(mode, Placeholder) and mode.kind == "QuantMode" else None
 
 
 def _qparams(mode: Any, dtype: Any, scale: Any, zero_point: Any = None) -> QParams:

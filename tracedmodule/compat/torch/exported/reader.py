@@ -145,8 +145,8 @@ class _Program:
         named = dict(zip(positional, args, strict=True)) | {typed(key, str): value for key, value in kwargs.items()}
         if len(named) != len(args) + len(kwargs):
             raise malformed("two of its arguments have one name")
-        templates, self._arguments = pytree.flatten(named)
-        self._signature = Signature(positional, templates)
+        specs, self._arguments = pytree.flatten(named)
+        self._signature = Signature(positional, specs)
         labels = dict(zip(self._arguments, self._signature.input_names(), strict=True))
         sizes = [
             InputSize(f"{labels[node]}.shape[{axis}]", dim(node, axis), size.text)

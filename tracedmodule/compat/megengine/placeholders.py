@@ -25,7 +25,7 @@ _FAMILIES = (
 )
 
 
-class StandIn:
+class Placeholder:
     """An object of the class called `name`, with the arguments and the state that the pickle gave it."""
 
     def __init__(self, name: str, args: tuple[Any, ...] = ()) -> None:
@@ -65,14 +65,14 @@ def dotted(name: Any) -> str:
     raise malformed("a class or function has a strange name")
 
 
-class Device(StandIn):
+class Device(Placeholder):
     """A CompNode or a Device, which makes no difference to a result."""
 
     def __setstate__(self, state: Any) -> None:
         pass
 
 
-class StoredTensor(StandIn):
+class StoredTensor(Placeholder):
     """A Tensor or a Parameter. Since 1.13.3 its first three arguments are followed by four that do not matter."""
 
     def __init__(self, name: str, args: tuple[Any, ...]) -> None:
@@ -89,7 +89,7 @@ class StoredTensor(StandIn):
             raise malformed("a tensor's data is not of its dtype")
 
 
-class StoredModule(StandIn):
+class StoredModule(Placeholder):
     """A module of any class. Since 1.7, a built-in child of a traced module is wrapped in a `_ModuleState`."""
 
     def __setstate__(self, state: Any) -> None:
@@ -114,19 +114,19 @@ class StoredModule(StandIn):
         return not self.name.startswith("megengine.")
 
 
-class StoredNode(StandIn):
+class StoredNode(Placeholder):
     """A TensorNode or a ModuleNode."""
 
 
-class StoredGraph(StandIn):
+class StoredGraph(Placeholder):
     """An InternalGraph."""
 
 
-class StoredTree(StandIn):
+class StoredTree(Placeholder):
     """A TreeDef or a LeafDef."""
 
 
-class StoredExpr(StandIn):
+class StoredExpr(Placeholder):
     """An Expr, whose class is its `kind`."""
 
     def __setstate__(self, state: Any) -> None:
