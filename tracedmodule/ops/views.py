@@ -79,7 +79,7 @@ class Memory:
         self.family, self.whole = family, whole
         self.writes = family.writes  # falls behind when another Memory of the family is written
         self.pending: list[tuple[View, Any]] = []  # writes through views, which nothing has needed yet
-        self.crossed: list[Any] = []  # the scopes of the calls that both took and returned it
+        self.crossed: list[Callable[[], None]] = []  # each marks as bypassed a call that took and returned it
         self.source: Memory | None = None  # the one that it is a view or a copy of, if a tracer knows
         self.assume_copy: Callable[[], None] | None = None  # adds the guards under which it is a copy
 

@@ -298,7 +298,7 @@ class ModelTracer(Tracer):
             taken = {leaf._memory for leaf, _, _ in connected.values() if leaf._memory}
             given = [leaf._memory for leaf in map(self.proxy_of, returned) if isinstance(leaf, Proxy)]
             for home in taken.intersection(given):
-                home.crossed.append(scope)
+                home.crossed.append(scope.mark_bypassed)
             for leaf in written.values():
                 leaf._ref = None  # so that `current` sees the caller read it again
             return result

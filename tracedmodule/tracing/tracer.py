@@ -221,9 +221,9 @@ class Tracer(dispatch.Interpreter):
             return self.current(value._value)
         if home is None or (value._writes == home.family.writes and value._ref is not None):
             return value
-        self.settle(home)
         while home.crossed:  # a write on one side of such a call may be being read on the other
-            home.crossed.pop().mark_bypassed()
+            home.crossed.pop()()
+        self.settle(home)
         inner = self.scope  # what is kept for later must not be a Node of a subgraph
         self.scope = next((body.outside for body in self.bodies if body.serial > home.family.serial), inner)
         try:

@@ -82,8 +82,22 @@ def _call_leaf(
             raise aten.Unsupported(f"our {type(module).__name__} gives other results than torch's")
         in_place = getattr(module, "inplace", False) is True and not isinstance(module, _DROPOUTS)
         if isinstance(module, torch.nn.Flatten) and result is not leaves[0]:  # a view for some inputs, if not for this
-            return tracer.new_value(result, expr.outputs[0], origin, tracer.proxy_of(leaves[0])._memory.family)
-        return map_leaves(result, lambda x: _result(tracer, x, next(outputs), origin, leaves, in_place), is_tensor)
+            result = tracer.new_value(result, expr.outputs[0], origin, tracer.proxy_of(leaves[0])._memory.family)
+        else:
+            result = map_leaves(
+                result, lambda x: _result(tracer, x, next(outputs), origin, leaves, in_place), is_tensor
+            )
+        _watch_for_bypass(tracer, module, leaves, tracer.flatten(result)[1])
+        return result
+
+
+def _watch_for_bypass(tracer: TorchTracer, module: torch.nn.Module, arguments: list[Any], results: list[Any]) -> None:
+    """A leaf cannot say that values get round it through memory. If one does, the module is traced into instead."""
+    taken, given = ([tracer.proxy_of(x)._memory for x in side if is_tensor(x)] for side in (arguments, results))
+    shared = {home.family for home in taken if home} & {home.family for home in given if home}
+    for home in {*taken, *given}:
+        if home and home.family in shared:
+            home.crossed.append(functools.partial(tracer.misfits.add, id(module)))
 
 
 def _result(
@@ -98,8 +112,11 @@ def _result(
         tracer.proxy_of(value)._handle.contiguous = tensor.is_contiguous() and all(x and x.contiguous for x in given)
         return value
     if base is tensor and in_place:
-        tracer.assign(tracer.proxy_of(base), tracer.proxy(node, None, origin))
-        return tensor
+        written = tracer.proxy_of(base)
+        tracer.assign(written, tracer.proxy(node, None, origin))
+        result = tracer.alias(base, node)
+        written._ref = None  # so that `current` sees the caller read it again
+        return result
     if base is tensor:
         return tracer.alias(base, node)
     return tracer.new_value(tensor, node, origin, tracer.proxy_of(base)._memory.family)
