@@ -59,7 +59,7 @@ if TYPE_CHECKING:
     from tracedmodule.serialization.saving import dumps, save
     from tracedmodule.tracing import add_trace, disable_default_checker, enable_expr_checker, trace, trace_module
 
-__version__ = "1.0.0"
+__version__ = "1.1.0"
 
 _SUBMODULES = ("compat", "functional", "nn", "testing")
 _HOMES = {
