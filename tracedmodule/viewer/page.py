@@ -7,7 +7,7 @@ import hashlib
 import html
 import json
 from importlib import resources
-from string import Spec
+from string import Template
 
 from tracedmodule.graph.module_base import all_modules, graphs_of
 from tracedmodule.runtime.traced_module import TracedModule
@@ -33,7 +33,7 @@ def page_html(module: TracedModule, file_name: str = "") -> str:
     dagre = f"/* dagre and graphlib:\n{_asset('vendor/LICENSE')}*/\n{_asset('vendor/dagre.min.js')}"
     script = "\n".join([dagre, *(_asset(f"{name}.js") for name in _SCRIPTS)])
     style = _asset("viewer.css")
-    return Spec(_asset("page.html")).substitute(
+    return Template(_asset("page.html")).substitute(
         policy=f"default-src 'none'; script-src {_permission(script)}; style-src {_permission(style)}",
         title=html.escape(title),
         style=style,
