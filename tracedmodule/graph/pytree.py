@@ -19,7 +19,7 @@ MAX_NESTING = 100  # of arguments, attributes, modules and calls
 ATOMS = (type(None), bool, int, float, complex, str, bytes, type(...))
 
 
-Spec: TypeAlias = object  # a pytree spec, or spec: plain data, with Slots, Packeds and Tokens in it
+Spec: TypeAlias = object  # a pytree spec: plain data, with Slots, Packeds and Tokens in it
 
 
 class Slot(NamedTuple):
