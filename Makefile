@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 MODELS := build/pretrained
 
-.PHONY: demo test test-older-cpus test-oldest-torch lint fixtures pretrained conformance sweep sweep-generation bench fuzz large gpu clean
+.PHONY: demo test test-older-cpus test-oldest-torch lint fixtures pretrained conformance sweep sweep-generation bench fuzz large clean
 
 demo: $(VENV)/.base
 	$(BIN)/tracedmodule demo
@@ -39,10 +39,6 @@ fixtures: $(VENV)/.test
 
 large: $(VENV)/.test
 	$(BIN)/python -m pytest -q tests/serialization/large_model.py
-
-# This needs a build of torch with CUDA in the environment.
-gpu: $(VENV)/.test
-	$(BIN)/python -m pytest -q tests/export/on_gpu.py
 
 fuzz: $(VENV)/.test
 	$(INSTALL) atheris
