@@ -120,11 +120,17 @@ def load(
 ) -> TracedModule:
     """Open a .tm file, a TorchScript or .pt2 archive, or a MegEngine pickle, from a path or a binary stream.
 
-    Nothing that the file names is imported or run. `verify=False` skips the digests of the weights.
-    `mmap=False` reads a large file where it would be mapped.
-    With `strict=False` a model opens although user code is missing or another library's op is not supported, and raises
-    when that part runs.
-    Raises `FormatError` or `MissingDefinitionError`; the operating system's errors pass through.
+    Nothing that the file names is imported or run. Raises `FormatError` or `MissingDefinitionError`; the operating
+    system's errors pass through.
+
+    Args:
+        f: A path or a binary stream. The content decides the format, and not the name.
+        backend: What the model runs on: `"numpy"`, `"torch"`, `"onnxruntime"`, `"onnxruntime-frozen"`, or your own.
+        verify: Whether to check the digests of the weights.
+        mmap: Whether to map a large file into memory, instead of reading it.
+        strict: With False, a model opens although user code is missing or another library's op is not supported. It
+            raises when that part runs.
+        formats: The formats that may be opened.
     """
     formats = (formats,) if isinstance(formats, str) else formats
     if unknown := set(formats) - set(FORMATS):

@@ -80,10 +80,16 @@ def save(
 ) -> None:
     """Write a model to a path or a binary stream. A failure leaves the file that was at the path whole.
 
-    `examples` is a list of `(args, kwargs)`, embedded with their results for `tm.verify` to replay. A model with
-    state runs them in order from its first state, and its own state does not change. `assets` maps names to bytes.
     Each of the three options replaces what the model has. Where one is None, that is kept, except that an edit drops
     the examples.
+
+    Args:
+        traced: The model.
+        f: A path or a binary stream.
+        metadata: A mapping of strings to strings, which `tm.inspect` shows.
+        examples: A list of `(args, kwargs)`, embedded with their results for `tm.verify` to replay. A model with state
+            runs them in order from its first state, and its own state does not change.
+        assets: A mapping of names to bytes, such as a tokenizer.
 
     >>> import io, numpy as np, tracedmodule as tm
     >>> x, stream = np.ones(3), io.BytesIO()
