@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import io
 import re
 from pathlib import Path
 
@@ -71,6 +72,12 @@ def test_a_transform_wraps_its_tensors():
     assert seen[0][0] and seen[0][1].shape == x.shape and not private.is_transformed(x)
 
 
+def test_a_running_transform_is_seen():
+    seen = []
+    torch.vmap(lambda row: seen.append(private.is_inside_a_transform()) or row)(torch.ones(2, 3))
+    assert seen == [True] and not private.is_inside_a_transform()
+
+
 def test_a_generator_is_known_again():
     assert private.is_same_generator(torch.default_generator, torch.default_generator)
     assert not private.is_same_generator(torch.default_generator, torch.Generator())
@@ -106,6 +113,16 @@ def doubled(x):
 
 def test_a_scripted_function_gives_its_original():
     assert private.python_original(torch.jit.script(doubled)) is doubled
+
+
+def test_a_scripted_module_gains_no_attribute_once_its_methods_are_bound():
+    stream = io.BytesIO()
+    torch.jit.save(torch.jit.script(nn.Identity()), stream)
+    module = torch.jit.load(io.BytesIO(stream.getvalue()))
+    private.bind_script_methods(module)
+    names = set(vars(module))
+    module(torch.ones(1))
+    assert "forward" in names and set(vars(module)) == names
 
 
 def test_the_functions_that_are_patched_exist():
