@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import tracedmodule as tm
-from tracedmodule.graph.dimension_analysis import DimensionAnalysis, analyse
+from tests.graph.analysing import analyse
+from tracedmodule.graph.dimension_analysis import DimensionAnalysis
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dimension_math import compute, evaluate
 from tracedmodule.ops.table import OPS

@@ -8,8 +8,8 @@ import pytest
 
 import tracedmodule as tm
 from tests.editing.checks import module
+from tests.graph.analysing import analyse
 from tests.graph.test_dimension_analysis import value_in
-from tracedmodule.graph.dimension_analysis import analyse
 
 
 def ones(*shape):

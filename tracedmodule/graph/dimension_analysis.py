@@ -41,7 +41,7 @@ Place: TypeAlias = tuple[str, int | None]  # an input's name and axis; the axis 
 class DimensionAnalysis(Evaluator[Description]):
     """Descriptions of values, and the `facts` that guards and ops have established so far.
 
-    There are three ways to feed it: a whole graph (`analyse`, `run`), one Expr (`step`), or one op (`apply`).
+    There are three ways to feed it: a whole graph (`run`), one Expr (`step`), or one op (`apply`).
     The first two keep each Node's description in `values`. A graph that is called twice has its last call's there.
 
     >>> from tracedmodule.ops import catalog as F
@@ -275,13 +275,6 @@ class DimensionAnalysis(Evaluator[Description]):
         for symbol in sorted({symbol for size in sizes for symbol in size.symbols}, key=sort_key):
             if symbol.place in self.inputs and type(number := self.facts.simplify(self.inputs[symbol.place])) is int:
                 self.fixed_by_ops[symbol.place] = number
-
-
-def analyse(graph: InternalGraph, *, enters_calls: bool = True) -> DimensionAnalysis:
-    """The analysis of a whole run of a graph. Its inputs have the names that the caller gives them."""
-    analysis = DimensionAnalysis(enters_calls=enters_calls)
-    analysis.run(graph, describe_inputs(analysis, graph))
-    return analysis
 
 
 def describe_inputs(analysis: DimensionAnalysis, graph: InternalGraph) -> list[Description]:
