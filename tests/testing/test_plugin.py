@@ -96,15 +96,12 @@ def test_the_flag_works_where_a_conftest_loads_the_plugin(pytester, monkeypatch)
 
 
 def test_the_group_that_xdist_adds_to_an_id_is_not_in_the_files_name(pytester):
-    pytester.makeconftest(
-        """
-        def pytest_collection_modifyitems(items):
-            for item in items:
-                item._nodeid = f"{item.nodeid}@group"
-    """
-    )
+    """xdist does that under pytest 8 alone, so the id is changed here."""
+    with_group = property(lambda item: f"{pytest.Item.nodeid.fget(item)}@group")
     pytester.makepyfile(
         test_one="class TestIt:\n def test_a(self, golden_model): golden_model(abs, numpy.ones(2))\nimport numpy"
     )
-    pytester.runpytest_inprocess("--update-golden").assert_outcomes(passed=1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pytest.Function, "nodeid", with_group)
+        pytester.runpytest_inprocess("--update-golden").assert_outcomes(passed=1)
     assert [path.name for path in pytester.path.rglob("*.tm")] == ["TestIt.test_a.tm"]
