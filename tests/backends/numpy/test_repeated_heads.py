@@ -55,6 +55,15 @@ def test_one_head_of_the_left_operand_still_broadcasts():
     np.testing.assert_allclose(traced(x, y), model(x, y), rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("shape", [(5, 8), (5, 8, 6, 2)])
+def test_a_product_with_all_axes_reversed_is_left_alone(shape):
+    def model(x, y, other):
+        return (x @ repeated(y)) @ other.T
+
+    inputs = normal(2, 6, 4, 5), normal(2, 2, 5, 8), normal(*shape)
+    np.testing.assert_allclose(tm.trace_module(model, *inputs)(*inputs), model(*inputs), rtol=1e-4, atol=1e-4)
+
+
 @pytest.mark.parametrize("form", [fused, by_products])
 def test_the_keys_are_not_copied(form):
     query, key = normal(1, 6, 1, 64), normal(1, 2, 2000, 64)

@@ -102,7 +102,7 @@ class _Finder:
     def try_matmul(self, step: Step) -> None:
         left, right = step.args
         transpose = self._maker(right, F.transpose)
-        if transpose and tuple(transpose.args[1]) != _LAST_TWO_SWAPPED:
+        if transpose and transpose.argument("axes") != _LAST_TWO_SWAPPED:
             return
         reshape = self._reshape_of_copies(transpose.args[0] if transpose else right)
         if reshape is None or _rank(left) != 4:
