@@ -176,6 +176,22 @@ def test_the_constants_of_a_function_count_as_its_weights():
     np.testing.assert_allclose(small(x), x @ weight, atol=0.03)
 
 
+@pytest.mark.parametrize("form", ["int8", "int4", "float16"])
+def test_a_weight_times_its_own_transpose(form):
+    class Gram(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = draw(8, 64)
+
+        def forward(self, x):
+            return x @ (self.weight @ self.weight.T)
+
+    original, x = Gram(), draw(2, 8)
+    small = tm.quantize(tm.trace_module(original, x), form)
+    original.weight = floats_of(small.state_dict(), "weight", (8, 64))
+    np.testing.assert_allclose(small(x), original(x), rtol=1e-4, atol=1e-4)
+
+
 def test_an_archive_keeps_its_branches():
     model, x = tm.load(FOLDER / "cond-2.13.0.pt2"), draw(3, 3)
     small = tm.quantize(model, "int8")

@@ -93,6 +93,8 @@ def _fuse_users(matrix: Node, read: _Read) -> None:
     if len(read.stored.shape) != 2:
         return
     for user in dict.fromkeys(matrix.users):
+        if user.parent is None:  # it also took the matrix's transpose, as in `w @ w.T`, and was replaced for that
+            continue
         if not isinstance(user, Call) or user.op is None or user.kept or len(user.outputs) != 1:
             continue
         graph, result = user.top_graph, user.outputs[0]
