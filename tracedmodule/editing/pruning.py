@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator
 
 from tracedmodule.graph import finalize, verifier
+from tracedmodule.graph.captured_members import anchor_captured, captured_places
 from tracedmodule.graph.expr import GetAttr
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import all_modules, graphs_of, members, revision_of
@@ -37,8 +38,16 @@ def usage(model: TracedModule) -> set[InternalGraph | Member]:
     return {
         *graphs,
         *_state_members(model),
+        *_captured_members(set(graphs)),
         *((id(node.owner), name) for node, name in holders if isinstance(node, ModuleNode)),
     }
+
+
+def _captured_members(graphs: set[InternalGraph]) -> Iterator[Member]:
+    """The members that the branches and loops among these graphs use."""
+    for module in {id(graph.owner): graph.owner for graph in graphs}.values():
+        places = captured_places(module)
+        yield from ((id(holder), name) for constant, holder, name in places if constant.top_graph in graphs)
 
 
 def _state_members(model: TracedModule) -> Iterator[Member]:
@@ -74,6 +83,7 @@ def prune(model: TracedModule, spared: Collection[InternalGraph | Member] = ()) 
 
 def finish(model: TracedModule) -> TracedModule:
     """Number and verify an edited copy."""
+    anchor_captured(model)
     finalize.renumber(model)
     runtime_of(model).mark_verified(verifier.verify(model))
     return model

@@ -6,12 +6,14 @@ enclosing module, so replacing that member can reach them, and anything deeper i
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from tracedmodule.errors import GraphError
 from tracedmodule.graph.builder import Builder
 from tracedmodule.graph.expr import Constant, Member
-from tracedmodule.graph.module_base import Owner, place_of, type_name
+from tracedmodule.graph.module_base import Owner, all_modules, place_of, type_name
 from tracedmodule.graph.nodes import Node
 
 
@@ -23,25 +25,36 @@ def _captured(module: Owner) -> list[Constant]:
         for constant in (constant for graph in holder._graphs for constant in graph.constants()):
             if holder is not module:
                 found.append(constant)
-            if _is_subgraph(constant) and id(constant.value) not in seen:
+            if is_subgraph(constant) and id(constant.value) not in seen:
                 seen.add(id(constant.value))
                 holders.append(constant.value)
     return found
 
 
-def _is_subgraph(constant: Constant) -> bool:
+def is_subgraph(constant: Constant) -> bool:
+    """Whether it holds the module of a branch or of a loop's body."""
     ops = (getattr(user, "op", None) for user in constant.outputs[0].users)
     return isinstance(constant.value, Owner) and any(op and op.has_subgraphs for op in ops)
 
 
-def anchor_captured(module: Owner) -> None:
-    """Make its subgraphs read what lies deeper in a module from the direct member that holds it."""
+def captured_places(module: Owner) -> Iterator[tuple[Constant, Owner, str]]:
+    """Each Constant by which its subgraphs use a module's member, with each attribute on the way to that member."""
     for constant in _captured(module):
-        place = place_of(module, constant.value)
-        if place and place[0] is not module:
-            graph = constant.top_graph
-            graph.replace_all_uses(constant.outputs[0], _read(Builder(graph, constant), module, constant.value))
-            graph.erase(constant)
+        value = constant.value
+        while place := place_of(module, value):
+            yield constant, *place
+            value = place[0]
+
+
+def anchor_captured(root: Owner) -> None:
+    """Make subgraphs read what lies deeper in their enclosing module from the direct member that holds it."""
+    for module in all_modules(root):
+        for constant in _captured(module):
+            place = place_of(module, constant.value)
+            if place and place[0] is not module:
+                graph = constant.top_graph
+                graph.replace_all_uses(constant.outputs[0], _read(Builder(graph, constant), module, constant.value))
+                graph.erase(constant)
 
 
 def _read(builder: Builder, module: Owner, value: Member) -> Node:

@@ -284,7 +284,7 @@ class Constant(Expr):
         return self._value
 
     def set_value(self, value: Any) -> None:
-        """Hold another array of the same type."""
+        """Hold another array or module. The type of the output follows when the graph is next verified."""
         self._value = value
 
     def interpret(self, *inputs: object) -> list[Any]:

@@ -100,7 +100,6 @@ def finish_model(root: Owner, *, simplifies: bool = True, merges: bool = True) -
         simplify_sizes(root)
     if merges:
         merge_equal_graphs(root)
-    for module in all_modules(root):
-        anchor_captured(module)
+    anchor_captured(root)
     renumber(root)
     verifier.verify(root)

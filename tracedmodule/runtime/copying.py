@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from tracedmodule.graph import finalize, verifier
+from tracedmodule.graph.captured_members import is_subgraph
 from tracedmodule.graph.module_base import Owner, graphs_of, holdings
 from tracedmodule.nn import weights
 from tracedmodule.runtime import state_store
@@ -21,6 +22,23 @@ def from_state(cls: type[T], state: Mapping[str, object]) -> T:
     return instance
 
 
+def _copy_module(module: Owner, copies: dict[int, Any]) -> Owner:
+    """One module with new graphs, which holds the copy of whatever has one in `copies`."""
+    copies |= {id(graph): graph.clone(copies) for graph in graphs_of(module)}
+    state: Any = module.__getstate__()
+    state["refs"] = [copies.get(id(value), value) for value in state["refs"]]
+    return from_state(type(module), state)
+
+
+def copy_subgraph(module: Owner) -> Owner:
+    """The module of a branch or a loop's body, and those of the ones inside it, round the same weights and children."""
+    inner = (constant.value for graph in graphs_of(module) for constant in graph.constants() if is_subgraph(constant))
+    copy = _copy_module(module, {id(held): copy_subgraph(held) for held in inner})
+    for graph in graphs_of(copy):
+        verifier.verify_graph(graph)
+    return copy
+
+
 def copy_model(root: TracedModule, copies: dict[int, Any] | None = None) -> TracedModule:
     """New modules and graphs round the same arrays, with the metadata, backend and state, but no examples.
 
@@ -33,10 +51,7 @@ def copy_model(root: TracedModule, copies: dict[int, Any] | None = None) -> Trac
     with state_store.held_still(originals):
         for module in originals:
             weights.check_files(holdings(module))
-            copies |= {id(graph): graph.clone(copies) for graph in graphs_of(module)}
-            state: Any = module.__getstate__()
-            state["refs"] = [copies.get(id(value), value) for value in state["refs"]]
-            modules.append(copies.setdefault(id(module), from_state(type(module), state)))
+            modules.append(copies.setdefault(id(module), _copy_module(module, copies)))
     entries = [cell for module in modules for cell in state_store.own_cells(module)]
     state_store.commit((cell, state_store.own_copy(cell.present)) for cell in entries if cell.name in cell.table)
     finalize.share_ids(modules)

@@ -7,13 +7,15 @@ from collections.abc import Callable, Sequence
 from tracedmodule.graph import finalize, inference, verifier
 from tracedmodule.graph.builder import Builder
 from tracedmodule.graph.calls import Call, CallMethod
+from tracedmodule.graph.captured_members import anchor_captured, is_subgraph
 from tracedmodule.graph.evaluator import Evaluator
-from tracedmodule.graph.expr import Expr, GetAttr
+from tracedmodule.graph.expr import Constant, Expr, GetAttr
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import Owner, all_modules, category_of, graphs_of, join
 from tracedmodule.graph.nodes import ModuleNode, Node
 from tracedmodule.ops import dispatch
-from tracedmodule.runtime.copying import copy_model
+from tracedmodule.ops.types import ModuleType
+from tracedmodule.runtime.copying import copy_model, copy_subgraph
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.utils.garbage_collection import collector_paused
 
@@ -68,7 +70,17 @@ class Inlining(Evaluator[Node]):
         self.made(self._chain, copy)
         return copy.outputs
 
+    def _copy_subgraph(self, constant: Constant) -> list[Node]:
+        """It moves to another module, and must then read its weights from there; see `anchor_captured`."""
+        (node,) = self._copy(constant, ())
+        module = copy_subgraph(constant.value)
+        node.expr.set_value(module)
+        node.type = ModuleType(module)
+        return [node]
+
     def run_read(self, expr: Expr, inputs: list[Node]) -> list[Node]:
+        if self._chain and isinstance(expr, Constant) and is_subgraph(expr):
+            return self._copy_subgraph(expr)
         if not isinstance(expr, GetAttr) or expr.kept:
             return self._copy(expr, inputs)
         key = inputs[0], expr.name
@@ -131,6 +143,7 @@ def flatten(module: TracedModule) -> TracedModule:
     for owner in modules:
         if id(owner) not in done:
             graphs_of(owner).clear()
+    anchor_captured(flat)
     finalize.renumber(flat)
     verifier.verify(flat)
     return flat

@@ -161,12 +161,15 @@ class Sweep:
         return id(array) in self._weights
 
     def add_member(self, before: Expr, stem: str, value: Member, role: str | None = None) -> Node:
-        """Give the module of an Expr's graph a new weight or child, and read it just before that Expr."""
-        graph = before.top_graph
-        name = free_name(graph.owner, stem)
-        set_member(graph.owner, name, value, role)
+        """Give the module that an Expr belongs to a new weight or child, and read it just before that Expr."""
+        graph = enclosing = before.top_graph
+        while ops := [call for call in enclosing.callers() if call.kind is Kind.OP_CALL]:  # a branch or a loop
+            enclosing = ops[0].top_graph
+        name = free_name(enclosing.owner, stem)
+        set_member(enclosing.owner, name, value, role)
         self._weights.add(id(value))
-        return Builder(graph, before).member(graph.inputs[0], name)
+        builder = Builder(graph, before)
+        return builder.member(graph.inputs[0], name) if graph is enclosing else builder.constant(value)
 
     def hold(self, before: Expr, array: Array, sources: Iterable[object]) -> Node:
         """A Node for a new array. One made from weights is a weight, so that their old state no longer loads."""
