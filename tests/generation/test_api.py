@@ -104,6 +104,42 @@ def test_another_backend_and_an_edited_copy_generate():
         assert tm.generate(module, **keywords).tolist() == expected
 
 
+def negate(call):
+    with call.top_graph.insert_exprs():
+        new = -call.outputs[0]
+    call.top_graph.replace_node({call.outputs[0]: new})
+
+
+def head_calls(graph):
+    return graph.get_node_by_name("lm_head", recursive=False).as_unique().users
+
+
+def test_an_edit_of_forward_alone_stops_generation():
+    keywords = prompts([5, 3])
+    operated = tm.fork(loaded(full))
+    negate(*head_calls(operated.graph))
+    with tm.edit(loaded(full)) as edit:
+        edit[""].output.logits[...] *= -1
+    for module in (operated, edit.module, tm.loads(tm.dumps(edit.module))):
+        assert difference(module(**keywords).logits, -loaded(full)(**keywords).logits) is None
+        with pytest.raises(tm.GuardError, match="an edit did not reach"):
+            tm.generate(module, **keywords)
+    tm.generate(loaded(full), **keywords, max_new_tokens=1)
+
+
+def test_surgery_in_a_childs_graphs_generates_once_it_is_made_in_all():
+    keywords, module = prompts([5, 3]) | {"max_new_tokens": 4}, tm.fork(loaded(full))
+    graphs = graphs_of(module.get_submodule("transformer.h.0.attn"))
+    for graph in graphs:
+        negate(*graph.get_node_by_name("c_proj", recursive=False).as_unique().users)
+        if graph is not graphs[-1]:
+            with pytest.raises(tm.GuardError, match="an edit did not reach"):
+                tm.generate(module, **keywords)
+    projection = original(full).get_submodule("transformer.h.0.attn.c_proj")
+    with projection.register_forward_hook(lambda _, inputs, output: -output):
+        assert tm.generate(module, **keywords).tolist() == their_tokens(original(full), **keywords).tolist()
+
+
 @pytest.mark.parametrize("kind", [None, "int8"])
 def test_the_frozen_backend_carries_the_cache(kind):
     pytest.importorskip("onnxruntime")

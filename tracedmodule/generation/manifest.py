@@ -11,6 +11,7 @@ from attrs.validators import deep_iterable, deep_mapping, in_, instance_of, opti
 from tracedmodule.errors import FormatError, GraphError, VersionError
 from tracedmodule.graph.printer import printable
 from tracedmodule.runtime import attachments
+from tracedmodule.runtime.attachments import GENERATION_KEY
 from tracedmodule.runtime.traced_module import TracedModule
 
 # The traced methods. `past` is all that one call hands to the next: the cache, the mask and the positions.
@@ -18,7 +19,7 @@ PREFILL = "generation_prefill"  # (tokens, **inputs) -> (logits, past)
 STEP = "generation_step"  # (tokens, past) -> (logits, past)
 READ = "generation_read"  # (tokens, past) -> past; only for a prompt that is read token by token
 
-_KEY, _VERSION = "generation", 1
+_VERSION = 1
 _NAMES = deep_iterable(instance_of(str), instance_of(list))
 
 
@@ -47,18 +48,19 @@ class Manifest:
 
 
 def store(module: TracedModule, manifest: Manifest) -> None:
-    attachments.attach(module, extra={_KEY: json.dumps({"version": _VERSION, **attrs.asdict(manifest)})})
+    text = json.dumps({"version": _VERSION, **attrs.asdict(manifest)})
+    attachments.attach(module, extra={GENERATION_KEY: text})
 
 
 def can_generate(module: TracedModule) -> bool:
-    return _KEY in attachments.attachments_of(module).extra
+    return GENERATION_KEY in attachments.attachments_of(module).extra
 
 
 def manifest_of(module: TracedModule) -> Manifest:
     if not can_generate(module):
         raise GraphError("this model was not traced for generation. Trace the original with tm.trace_generation")
     try:
-        fields = json.loads(attachments.attachments_of(module).extra[_KEY])
+        fields = json.loads(attachments.attachments_of(module).extra[GENERATION_KEY])
         if (version := fields.pop("version")) != _VERSION:
             raise VersionError(f"the model's generation has version {version!r:.20}. Upgrade tracedmodule to use it")
         return Manifest(**fields)

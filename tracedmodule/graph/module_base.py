@@ -82,6 +82,10 @@ class TracedOwner(Owner):
         """Bring the types of the graphs up to date with the weights and children."""
         raise NotImplementedError
 
+    def _generates(self) -> bool:
+        """Whether its other methods are the steps of a generation, which repeat the work of `forward`."""
+        raise NotImplementedError
+
     def _graph_for(self, method: str, args: Sequence[object], kwargs: Mapping[str, object]) -> InternalGraph:
         """The first graph of a method that can take these arguments, going by their types."""
         raise NotImplementedError

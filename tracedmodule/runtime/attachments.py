@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 Assets = Mapping[str, bytes | bytearray | memoryview]
 QUANTIZATION_KEY = "quantization"  # in `extra`, for what `tm.quantize` did
+GENERATION_KEY = "generation"  # in `extra`, for the manifest of a model that generates
 _ASSETS_KEY = "assets"  # in `extra`, which every release keeps when it saves a file again
 
 

@@ -153,6 +153,6 @@ def _missed_edit(graph: InternalGraph) -> str | None:
     if variant is None or not variant.missed:
         return None
     return printable(
-        f"{graph.qualname}.{graph.method} has several graphs, and this call needs one that an edit did not reach "
-        f"({variant.missed[0]}). Make the change with tm.edit or by replacing a weight or a child, which reach them all"
+        f"{graph.qualname} has several graphs, and this call of {graph.method} needs one that an edit did not reach "
+        f"({variant.missed[0]}). Use tm.edit on a child, or replace a weight or a child: these reach them all"
     )

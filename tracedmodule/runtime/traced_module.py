@@ -19,6 +19,7 @@ from tracedmodule.nn.module import Module, roles_of, set_member
 from tracedmodule.ops import dispatch
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.runtime import state_store
+from tracedmodule.runtime.attachments import GENERATION_KEY
 from tracedmodule.runtime.calling import Runtime
 
 
@@ -55,6 +56,9 @@ class TracedModule(Pickled, Module, TracedOwner):
 
     def _prepare(self) -> None:
         self._runtime.prepare()
+
+    def _generates(self) -> bool:
+        return GENERATION_KEY in self._runtime.attachments.extra
 
     def _graph_for(self, method: str, args: Sequence[object], kwargs: Mapping[str, object]) -> InternalGraph:
         return self._runtime.graph_for(method, args, kwargs)

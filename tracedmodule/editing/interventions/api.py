@@ -16,7 +16,8 @@ from tracedmodule.editing.sites import Key, Side, Site, Sites, entry_graphs, por
 from tracedmodule.errors import GraphError, GuardError, OpError
 from tracedmodule.graph import pytree, search
 from tracedmodule.graph.calls import CallFunction
-from tracedmodule.graph.edit.transaction import apart
+from tracedmodule.graph.edit import variants
+from tracedmodule.graph.edit.transaction import apart, transaction
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import graphs_of
 from tracedmodule.graph.nodes import Node, TensorNode
@@ -349,4 +350,8 @@ def edit(traced: TracedModule) -> Iterator[Edit]:
         with session.open() as scripts:
             yield Edit(session)
         parts = {s.graph: _part_for(scripts[0], s, is_entry=s.graph in entries) for s in session.sites}
-        session.outcome.append(graft(traced, parts))
+        model = graft(traced, parts)
+        if any(not port.site.path for port in scripts[0].writes):
+            with transaction() as changes:
+                variants.note_method_edit(changes, model.graph, "the model's own input or output was changed")
+        session.outcome.append(model)

@@ -1,4 +1,7 @@
-"""An edit is never partial: of the graphs that stand for one method, those that an edit misses stop running."""
+"""An edit is never partial: of the graphs that stand for one method, those that an edit misses stop running.
+
+In a model that generates, all methods stand for `forward`. A file says so only once an edit has missed one of them.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +13,7 @@ import attrs
 
 from tracedmodule.graph.edit.transaction import Transaction
 from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.module_base import Owner, TracedOwner
 from tracedmodule.graph.state_ports import Variant
 
 _reaches_all: ContextVar[bool] = ContextVar("reaches_all", default=False)
@@ -23,12 +27,14 @@ def join(graphs: Sequence[InternalGraph]) -> None:
     """
     if len(graphs) < 2:
         return
-    taken = [graph.signature.variant.group for graph in graphs[0].owner._graphs if graph.signature.variant]
-    group = max(taken, default=-1) + 1
+    group = _free_group(graphs[0].owner)
     for graph in graphs:
-        missed = graph.signature.variant.missed if graph.signature.variant else ()
-        graph.signature = attrs.evolve(graph.signature, variant=Variant(group, missed))
+        graph.signature = attrs.evolve(graph.signature, variant=Variant(group, _missed(graph)))
         graph.mark_edited()
+
+
+def _free_group(module: Owner) -> int:
+    return max((graph.signature.variant.group for graph in module._graphs if graph.signature.variant), default=-1) + 1
 
 
 def variants_of(graph: InternalGraph) -> list[InternalGraph]:
@@ -38,6 +44,15 @@ def variants_of(graph: InternalGraph) -> list[InternalGraph]:
         return [graph]
     marks = [(other, other.signature.variant) for other in graph.owner._graphs]
     return [other for other, mark in marks if mark and mark.group == variant.group]
+
+
+def _is_generator(module: Owner) -> bool:
+    return isinstance(module, TracedOwner) and module._generates()
+
+
+def _peers(graph: InternalGraph) -> list[InternalGraph]:
+    """The graphs that an edit of this one must reach too, and itself."""
+    return list(graph.owner._graphs) if _is_generator(graph.owner) else variants_of(graph)
 
 
 @contextmanager
@@ -66,6 +81,7 @@ def _counterparts(graph: InternalGraph) -> list[InternalGraph]:
     found, pending = dict[InternalGraph, None](), [graph]
     for current in pending:
         found |= dict.fromkeys(other for other in current.owner._graphs if other.method == current.method)
+        found |= dict.fromkeys(_peers(current))
         pending += [call.top_graph for call in current.callers() if getattr(call, "op", None)]
     return list(found)
 
@@ -78,7 +94,7 @@ def note_edit(changes: Transaction, graph: InternalGraph, edit: str) -> None:
     if _reaches_all.get():
         return
     reached = _ancestry([graph])
-    edited = [top for top in reached if top.signature.variant]
+    edited = [top for top in reached if top.signature.variant or _is_generator(top.owner)]
     if not edited:
         return
     edit = f"{edit} in {graph.name}.{graph.method}"
@@ -89,9 +105,16 @@ def note_edit(changes: Transaction, graph: InternalGraph, edit: str) -> None:
             _set_missed(changes, top, missed)
         return
     concerned = _ancestry(_counterparts(graph))
-    for top in dict.fromkeys(other for one in edited for other in variants_of(one)):
+    for top in dict.fromkeys(other for one in edited for other in _peers(one)):
         if top in concerned and top not in reached:
             _set_missed(changes, top, [*_missed(top), edit])
+
+
+def note_method_edit(changes: Transaction, graph: InternalGraph, edit: str) -> None:
+    """As `note_edit`, for an edit that was made in every top graph of this one's method."""
+    for other in _peers(graph):
+        if other.method != graph.method:
+            _set_missed(changes, other, [*_missed(other), edit])
 
 
 def _missed(graph: InternalGraph) -> tuple[str, ...]:
@@ -99,7 +122,7 @@ def _missed(graph: InternalGraph) -> tuple[str, ...]:
 
 
 def _set_missed(changes: Transaction, graph: InternalGraph, missed: Sequence[str]) -> None:
-    assert graph.signature.variant is not None
-    variant = graph.signature.variant._replace(missed=tuple(missed))
+    old = graph.signature.variant
+    variant = Variant(old.group if old else _free_group(graph.owner), tuple(missed))
     changes.touch(graph.owner)
     changes.set(graph, "signature", attrs.evolve(graph.signature, variant=variant))
