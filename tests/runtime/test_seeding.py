@@ -150,6 +150,18 @@ def test_an_edit_can_add_a_draw_that_reads_no_traced_value():
     assert_same(seeded(edit.module), seeded(recorded(noise)))
 
 
+def test_a_draw_takes_other_inputs_but_no_other_arguments():
+    x = np.zeros(3)
+    traced = tm.trace(lambda x: np.random.normal(x, 0.1), (x,), random=True)
+    draw = traced.graph.get_function_by_type(tm.functional.random_normal).as_unique()
+    with pytest.raises(tm.GraphError, match="of the random draw"):
+        draw.set_arg("std", 2.0)
+    with traced.graph.insert_exprs():
+        shifted = draw.inputs[0] + 100
+    draw.replace_inputs({draw.inputs[0]: shifted})
+    np.testing.assert_allclose(traced(x), 100, atol=2)
+
+
 def test_to_torch_draws_as_the_module_does_or_as_torch_is_seeded():
     torch = pytest.importorskip("torch")
     for module in (recorded(in_subgraphs), nested()):

@@ -111,6 +111,8 @@ def replace_inputs(expr: Expr, replacements: Mapping[Node, Node]) -> None:
 def _as_call(expr: Expr) -> Call:
     if not isinstance(expr, Call):
         raise GraphError(f"`{expr}` is not a call, so it has no arguments")
+    if expr.op and expr.op.random:
+        raise GraphError(f"the arguments of the random draw `{expr}` cannot be set; use replace_inputs or replace_node")
     if expr.op and expr.op.kept:
         raise GraphError(f"`{expr}` is a guard, which no edit may loosen; trace the model again instead")
     return expr
@@ -152,7 +154,7 @@ def set_args_kwargs(expr: Expr, args: Sequence[object], kwargs: Mapping[str, obj
 def _call_spec(
     call: Call, inserter: Inserter, args: Sequence[object], kwargs: Mapping[str, object]
 ) -> tuple[tuple[Any, ...], dict[str, Any], list[Node]]:
-    """The `args_spec`, `kwargs_spec` and inputs for a call of a module or a wrapped function. Hidden inputs stay."""
+    """The `args_spec`, `kwargs_spec` and inputs for a call of a module or a wrapped function. Captured ones stay."""
     if isinstance(call, CallMethod):
         if not args or not isinstance(args[0], ModuleNode | Owner):
             raise GraphError(f"the first argument of `{call}` must be the module to call")
