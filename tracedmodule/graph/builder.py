@@ -45,7 +45,7 @@ class Builder(MemberReader):
         return node
 
     def finish(self, signature: Signature, result: object, hidden: Sequence[object] = ()) -> None:
-        """Close the graph: it is called by `signature`, and returns `result`, then any hidden outputs."""
+        """Close the graph: it is called by `signature`, and returns `result`, then any captured outputs."""
         spec, leaves = pytree.flatten(result)
         self.graph.return_expr.set_inputs([self.node_for(leaf) for leaf in (*leaves, *hidden)])
         self.graph.signature = attrs.evolve(signature, result=spec)
@@ -156,7 +156,7 @@ class Builder(MemberReader):
         kwargs: Mapping[str, Any],
         hidden: Sequence[Any] = (),
     ) -> tuple[Any, list[Node]]:
-        """Record a call of one finished graph of a traced module. Gives the result, and the hidden outputs.
+        """Record a call of one finished graph of a traced module. Gives the result, and the captured outputs.
 
         The arguments may be given as `graph._signature.call(leaves)` makes them.
         """

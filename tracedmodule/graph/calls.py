@@ -375,7 +375,7 @@ class CallMethod(Call):
         return self.graph_inputs(graph, slots) if graph else list(slots[1:])
 
     def flat_results(self, result: object, hidden: Sequence[object] = ()) -> list[Any]:
-        """A value for each output, from what the module returned and its graph's hidden outputs."""
+        """A value for each output, from what the module returned and its graph's captured outputs."""
         if type(self.result_spec) is Slot:
             return [result, *hidden]
         found: dict[int, Any] = {}

@@ -2,7 +2,7 @@
 
 Format 1 has no field for two facts, which its readers take from the ports themselves. Only this file knows how:
 
-- `graph.bypassed`: the graph lists its outputs again as hidden ones, which no caller uses.
+- `graph.bypassed`: the graph lists its outputs again as captured ones, which no caller uses.
 - `graph.added_ports`: a captured port's name begins with "routed". A name that would mislead is saved with a prefix.
 """
 
@@ -36,7 +36,7 @@ _PREFIXES = _ADDED, _NOT_ADDED, _REPEATED = "routed: ", "traced: ", "bypassed: "
 
 
 def _hidden_ports(graph: InternalGraph) -> set[Node]:
-    """The graph's hidden inputs, and the hidden outputs of its calls."""
+    """The graph's captured inputs, and the captured outputs of its calls."""
     ports = set(graph._inputs[1 + pytree.slot_count(graph.signature.arguments) :])
     for expr in graph.body.snapshot():
         if isinstance(expr, CallMethod) and expr.calls_module:

@@ -56,7 +56,7 @@ class InternalGraph(Pickled):
     def _reset(self, method: str, qualname: str, signature: Signature) -> None:
         self.method, self._qualname, self.signature = method, qualname, signature
         self.bypassed = False  # its results share memory with its arguments, by which values get round a call of it
-        self.added_ports: set[Node] = set()  # hidden inputs, and hidden outputs of calls, that an edit added
+        self.added_ports: set[Node] = set()  # captured inputs, and captured outputs of calls, that an edit added
         self._inputs: list[Node] = []
         self.return_expr = Expr()  # takes the graph's outputs as its inputs, so that they count as uses
         self.return_expr.parent = self

@@ -30,7 +30,7 @@ class Signature:
     ordered: bool = False  # the result depends on the order of the keys of a mapping among the arguments
     refusal: str | None = None  # why the graph is only right when its parent calls it
     notes: tuple[str, ...] = ()  # what was assumed on evidence, with no guard
-    state: StatePorts | None = None  # its ports are the last of the hidden ones, and the module connects them
+    state: StatePorts | None = None  # its ports are the last of the captured ones, and the module connects them
     variant: Variant | None = None
 
     @classmethod

@@ -34,7 +34,8 @@ def box_overlaps(boxes: Any) -> tuple[Any, Any]:
 def unsuppressed(order: Any, overlapping: Any) -> Any:
     """Non-maximum suppression: the items of `order` that no earlier, kept one is `overlapping`.
 
-    A graph has no loops. Each round here settles one more link of any chain of boxes that suppress each other.
+    Each round settles one more link of any chain of boxes that suppress each other. The rounds are no loop, so that
+    release 1.0.0 can open the file.
     """
     suppresses = F.triu(F.astype(overlapping, FLOAT32), 1)
     before = kept = F.full((dim(order, 0),), True, BOOL)

@@ -74,6 +74,7 @@ class Inlining(Evaluator[Node]):
         """It moves to another module, and must then read its weights from there; see `anchor_captured`."""
         (node,) = self._copy(constant, ())
         module = copy_subgraph(constant.value)
+        assert isinstance(node.expr, Constant)
         node.expr.set_value(module)
         node.type = ModuleType(module)
         return [node]

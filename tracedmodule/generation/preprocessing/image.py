@@ -69,7 +69,7 @@ def _as_shown(picture: Picture) -> Picture:
 def _eight_bits(picture: Picture) -> Array:
     """Pillow's own conversion of 16-bit grey clips it, and so makes nearly all of it white."""
     if not picture.mode.startswith("I;16"):
-        raise PreprocessingError("its pixels have 32 bits, and so no known range. Convert it to 8 or 16 bits")
+        raise PreprocessingError("the pixels have 32 bits, and so no known range. Convert them to 8 or 16 bits")
     levels = np.asarray(picture)
     grey = np.where(levels == picture.info.get("transparency", -1), 255, levels >> 8)
     return grey.astype(np.uint8)
