@@ -15,7 +15,7 @@ from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import named_modules
 from tracedmodule.graph.nodes import Node
 from tracedmodule.runtime.flatten import Chain
-from tracedmodule.runtime.traced_module import TracedModule, runtime_of
+from tracedmodule.runtime.traced_module import TracedModule, require_built, runtime_of
 
 Key = str | tuple[str, int]
 Side = Literal["input", "output"]
@@ -43,6 +43,7 @@ class Site(NamedTuple):
 def require_traced(model: object) -> None:
     if not isinstance(model, TracedModule):
         raise TypeError(f"expected a TracedModule, not a {type(model).__name__}; call tm.trace_module or tm.load first")
+    require_built(model)
 
 
 def entry_graphs(model: TracedModule) -> list[InternalGraph]:

@@ -22,7 +22,7 @@ from tracedmodule.graph.module_base import graphs_of
 from tracedmodule.graph.printer import printable
 from tracedmodule.graph.size_names import dotted
 from tracedmodule.ops.dtypes import Array
-from tracedmodule.runtime.traced_module import TracedModule, runtime_of
+from tracedmodule.runtime.traced_module import TracedModule, require_built, runtime_of
 from tracedmodule.utils.atomic_write import atomic_write
 
 _EMBEDDED_LIMIT = 2**31 - 2**20  # protobuf stops at 2 GiB
@@ -80,6 +80,7 @@ def _methods(traced: TracedModule) -> list[str]:
 
 
 def _graph_of(traced: TracedModule, method: str | None) -> InternalGraph:
+    require_built(traced)
     if method is None:
         return traced.graph
     graphs = runtime_of(traced).graphs_of(method)

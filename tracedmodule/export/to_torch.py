@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tracedmodule.runtime.copying import copy_model
-from tracedmodule.runtime.traced_module import TracedModule, runtime_of
+from tracedmodule.runtime.traced_module import TracedModule, require_built, runtime_of
 from tracedmodule.utils.extras import import_extra
 
 
@@ -20,5 +20,6 @@ def to_torch(traced: TracedModule) -> Any:
 
     if not isinstance(traced, TracedModule):
         raise TypeError(f"tm.to_torch takes a TracedModule, not a {type(traced).__name__}; use tm.trace_module first")
+    require_built(traced)
     runtime_of(traced).prepare()
     return mirror(copy_model(traced))

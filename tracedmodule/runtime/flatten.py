@@ -16,7 +16,7 @@ from tracedmodule.graph.nodes import ModuleNode, Node
 from tracedmodule.ops import dispatch
 from tracedmodule.ops.types import ModuleType
 from tracedmodule.runtime.copying import copy_model, copy_subgraph
-from tracedmodule.runtime.traced_module import TracedModule
+from tracedmodule.runtime.traced_module import TracedModule, require_built
 from tracedmodule.utils.garbage_collection import collector_paused
 
 Chain = tuple[CallMethod, ...]  # one call in a run: the Exprs that lead to it from the top graph
@@ -130,6 +130,7 @@ def run_by_user_code(modules: Sequence[Owner]) -> list[Owner]:
 @collector_paused()
 def flatten(module: TracedModule) -> TracedModule:
     """A copy whose graphs call only leaves. The traced children remain as holders of weights, without graphs."""
+    require_built(module)
     flat = copy_model(module)
     modules = all_modules(flat)
     entered: list[Owner] = [flat, *run_by_user_code(modules)]

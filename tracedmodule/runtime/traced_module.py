@@ -12,7 +12,7 @@ from tracedmodule.errors import FormatError, GraphError
 from tracedmodule.graph import serde
 from tracedmodule.graph.captured_members import replace_captured
 from tracedmodule.graph.internal_graph import InternalGraph
-from tracedmodule.graph.module_base import Category, Owner, TracedOwner, share_graphs, type_name
+from tracedmodule.graph.module_base import Category, Owner, TracedOwner, graphs_of, share_graphs, type_name
 from tracedmodule.graph.nodes import Node
 from tracedmodule.graph.pickled import Pickled
 from tracedmodule.nn.module import Module, roles_of, set_member
@@ -125,15 +125,13 @@ class TracedModule(Pickled, Module, TracedOwner):
         """The graph of `forward`; the first, if the module was called in several ways."""
         for graph in self._runtime.graphs_of("forward") or self._graphs:
             return graph
-        if self._runtime.source:
-            raise _no_graph_yet(self._name)
+        require_built(self)
         raise GraphError(f"{self._name} has no graph, because it was never called while the model was traced")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if dispatch.current() is not dispatch.EAGER:  # a tracer would first run the call for real
             self._runtime.require_stateless("forward")
-            if self._runtime.source and not self._graphs:
-                raise _no_graph_yet(self._name)
+            require_built(self)
         return super().__call__(*args, **kwargs)
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -203,8 +201,11 @@ class TracedModule(Pickled, Module, TracedOwner):
         super()._restore(state)
 
 
-def _no_graph_yet(name: str) -> GraphError:
-    return GraphError(f"{name} has no graph yet. TorchScript gets its graphs from calls, so call it first")
+def require_built(module: TracedModule) -> None:
+    """Refuse a TorchScript archive that has not been called."""
+    if runtime_of(module).source and not graphs_of(module):
+        name = type_name(module)
+        raise GraphError(f"{name} has no graph yet. TorchScript gets its graphs from calls, so call it first")
 
 
 def runtime_of(module: Owner) -> Runtime:

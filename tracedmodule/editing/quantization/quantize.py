@@ -49,7 +49,7 @@ def quantize(module: TracedModule, weights: str, *, skip: str | Iterable[str] = 
     if attachments_of(module).quantization():
         raise GraphError("the model is already quantised, and rounding twice loses more. Start from the original")
     if not graphs_of(module):
-        raise GraphError("the model has no graph yet, so its weights' uses are unknown. Call it on an example first")
+        raise GraphError("the module has no graph, so the uses of its weights are unknown. Quantise the whole model")
     with apart():
         model = copy_model(module)
         chosen = _chosen(model, weights, [skip] if isinstance(skip, str) else list(skip))

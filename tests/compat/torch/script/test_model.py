@@ -1,4 +1,5 @@
 import copy
+import io
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -163,6 +164,26 @@ def test_a_child_that_an_argument_chooses():
     pair = Pair(Chooser())
     pair.check(floats(4), 1)
     pair.check(floats(4), 0)
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        tm.optimize,
+        tm.TracedModule.flatten,
+        tm.to_torch,
+        lambda module: tm.extract(module, ["0"]),
+        lambda module: tm.quantize(module, "int8"),
+        lambda module: tm.to_onnx(module, io.BytesIO(), method="forward"),
+    ],
+    ids=["optimize", "flatten", "to_torch", "extract", "quantize", "to_onnx"],
+)
+def test_work_on_graphs_asks_for_a_call_first(work):
+    module = tm.loads(saved(convolutional()))
+    with pytest.raises(tm.GraphError, match="call it first"):
+        work(module)
+    module(IMAGES[0])
+    work(module)
 
 
 def test_an_archive_is_part_of_another_trace_once_it_has_a_graph():
