@@ -53,3 +53,19 @@ def test_torch_tensors_are_taken_but_never_cast():
         doubling("float32")(torch.ones(1, 3).double())
     with pytest.raises(tm.GuardError, match="is on meta"):
         doubling("float32")(torch.ones(1, 3, device="meta"))
+
+
+def test_a_refusal_gives_each_reason_once():
+    def halved(x):
+        return x / 2 if x.sum() > 0 else x
+
+    x = np.ones(2, "float32")
+    traced = tm.trace_module(halved, x)
+    with pytest.raises(tm.GuardError) as raised:
+        traced(-x)
+    (note,) = raised.value.__notes__
+    assert "test_inputs.py" in note and "the trace assumed" not in note
+    tm.add_trace(traced, halved, -x)
+    with pytest.raises(tm.GuardError) as raised:
+        traced(np.ones(2))
+    assert str(raised.value).count("has the dtype float64") == 1

@@ -16,7 +16,7 @@ from tracedmodule.backends.program import Program, Step, UserCall, Var
 from tracedmodule.errors import InputIndexError, InputValueError, TracedModuleError
 from tracedmodule.graph.printer import printable
 from tracedmodule.ops.control_flow import LOOPS
-from tracedmodule.ops.scalars import SIZE_FUNCTIONS, size_math
+from tracedmodule.ops.scalars import SIZE_FUNCTIONS, guard, size_math
 from tracedmodule.ops.table import Op
 
 Kernel = Callable[..., Any]
@@ -30,7 +30,8 @@ def where(step: Step) -> str:
         return "in the model"
     module = f" of the module {step.path}" if step.path else ""
     line = ", traced from {}:{}".format(*step.expr.source) if step.expr.source else ""
-    return printable(f"in `{step.expr}`{module}{line}")
+    what = f"the guard %{step.expr.id}" if step.op is guard else f"`{step.expr}`"  # which would repeat its message
+    return printable(f"in {what}{module}{line}")
 
 
 def explain(error: Exception, step: Step) -> Exception:

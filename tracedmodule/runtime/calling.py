@@ -112,7 +112,7 @@ class Runtime:
                 return attempt(graph)
             except GuardError as error:
                 errors.append(f"\n  {error}")
-        raise GuardError(f"none of the traces of {name} fits these inputs:{''.join(errors)}")
+        raise GuardError(f"none of the traces of {name} fits these inputs:{''.join(dict.fromkeys(errors))}")
 
     def call(self, method: str, /, *args: object, **kwargs: object) -> Any:
         interpreter = dispatch.current()
