@@ -151,3 +151,13 @@ def test_every_kind_of_expr_gives_edges_that_run_forward_to_ports_that_exist(fil
                 assert source < index
                 assert has_port(graph["boxes"][source], "output", its_port)
                 assert has_port(box, "input", own_port)
+
+
+@pytest.mark.parametrize(("form", "stored"), [("int8", "int8[3, 64]"), ("int4", "uint8[3, 32]")])
+def test_a_quantised_weight_is_shown_in_the_form_that_was_asked_for(form, stored):
+    traced = tm.trace_module(tm.nn.Sequential(tm.nn.Linear(64, 3)), np.ones((1, 64), "float32"))
+    graphs = describe(tm.quantize(traced, form))["graphs"]
+    (layer,) = [box for graph in graphs for box in graph["boxes"] if box.get("type") == "Linear"]
+    assert layer["stored"] == form
+    (row,) = [row for row in layer["weights"] if row[0] == "weight"]
+    assert row[1] == stored and row[2].startswith(f"quantised to {form}, with scales")

@@ -167,4 +167,4 @@ def test_loops_state_and_quantised_weights_are_shown(view):
     frame = view(traced(Quantised))
     assert "Packed · int8" in box(frame, "packed").text_content()
     title_of(box(frame, "packed")).click()
-    assert "int8[6, 6]\nquantised, with scales float32[6]" in frame.inner_text("#panel")
+    assert "int8[6, 6]\nquantised to int8, with scales float32[6]" in frame.inner_text("#panel")

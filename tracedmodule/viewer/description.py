@@ -40,7 +40,7 @@ from tracedmodule.ops.dtypes import Array
 from tracedmodule.runtime import state
 from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 from tracedmodule.viewer.grouping import Plain, grouped
-from tracedmodule.viewer.weights import quantised_dtypes, weight_rows
+from tracedmodule.viewer.weights import quantised_forms, weight_rows
 
 _LONGEST_FORMULA = 80  # a longer one goes by its Node's name, or a chain of sums would grow without bound
 _LONGEST_TEXT = 2000
@@ -162,8 +162,8 @@ class _Model:
                 "elements": sum(array.size for array in arrays),
                 "bytes": sum(array.nbytes for array in arrays),
                 "weights": _rows(weight_rows(own)),
-                "stored": ", ".join(quantised_dtypes(own)),
-                "quantised": any(quantised_dtypes(_arrays(members(part))) for part in parts) or None,
+                "stored": ", ".join(quantised_forms(own)),
+                "quantised": any(quantised_forms(_arrays(members(part))) for part in parts) or None,
                 "settings": _rows((k, repr(v)) for k, v in settings if not isinstance(v, np.ndarray | Owner | None)),
             }
         return self._details[id(module)]
