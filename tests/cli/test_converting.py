@@ -74,3 +74,16 @@ def test_convert_and_trace_quantise_and_say_how_far_the_example_moved(command, f
         info = tm.verify("new.tm")
         assert (info.examples, info.quantization["weights"]) == (1, "int8")
         assert "quantised to int8" in command("inspect", "new.tm").stdout
+
+
+def test_a_torchscript_archive_is_verified_and_compared_with_its_conversion(command):
+    torch = pytest.importorskip("torch")
+    layer = torch.nn.Linear(X.shape[1], 2).eval()
+    torch.jit.script(layer).save("old.pt")
+    assert command("verify", "old.pt").stdout == "old.pt: ok (it loads; this format has no digests or examples)\n"
+    command("convert", "old.pt", "-i", "x.npy", "-o", "new.tm")
+    command("diff", "old.pt", "new.tm", "-i", "x.npy")
+    assert "--input" in command("diff", "old.pt", "new.tm", status=2).stderr
+    layer.bias.data += 1
+    torch.jit.script(layer).save("other.pt")
+    assert "bias" in command("diff", "new.tm", "other.pt", "-i", "x.npy", status=1).stdout

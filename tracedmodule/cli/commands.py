@@ -395,11 +395,12 @@ def diff(
 
     The status is 0 if they are the same, 1 if they differ, and 2 for trouble.
     """
-    from tracedmodule.cli import arrays, calling, python_files
+    from tracedmodule.cli import arrays, calling, converting, python_files
 
+    given = arrays.read(inputs)
     python_files.run(code)
-    first, second = (tm.load(file, strict=bool(inputs)) for file in (a, b))
-    args, kwargs = calling.arguments(first, "forward", arrays.read(inputs)) if inputs else ((), {})
+    first, second = (converting.with_graphs(tm.load(file, strict=bool(inputs)), given) for file in (a, b))
+    args, kwargs = calling.arguments(first, "forward", given) if inputs else ((), {})
     with console.progress("comparing"):
         difference = tm.diff(first, second, *args, tolerance=tolerance, **kwargs)
     console.show(str(difference))

@@ -1,4 +1,4 @@
-"""The steps of `convert`, from a loaded model to the one that is written."""
+"""The steps from a loaded model to the one that a command writes or compares."""
 
 from __future__ import annotations
 
@@ -23,16 +23,26 @@ def converted(
     if weights:
         calls = calls or calling.embedded_calls(model)
         weight_files.load_into(model, weights)
-    if not graphs_of(model) and not calls:
-        raise CommandError(
-            "a TorchScript archive does not record its inputs' dtypes and ranks. Give an example with --input"
-        )
-    if calls:  # this also builds the graphs of a TorchScript archive
-        model = tm.loads(tm.dumps(model, examples=calls), strict=False)
+    if calls or not graphs_of(model):
+        model = _with_examples(model, calls)
     if not optimize:
         return model, None
     optimized = tm.optimize(model)
     return optimized, calling.replayed_examples(model, optimized, tolerance)
+
+
+def with_graphs(model: TracedModule, given: Arguments) -> TracedModule:
+    """The model itself, or for a TorchScript archive one that has the graphs for this call."""
+    return model if graphs_of(model) else _with_examples(model, [given] if any(given) else None)
+
+
+def _with_examples(model: TracedModule, calls: list[Arguments] | None) -> TracedModule:
+    """This also builds the graphs of a TorchScript archive, and leaves its state as it is."""
+    if not calls:
+        raise CommandError(
+            "a TorchScript archive does not record its inputs' dtypes and ranks. Give an example with --input"
+        )
+    return tm.loads(tm.dumps(model, examples=calls), strict=False)
 
 
 def quantized(model: TracedModule, form: str, calls: list[Arguments] | None) -> TracedModule:

@@ -109,7 +109,7 @@ def graphs(model: Owner) -> list[str]:
 def checks(info: Mapping[str, Any]) -> str:
     """What `tm.verify` was able to check."""
     if info["format"] != "tm":
-        return "it loads; a MegEngine pickle has no digests or examples"
+        return "it loads; this format has no digests or examples"
     return f"digests, and {counted(info['examples'], 'example')}" if info["examples"] else "digests; it has no examples"
 
 
