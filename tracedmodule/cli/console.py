@@ -17,6 +17,7 @@ import click
 from tracedmodule.errors import TracedModuleError
 from tracedmodule.utils.threads import start_helpers
 
+_MOST_NAMES = 10
 _CLEAR_LINE = "\r\x1b[K"
 # All control characters but the tab and the line feed, and those that reorder a line or separate lines.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -95,6 +96,12 @@ def table(rows: Iterable[Sequence[str]], indent: str = "") -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def listed(names: Sequence[str]) -> str:
+    """The first few names, and the number of the others."""
+    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+    return escaped(", ".join(names[:_MOST_NAMES])) + more
 
 
 def in_bytes(size: float) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import warnings
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -68,7 +67,7 @@ def _model(transformers: Any, checkpoint: Checkpoint, dtype: str | None) -> Any:
         weights_only=True,
         output_loading_info=True,
     )
-    missing, unused = _listed(loading["missing_keys"]), _listed(loading["unexpected_keys"])
+    missing, unused = (console.listed(sorted(loading[keys])) for keys in ("missing_keys", "unexpected_keys"))
     if named and not hasattr(transformers, named):
         renamed = f"transformers has no {escaped(named)}, so it is loaded as a {type(model).__name__}"
         if missing:
@@ -128,10 +127,6 @@ def _present_names(name: str, config: Any) -> list[str]:
     else:
         heads = ["ForMaskedLM", "ForCausalLM", "LMHeadModel"]
     return [family + present for present in (head, *heads)]
-
-
-def _listed(keys: Collection[str]) -> str:
-    return ", ".join(sorted(keys)[:5]) + ", ..." * (len(keys) > 5)
 
 
 def _preprocessing(checkpoint: Checkpoint) -> dict[str, Any]:

@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tracedmodule.cli.console import CommandError, escaped
+from tracedmodule.cli.console import CommandError, escaped, listed
 from tracedmodule.compat.torch import load_weights
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.serialization.bare_safetensors import is_safetensors, read_tensors
 from tracedmodule.utils import byte_streams
 
-_KEYS_SHOWN = 10
 _WRAPPER_PREFIXES = ("module.", "_orig_mod.")  # what DataParallel and torch.compile put before every key
 
 
@@ -27,8 +26,9 @@ def load_into(model: TracedModule, path: Path) -> None:
     missing = [key for key, array in current.items() if id(array) not in covered]
     unknown = [key for key in given if key not in current]
     if missing or unknown:
-        faults = [_listed(missing, "missing from the file"), _listed(unknown, "not in the model")]
-        raise CommandError("\n".join([f"the keys of {escaped(str(path))} are not the model's.", *filter(None, faults)]))
+        faults = {"missing from the file": missing, "not in the model": unknown}
+        lines = [f"  {fault}: {listed(keys)}" for fault, keys in faults.items() if keys]
+        raise CommandError("\n".join([f"the keys of {escaped(str(path))} are not the model's.", *lines]))
     model.load_state_dict(given, strict=False)
 
 
@@ -62,8 +62,3 @@ def _unwrapped(state: Mapping[str, Array], keys: Collection[str]) -> dict[str, A
         if all(key.startswith(prefix) and key not in keys for key in state):
             return _unwrapped({key.removeprefix(prefix): array for key, array in state.items()}, keys)
     return dict(state)
-
-
-def _listed(keys: list[str], what: str) -> str:
-    more = f" and {len(keys) - _KEYS_SHOWN} more" if len(keys) > _KEYS_SHOWN else ""
-    return f"  {what}: {escaped(', '.join(keys[:_KEYS_SHOWN]))}{more}" if keys else ""
