@@ -15,7 +15,7 @@ from tracedmodule.ops.shaping import rank, static, swap_axes, with_rank
 from tracedmodule.ops.sizes import assume, compute, dim, product, shape_of
 from tracedmodule.ops.types import Symbolic
 
-_PADDING_MASK = 1  # torch's number for a mask of shape (batch, keys)
+PADDING_MASK = 1  # torch's number for a mask of shape (batch, keys)
 
 
 @adapter("scaled_dot_product_attention")
@@ -96,7 +96,7 @@ def multi_head_attention(
     else:
         scores = F.matmul(F.multiply(queries, (width // heads) ** -0.5), swap_axes(keys))
         if mask is not None:
-            mask = F.expand_dims(mask, (1, 2)) if mask_type == _PADDING_MASK and rank(mask) == 2 else mask
+            mask = F.expand_dims(mask, (1, 2)) if mask_type == PADDING_MASK and rank(mask) == 2 else mask
             scores = F.where(cast(mask, BOOL), -math.inf, scores)
         shares = F.softmax(scores)
         mixed = F.matmul(shares, values)

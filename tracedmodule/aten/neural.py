@@ -143,7 +143,7 @@ def _values(weight: Tensor | None, bias: Tensor | None) -> tuple[Any, Any]:
 
 
 def _track(mean: Tensor | None, var: Tensor | None, x: Any, axes: Sequence[int], momentum: float) -> None:
-    """Move running statistics towards those of `x`. A model's own are frozen, so that is refused."""
+    """Move running statistics towards those of `x`."""
     if mean is None or var is None:
         return
     assume(compute("gt", count(x, range(rank(x))), 0), "running statistics need at least one element")

@@ -12,8 +12,7 @@ from typing import Any
 import attrs
 
 from tracedmodule.graph import pytree
-from tracedmodule.graph.calls import Call
-from tracedmodule.graph.module_base import all_modules, graphs_of
+from tracedmodule.graph.module_base import graphs_of
 from tracedmodule.nn.module import Module
 from tracedmodule.ops import dispatch
 from tracedmodule.ops.types import ScalarType
@@ -51,12 +50,6 @@ def _trace(model: Any, args: Any, kwargs: Any, options: Options, into: TracedMod
         traced: TracedModule = front_end(model, (tuple(args), dict(kwargs or {})), options, into)
     runtime_of(traced).may_draw |= options.random
     return traced
-
-
-def _may_draw(traced: TracedModule) -> bool:
-    """Whether it was traced with `random=True`. Of a loaded module, only its ops tell."""
-    exprs = (expr for module in all_modules(traced) for graph in graphs_of(module) for expr in graph.body)
-    return runtime_of(traced).may_draw or any(isinstance(expr, Call) and expr.op and expr.op.random for expr in exprs)
 
 
 def _dynamic_scalars(traced: TracedModule) -> frozenset[str]:
@@ -119,5 +112,6 @@ def add_trace(traced: TracedModule, model: Any, /, *args: Any, **kwargs: Any) ->
     """
     if not isinstance(traced, TracedModule):
         raise TypeError(f"add_trace takes a TracedModule first, not a {type(traced).__name__}")
-    _trace(model, args, kwargs, Options(usual_scalars=_dynamic_scalars(traced), random=_may_draw(traced)), traced)
+    random = runtime_of(traced).may_draw or draws.has_draws(traced)  # of a loaded module, only its ops tell
+    _trace(model, args, kwargs, Options(usual_scalars=_dynamic_scalars(traced), random=random), traced)
     return traced

@@ -13,14 +13,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tracedmodule.graph.calls import Call
+from tracedmodule.graph.module_base import Owner, all_modules, graphs_of
 from tracedmodule.ops import generator
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.ops.numpy_api import random
-from tracedmodule.tracing.module_copy import Mirror
 from tracedmodule.tracing.patcher import patched, substituting, unpatched
 from tracedmodule.tracing.proxy import Proxy, arrays_in
 from tracedmodule.tracing.reachable_state import Name, Reach
-from tracedmodule.tracing.tracer import DRAW, Tracer, watching
+from tracedmodule.tracing.tracer import DRAW, idle_tracer, watching
 
 NumpyGenerator: TypeAlias = np.random.Generator | np.random.RandomState
 
@@ -67,6 +68,12 @@ def _interceptor(real: NumpyGenerator) -> NumpyGenerator:
 def _default_rng(seed: Any = None) -> Any:
     """With a seed, the model's numbers are the same in every call, and so they are constants."""
     return _interceptor(_real_default_rng()) if seed is None else _real_default_rng(seed)
+
+
+def has_draws(traced: Owner) -> bool:
+    """Whether any graph of a model has an op that draws."""
+    exprs = (expr for module in all_modules(traced) for graph in graphs_of(module) for expr in graph.body)
+    return any(isinstance(expr, Call) and expr.op and expr.op.random for expr in exprs)
 
 
 @contextmanager
@@ -116,7 +123,6 @@ def real_run(reach: Reach) -> Iterator[list[Array]]:
     if not generator.are_draws_allowed():
         yield []
         return
-    idle = Tracer(reach, Mirror(), expr_check=False, tolerance=None)
-    idle.handlers = {}
+    idle = idle_tracer(reach)
     with patched(idle, [*_FUNCTIONS, _DEFAULT_RNG]), _intercepting_generators(reach), generator.capturing() as values:
         yield values

@@ -11,8 +11,13 @@ from typing import Any
 from tracedmodule.graph.module_base import Owner
 from tracedmodule.graph.pytree import ATOMS, MAX_NESTING
 from tracedmodule.graph.results import Record, absent_fields, name_of
-from tracedmodule.ops.types import is_value
+from tracedmodule.ops.types import SCALAR_TYPES, is_value
 from tracedmodule.ops.user_code import CONTAINER_CLASSES
+
+
+def is_number(value: Any) -> bool:
+    """Whether this is a Python bool, int or float, and no proxy."""
+    return type(value) in SCALAR_TYPES
 
 
 def map_leaves(

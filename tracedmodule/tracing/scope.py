@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tracedmodule.errors import TraceError
@@ -10,7 +10,9 @@ from tracedmodule.graph.builder import Builder
 from tracedmodule.graph.calls import Call
 from tracedmodule.graph.expr import Expr
 from tracedmodule.graph.internal_graph import InternalGraph
+from tracedmodule.graph.module_base import Owner
 from tracedmodule.graph.nodes import Node
+from tracedmodule.graph.signature import Signature
 from tracedmodule.ops.scalars import size, size_math
 
 
@@ -20,7 +22,7 @@ class Scope:
     def __init__(self, graph: InternalGraph, parent: Scope | None, scopes: dict[InternalGraph, Scope]) -> None:
         self.graph, self.builder, self.parent, self._scopes = graph, Builder(graph), parent, scopes
         self.call: Expr | None = None  # the parent's call of this graph, once it has returned
-        self.hidden: list[Node] = []  # the parent's Nodes for the hidden inputs
+        self.hidden: list[Node] = []  # the parent's Nodes for the captured inputs
         self.outside: dict[Node, Any] = {}  # for an input or an output, the same value in the parent
         self.inside: dict[Node, Node] = {}  # for a Node of the parent's, the input that takes it
         self.tried: set[Expr] = set()  # those whose failure the model might have caught
@@ -93,3 +95,23 @@ class Scope:
                 self.graph.erase(expr)
             else:
                 idle.add(expr)
+
+
+def close_subgraphs(
+    scopes: Sequence[Scope], inputs: Sequence[Sequence[Node]], outputs: Sequence[Sequence[Node]]
+) -> tuple[list[Owner], list[Node]]:
+    """Finish the graphs of one branch or loop, so that all take the same captured values after their own `inputs`.
+
+    Gives their modules, and those values.
+    """
+    captured = list(dict.fromkeys(node for scope in scopes for node in scope.hidden))
+    for scope, own, results in zip(scopes, inputs, outputs, strict=True):
+        ports = [scope.inside[node] if node in scope.inside else scope.add_input(node.name, node) for node in captured]
+        scope.graph.keep_inputs([*own, *ports])
+        scope.builder.finish(Signature.of(None, [*own, *ports], {})[0], tuple(results))
+    return [scope.graph.owner for scope in scopes], captured
+
+
+def recorded_number(number: bool | int | float) -> Any:
+    """A Python number as the result of an Expr, since a graph returns only Nodes."""
+    return size_math("and" if type(number) is bool else "mul", (number, type(number)(1)))

@@ -25,7 +25,7 @@ from tracedmodule.ops.views import Family
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.tracing import draws
 from tracedmodule.tracing.dynamic_shapes import dynamic_axes, relate_sizes
-from tracedmodule.tracing.leaves import map_leaves
+from tracedmodule.tracing.leaves import is_number, map_leaves
 from tracedmodule.tracing.module_calls import ModelTracer
 from tracedmodule.tracing.proxy import FROM_VALUES, Proxy, input_bit
 from tracedmodule.tracing.proxy_cleanup import Leftovers
@@ -329,7 +329,8 @@ class Session:
         markers = dynamic_axes(signature, ranks, self.options.dynamic_shapes)
         for number, (name, proxy, dynamic) in enumerate(zip(tracer.input_names, proxies, markers, strict=True)):
             axes = [axis for axis in dynamic if axis < self.dynamic_rank]
-            tracer.connect(proxy, name, axes, input_bit(number) | FROM_VALUES, Family(frozen=_input_refusal(name)))
+            family = Family(frozen=write_refusal(f"its input {name}"))
+            tracer.connect(proxy, name, axes, input_bit(number) | FROM_VALUES, family)
         recording.markers = dict(zip(tracer.input_names, markers, strict=True))
         relate_sizes(proxies, markers)
         return signature, (args, kwargs)
@@ -351,7 +352,7 @@ class Session:
                 raise TraceError(
                     f"dynamic_scalars names {name!r}, which is {pytree.describe(value)} and not a Python number"
                 )
-            given[name] = map_leaves(value, tracer.unconnected, _is_number)
+            given[name] = map_leaves(value, tracer.unconnected, is_number)
         return tuple(positional.values()), kwargs
 
     def _order_matters(self, signature: Signature, containers: list[Any]) -> bool:
@@ -375,16 +376,8 @@ class Session:
         raise NeedsRealValues(f"{line}: {message}") from error
 
 
-def _input_refusal(name: str) -> str:
-    return write_refusal(f"its input {name}")
-
-
-def _is_number(value: Any) -> bool:
-    return type(value) in types.SCALAR_TYPES
-
-
 def _numbers_in(value: Any) -> list[Any]:
-    return pytree.flatten(value, _is_number, opaque=True)[1]
+    return pytree.flatten(value, is_number, opaque=True)[1]
 
 
 def _takes_any_keyword(function: Any) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from tracedmodule.graph.module_base import Owner
 from tracedmodule.ops import types
 from tracedmodule.ops.views import Family
+from tracedmodule.tracing.leaves import is_number
 from tracedmodule.tracing.module_calls import ModelTracer
 from tracedmodule.tracing.proxy import FROM_VALUES, SIZED_BY_VALUES, Proxy, real
 from tracedmodule.tracing.snapshot import Snapshot, state_refusal, write_refusal
@@ -19,15 +20,11 @@ SHARES_MEMORY = "a tensor that is written in place shares its memory with anothe
 _EVERY_AXIS = range(types.MAX_RANK)
 
 
-def _is_number(value: Any) -> bool:
-    return type(value) in types.SCALAR_TYPES
-
-
 def walk(tracer: ModelTracer, place: Place, replace: Callable[[str, Any], Any]) -> StateWalk:
     """Go through the tensors and numbers of a place's value."""
 
     def is_leaf(value: Any) -> bool:
-        return tracer.is_leaf(value) or types.is_value(value) or _is_number(value)
+        return tracer.is_leaf(value) or types.is_value(value) or is_number(value)
 
     def is_fixed(value: Any) -> bool:
         return isinstance(value, Owner) or id(value) in tracer.reach.seen
@@ -39,7 +36,7 @@ def take_state(tracer: ModelTracer, place: Place) -> StateValue:
     """Put inputs of the graph in the place of the tensors and numbers that the model holds there."""
 
     def copied(leaf: Any) -> Any:
-        return leaf if _is_number(leaf) else tracer.real_like(tracer.example_of(leaf), leaf)
+        return leaf if is_number(leaf) else tracer.real_like(tracer.example_of(leaf), leaf)
 
     nodes: dict[str, Any] = {}
     families: dict[str, Family] = {}
@@ -76,7 +73,7 @@ def _value(tracer: ModelTracer, place: Place, wants_nodes: bool, in_place: bool)
     def note(path: str, leaf: Any) -> Any:
         nonlocal origin
         examples[path] = real(leaf)
-        leaves[path] = tracer.node_for(leaf) if wants_nodes and not _is_number(leaf) else examples[path]
+        leaves[path] = tracer.node_for(leaf) if wants_nodes and not is_number(leaf) else examples[path]
         origin |= tracer.origin_of([leaf])
         if isinstance(proxy := tracer.proxy_of(leaf), Proxy) and proxy._memory is not None:
             families[path] = proxy._memory.family

@@ -17,19 +17,18 @@ import numpy as np
 from tracedmodule.errors import GuardError, OpError, TraceError
 from tracedmodule.graph import pytree
 from tracedmodule.graph.nodes import Node
-from tracedmodule.graph.signature import Signature
 from tracedmodule.ops import catalog as F
-from tracedmodule.ops import control_flow, dispatch, scalars, types
+from tracedmodule.ops import control_flow, dispatch, types
 from tracedmodule.ops.numpy_api import values
 from tracedmodule.ops.table import Op
 from tracedmodule.ops.types import ScalarType, TensorType, Type, type_of
 from tracedmodule.ops.views import Family
 from tracedmodule.runtime import control_flow as public
 from tracedmodule.runtime.traced_module import TracedModule
-from tracedmodule.tracing.leaves import map_leaves
+from tracedmodule.tracing.leaves import is_number, map_leaves
 from tracedmodule.tracing.proxy import FROM_VALUES, SIZED_BY_VALUES, Proxy, real
 from tracedmodule.tracing.reachable_state import CONTAINERS, Found, Name
-from tracedmodule.tracing.scope import Scope
+from tracedmodule.tracing.scope import Scope, close_subgraphs, recorded_number
 from tracedmodule.tracing.snapshot import SavedContainer, Snapshot
 from tracedmodule.tracing.tracer import Body
 
@@ -42,10 +41,6 @@ _SHARED = (
     "the model writes to a result of cond or of a loop, which for some inputs is another tensor that it holds. "
     "Write to a copy of it"
 )
-
-
-def _is_number(value: Any) -> bool:
-    return type(value) in types.SCALAR_TYPES
 
 
 class _Operand(NamedTuple):
@@ -176,10 +171,10 @@ class SubgraphRecorder:
     # Operands
 
     def _is_carried(self, value: Any) -> bool:
-        return self._tracer.is_leaf(value) or types.is_value(value) or _is_number(value)
+        return self._tracer.is_leaf(value) or types.is_value(value) or is_number(value)
 
     def _operand(self, leaf: Any) -> _Operand:
-        if _is_number(leaf):
+        if is_number(leaf):
             return _Operand(type_of(leaf), leaf, None)
         return _Operand(self._tracer.current(leaf)._type, real(self._tracer.proxy_of(leaf)), leaf)
 
@@ -195,12 +190,12 @@ class SubgraphRecorder:
         return _Operand(proxy._type.with_shape(proxy._type.shape[1:]), row, tensor)
 
     def _arguments(self, leaves: Sequence[Any]) -> list[Any]:
-        return [leaf if _is_number(leaf) else self._tracer.node_for(leaf) for leaf in leaves]
+        return [leaf if is_number(leaf) else self._tracer.node_for(leaf) for leaf in leaves]
 
     def _truth(self, test: Any) -> Any:
         """A Node or a Python bool for what `if test:` would ask."""
-        scalar = test if _is_number(test) else values.number(self._tracer.current(test))
-        return bool(scalar) if _is_number(scalar) else scalar if scalar._type == types.BOOL else scalar != 0
+        scalar = test if is_number(test) else values.number(self._tracer.current(test))
+        return bool(scalar) if is_number(scalar) else scalar if scalar._type == types.BOOL else scalar != 0
 
     def _real(self, carried: Any, leaves: Sequence[Any]) -> Any:
         """The carried values with the example's values of these leaves."""
@@ -226,7 +221,7 @@ class SubgraphRecorder:
         """A loop may start from `0` where it goes on with floats, or with tensors of rank 0. Gives None otherwise."""
         tracer, later_type = self._tracer, type_of(later.value)
         if first_type == types.INT and later_type == types.FLOAT:
-            if _is_number(first):
+            if is_number(first):
                 return float(first)
             return tracer.proxy(tracer.node_for(first * 1.0), float(real(first)), _ORIGIN)
         if isinstance(first_type, ScalarType) and isinstance(later_type, TensorType) and not later_type.rank:
@@ -270,7 +265,7 @@ class SubgraphRecorder:
         return value
 
     def _result(self, leaf: Any) -> _Result:
-        if _is_number(leaf):
+        if is_number(leaf):
             return _Result(None, leaf, None)
         tracer = self._tracer
         now = tracer.current(leaf)
@@ -334,21 +329,11 @@ class SubgraphRecorder:
         for subgraph, leaves in zip(subgraphs, results, strict=True):
             with self._inside(subgraph):
                 outputs.append(tuple(map(self._output, leaves)))
-        captured = list(dict.fromkeys(node for subgraph in subgraphs for node in subgraph.scope.hidden))
-        for subgraph, nodes in zip(subgraphs, outputs, strict=True):
-            scope = subgraph.scope
-            for node in captured:
-                if node not in scope.inside:
-                    scope.add_input(node.name, node)
-            inputs = [*subgraph.inputs, *(scope.inside[node] for node in captured)]
-            scope.graph.keep_inputs(inputs)
-            scope.builder.finish(Signature.of(None, inputs, {})[0], nodes)
-        return [subgraph.scope.graph.owner for subgraph in subgraphs], captured
+        scopes, inputs = [each.scope for each in subgraphs], [each.inputs for each in subgraphs]
+        return close_subgraphs(scopes, inputs, outputs)
 
     def _output(self, leaf: Any) -> Node:
-        if _is_number(leaf):  # as an Expr, since a graph returns only Nodes
-            leaf = scalars.size_math("and" if type(leaf) is bool else "mul", (leaf, type(leaf)(1)))
-        return self._tracer.node_for(leaf)
+        return self._tracer.node_for(recorded_number(leaf) if is_number(leaf) else leaf)
 
     def _add(self, op: Op, *args: Any) -> list[Node]:
         tracer = self._tracer
@@ -382,7 +367,7 @@ class SubgraphRecorder:
 
     def _exposed(self, value: Any, node: Node, family: Family) -> Any:
         example = real(value)
-        if isinstance(node.type, TensorType) and _is_number(example):
+        if isinstance(node.type, TensorType) and is_number(example):
             example = np.asarray(example, node.type.dtype)[()]
         return self._tracer.new_value(example, node, _ORIGIN, family)
 

@@ -418,6 +418,13 @@ class Tracer(dispatch.Interpreter):
             self.scope.tried.update(self.scope.builder.added[start:])
 
 
+def idle_tracer(reach: Reach) -> Tracer:
+    """One that is never current, so that of the functions that are patched for it only the substitutes act."""
+    tracer = Tracer(reach, Mirror(), expr_check=False, tolerance=None)
+    tracer.handlers = {}
+    return tracer
+
+
 def _what_raises() -> set[Any]:
     """The settings that turn a floating-point error into an exception."""
     filters = (entry for entry in warnings.filters if entry[0] == "error" and issubclass(RuntimeWarning, entry[2]))

@@ -27,7 +27,7 @@ from tracedmodule.ops.types import Symbolic
 
 # The ops that change their first argument.
 WRITING = frozenset(
-    "append extend insert pop remove clear reverse sort add_ mul_ _set_item Delete update setdefault popitem".split()  # noqa: SIM905
+    "append extend insert pop remove clear reverse sort add_ mul_ _set_item Delete update setdefault".split()  # noqa: SIM905
 )
 
 

@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 from tracedmodule.aten.dtypes import result_type
 from tracedmodule.aten.script.tensor_ops import call_aten, size_arithmetic
-from tracedmodule.aten.script.values import ScriptValue
+from tracedmodule.aten.script.values import DTYPE_NUMBERS, ScriptValue
 from tracedmodule.aten.tensor import Tensor
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.sizes import assume_all
 
-_FLOAT32 = 6
 _OLD_STEPS = 100
 _AMBIGUOUS = (
     "floor_divide rounds towards zero before torch 1.13 and down since, and the archive does not tell which release "
@@ -55,7 +54,7 @@ def _floor_divide(writer: Writer, name: str, a: ScriptValue, b: ScriptValue, **k
 
 def _full(writer: Writer, name: str, *args: ScriptValue, **kwargs: ScriptValue) -> ScriptValue:
     if writer.version < 5 and kwargs.get("dtype") is None and "out" not in kwargs:
-        kwargs["dtype"] = _FLOAT32
+        kwargs["dtype"] = DTYPE_NUMBERS["float32"]
     return call_aten(name, args, kwargs)
 
 

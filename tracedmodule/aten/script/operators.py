@@ -9,6 +9,7 @@ from tracedmodule.aten.errors import NoAdapter
 from tracedmodule.aten.script import containers, numbers, old_meanings, quantized, strings, tensor_ops
 from tracedmodule.aten.script.numbers import Operation
 from tracedmodule.aten.script.values import (
+    DTYPE_NUMBERS,
     Device,
     Dict,
     EnumMember,
@@ -22,8 +23,6 @@ from tracedmodule.aten.script.values import (
     number_kind,
 )
 from tracedmodule.aten.tensor import Tensor
-
-_FLOAT32 = 6
 
 
 def _raise(message: ScriptValue = "", class_name: str | None = None) -> None:
@@ -73,7 +72,7 @@ _GENERAL: dict[str, Operation] = {
     "promote_types": tensor_ops.promoted_type,
     "list_with_default": lambda given, defaults: given,  # TorchScript's list of ints has no None to replace
     "is_scripting": lambda: True,
-    "get_default_dtype": lambda: _FLOAT32,
+    "get_default_dtype": lambda: DTYPE_NUMBERS["float32"],
     "_unwrap_optional": _unwrap,
     "__is__": _is,
     "__isnot__": lambda a, b: numbers.negated(_is(a, b)),

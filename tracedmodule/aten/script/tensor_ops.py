@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from tracedmodule.aten import calling, creation, views
+from tracedmodule.aten.attention import PADDING_MASK
 from tracedmodule.aten.dtypes import cast, promote_types
 from tracedmodule.aten.errors import NoAdapter, Unsupported
 from tracedmodule.aten.script.numbers import Operation, all_of, as_number
 from tracedmodule.aten.script.values import (
-    DTYPES,
+    DTYPE_NUMBERS,
     NUMBER_DTYPES,
     Device,
     List,
@@ -32,9 +33,6 @@ from tracedmodule.ops import dtypes, shaping
 from tracedmodule.ops.rules import axis_index
 from tracedmodule.ops.sizes import assume, compute, dim, shape_of
 from tracedmodule.ops.types import Symbolic
-
-_DTYPE_NUMBERS = {name: number for number, name in DTYPES.items()}
-_PADDING_MASK = 1
 
 
 def call_aten(name: str, args: Sequence[ScriptValue], kwargs: Mapping[str, ScriptValue] | None = None) -> ScriptValue:
@@ -164,7 +162,7 @@ STACK_OPS: dict[str, Operation] = {
 
 
 def promoted_type(a: ScriptValue, b: ScriptValue) -> int:
-    return _DTYPE_NUMBERS[dtypes.name_of(promote_types(dtype_numbered(a), dtype_numbered(b)))]
+    return DTYPE_NUMBERS[dtypes.name_of(promote_types(dtype_numbered(a), dtype_numbered(b)))]
 
 
 def _size(x: Tensor, axis: ScriptValue = None) -> ScriptValue:
@@ -211,7 +209,7 @@ OPS: dict[str, Operation] = {
     **dict.fromkeys(("item", "ScalarImplicit"), as_number),
     "len": _length,
     "dim": lambda x: x.rank,
-    "dtype": lambda x: _DTYPE_NUMBERS[dtypes.name_of(x.type.dtype)],
+    "dtype": lambda x: DTYPE_NUMBERS[dtypes.name_of(x.type.dtype)],
     "device": lambda x: Device(),
     "get_device": lambda x: -1,
     "layout": lambda x: 0,
@@ -229,7 +227,7 @@ OPS: dict[str, Operation] = {
 
 def _nested_encoder_layer(x: NestedTensor, *args: ScriptValue) -> NestedTensor:
     hidden = call_aten("logical_not", (x.mask,))
-    padded = call_aten("_transformer_encoder_layer_fwd", (x.padded, *args[:17], hidden, _PADDING_MASK))
+    padded = call_aten("_transformer_encoder_layer_fwd", (x.padded, *args[:17], hidden, PADDING_MASK))
     return NestedTensor(_padded(NestedTensor(padded, x.mask), 0.0, shape_of(padded.value)), x.mask)
 
 

@@ -22,6 +22,7 @@ ScriptValue: TypeAlias = Any  # TorchScript's own types are not kept, so the eva
 # torch's numbers for its dtypes. Those in between are for dtypes that we do not have.
 DTYPES = dict(enumerate(("uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")))
 DTYPES |= {9: "complex64", 10: "complex128", 11: "bool", 15: "bfloat16", 27: "uint16", 28: "uint32", 29: "uint64"}
+DTYPE_NUMBERS = {name: number for number, name in DTYPES.items()}
 NUMBER_DTYPES = {bool: dtypes.BOOL, int: dtypes.INT64, float: dtypes.FLOAT64}
 IN_A_STACK = "the code writes to a tensor that is in a list whose length depends on the input"
 

@@ -136,7 +136,7 @@ def _with_cache_filled(
         return tensor.repeat([2 if (names[id(tensor)], axis) in fixed else 1 for axis in range(tensor.dim())])
 
     examples = map_leaves(session.examples, doubled, session.is_tensor)
-    before = list(session.recordings)
+    count = len(session.recordings)
     with contextlib.suppress(Exception):  # the model's own way of saying that those sizes cannot change
         session.restore()
         session.run_original(examples)
@@ -146,7 +146,7 @@ def _with_cache_filled(
             if filled.caches and not filled.state and not fixed & analysis.compared:
                 session.discard(*calls.recordings)
                 return filled, analysis
-    session.discard(*(recording for recording in session.recordings if not any(recording is old for old in before)))
+    session.discard(*session.recordings[count:])
     return None
 
 

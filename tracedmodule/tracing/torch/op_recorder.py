@@ -58,6 +58,9 @@ class OpRecorder:
         call = self._computed(function, name, args, kwargs)
         if call.result is NotImplemented or (name == "type" and isinstance(call.result, str)):
             return call.result
+        return self._recorded(call, adapter)
+
+    def _recorded(self, call: _Call, adapter: python_api.Adapter) -> Any:
         try:
             return self._adapted(call, adapter)
         except aten.Random as problem:
@@ -266,13 +269,7 @@ class OpRecorder:
             return
         self.fix((ran.args, ran.kwargs), use)
         call = _Call(ran.op, name.removeprefix("aten::"), ran.args, ran.kwargs, ran.result, [ran])
-        adapter = python_api.for_op(call.name)
-        try:
-            result = self._adapted(call, adapter)
-        except aten.Random as problem:
-            result = self._missing(call, problem)
-        except aten.Unsupported as problem:
-            result = self._without_adapter(call, adapter, problem)
+        result = self._recorded(call, python_api.for_op(call.name))
         for given, made in zip(tensors_of(ran.result), tensors_of(result), strict=True):
             tracer.bind(given, tracer.proxy_of(made))
         self.fix(result, use)

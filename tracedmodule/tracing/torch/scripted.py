@@ -12,10 +12,11 @@ import torch
 
 from tracedmodule.backends.torch.tensors import to_numpy, to_tensor
 from tracedmodule.errors import GuardError, TraceError
-from tracedmodule.graph.module_base import Owner, all_modules, graphs_of, join
+from tracedmodule.graph.module_base import Owner, join
 from tracedmodule.runtime.comparison import difference
 from tracedmodule.runtime.state import from_first_state
 from tracedmodule.runtime.traced_module import TracedModule, runtime_of
+from tracedmodule.tracing.draws import has_draws
 from tracedmodule.tracing.leaves import map_leaves
 from tracedmodule.tracing.session import Arguments, Options
 from tracedmodule.tracing.torch import private
@@ -62,7 +63,7 @@ def trace_scripted(model: Any, call: Arguments, options: Options) -> TracedModul
         result = runtime_of(from_first_state(traced)).call(method, *args, **kwargs)
     except GuardError as error:
         raise TraceError(f"the model fails on the example: {error}") from None
-    draws = _draws(traced)
+    draws = has_draws(traced)
     if draws and not options.random:
         raise TraceError("the model draws random numbers; trace with random=True, or pass the noise in")
     if options.check and not draws:
@@ -70,11 +71,6 @@ def trace_scripted(model: Any, call: Arguments, options: Options) -> TracedModul
         if fault := difference(result, want, options.tolerance):
             raise TraceError(f"the graph does not give the model's answer for the example: {fault}")
     return traced
-
-
-def _draws(traced: TracedModule) -> bool:
-    exprs = (expr for module in all_modules(traced) for graph in graphs_of(module) for expr in graph.body)
-    return any(op and op.random for op in (getattr(expr, "op", None) for expr in exprs))
 
 
 def _answer(data: bytes, method: str, call: Arguments) -> Any:

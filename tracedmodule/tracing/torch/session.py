@@ -22,7 +22,6 @@ from tracedmodule.runtime.state import first_values
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.tracing.leaves import map_leaves
 from tracedmodule.tracing.module_calls import ModelTracer
-from tracedmodule.tracing.module_copy import Mirror
 from tracedmodule.tracing.patcher import patched, substituting
 from tracedmodule.tracing.proxy import Proxy
 from tracedmodule.tracing.reachable_state import Line
@@ -36,7 +35,7 @@ from tracedmodule.tracing.torch.reach import TorchReach
 from tracedmodule.tracing.torch.tensors import identity, is_tensor, require_dense, tensors_of
 from tracedmodule.tracing.torch.tracer import Departures, TorchTracer
 from tracedmodule.tracing.torch.transformers_cache import CacheCall, caches_in, with_records, without_caches
-from tracedmodule.tracing.tracer import Tracer
+from tracedmodule.tracing.tracer import idle_tracer
 
 
 class LayersDiffer(TraceError):
@@ -139,7 +138,7 @@ class TorchSession(Session):
         with (
             _evaluating(),
             draws.listing_draws(self.reach) as note,
-            patched(self._idle_tracer(), names),
+            patched(idle_tracer(self.reach), names),
             OpWatcher(self._backups, note),
         ):
             return super().run_original(copies)
@@ -149,12 +148,6 @@ class TorchSession(Session):
         masks = {id(x) for x in tensors_of(self.examples) if _hides_something(x)} if self.departures.taken else set()
         unmasked = map_leaves(self.examples, lambda x: torch.ones_like(x) if id(x) in masks else x, is_tensor)
         return [unmasked] if masks else []
-
-    def _idle_tracer(self) -> Tracer:
-        """One that is never current, so that of the patched functions only the substitutes act."""
-        tracer = Tracer(self.reach, Mirror(), expr_check=False, tolerance=None)
-        tracer.handlers = {}
-        return tracer
 
     def restore(self) -> None:
         super().restore()

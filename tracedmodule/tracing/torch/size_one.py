@@ -121,7 +121,7 @@ def _join_other_side(
     session: TorchSession, recording: Recording, group: frozenset[Axis], done: frozenset[Axis], room: int
 ) -> bool:
     for examples in _other_examples(session, recording.examples, group):
-        before = list(session.recordings)
+        count = len(session.recordings)
         other = _recorded(session, examples)
         if other is not None:
             _covered(session, other, reworded(other), done, room)
@@ -129,7 +129,7 @@ def _join_other_side(
                 join.apply()
                 _absorb(session, recording, other)
                 return True
-        session.discard(*(new for new in session.recordings if not any(new is old for old in before)))
+        session.discard(*session.recordings[count:])
         if other is not None:
             break
     return False

@@ -21,15 +21,13 @@ from tracedmodule.compat.torch.script.recorder import Body, Recorder, Undecided
 from tracedmodule.errors import GuardError, OpError
 from tracedmodule.graph.calls import Call
 from tracedmodule.graph.expr import Expr
-from tracedmodule.graph.module_base import Owner
 from tracedmodule.graph.nodes import Node
-from tracedmodule.graph.signature import Signature
 from tracedmodule.ops import control_flow, scalars
 from tracedmodule.ops.table import Op
 from tracedmodule.ops.types import ScalarType, Symbolic
 from tracedmodule.ops.views import Family, Memory
 from tracedmodule.runtime.traced_module import TracedModule
-from tracedmodule.tracing.scope import Scope
+from tracedmodule.tracing.scope import Scope, close_subgraphs
 
 _FAILURES = (Unsupported, GuardError, OpError)
 _MAX_UNROLLED = 64  # passes of a loop whose length is known
@@ -97,7 +95,7 @@ class ControlFlow:
             ]
             nodes = [numbers.choose(test, *pair) for pair in zip(*choices, strict=True)]
         else:
-            modules, captured = _close([body.scope for body in bodies], [[], []], outputs)
+            modules, captured = close_subgraphs([body.scope for body in bodies], [[], []], outputs)
             nodes = self._add(control_flow.cond, guards, test, *modules, captured)
         self._commit(merger, nodes, Families(serial))
         return True
@@ -179,7 +177,7 @@ class ControlFlow:
         testing = self._scope("LoopBody")
         tested = [testing.builder.input("carried", node.type) for node in body.carried]
         result = tested[merger.ports.index(merger.places[test])]
-        modules, captured = _close([testing, body.scope], [tested, list(body.carried)], [[result], outputs])
+        modules, captured = close_subgraphs([testing, body.scope], [tested, list(body.carried)], [[result], outputs])
         nodes = self._add(control_flow.while_loop, guards, *modules, starts, captured)
         others = set(inputs.values())
         if any(port.paths[-1].family in others - {own} for port, own in inputs.items()):  # they change places
@@ -256,13 +254,3 @@ def _never_raises(expr: Expr) -> bool:
     if expr.op is scalars.size:
         return True
     return expr.named_args["function"] in _NEVER_RAISE or not expr.inputs
-
-
-def _close(scopes: list[Scope], inputs: list[list[Node]], outputs: list[list[Node]]) -> tuple[list[Owner], list[Node]]:
-    """Finish subgraphs, so that all take the same captured values. Gives their modules, and those values."""
-    captured = list(dict.fromkeys(node for scope in scopes for node in scope.hidden))
-    for scope, own, results in zip(scopes, inputs, outputs, strict=True):
-        ports = [scope.inside[node] if node in scope.inside else scope.add_input(node.name, node) for node in captured]
-        scope.graph.keep_inputs([*own, *ports])
-        scope.builder.finish(Signature.of(None, [*own, *ports], {})[0], tuple(results))
-    return [scope.graph.owner for scope in scopes], captured

@@ -28,7 +28,7 @@ from tracedmodule.ops.dtypes import Array
 from tracedmodule.ops.operators import TensorLike
 from tracedmodule.ops.sizes import compute
 from tracedmodule.ops.table import Op
-from tracedmodule.tracing.scope import Scope
+from tracedmodule.tracing.scope import Scope, recorded_number
 
 CALL_AGAIN = "Open the archive itself, and give it such an input before you save it"
 
@@ -82,8 +82,8 @@ class Recorder(dispatch.Recorder):
         return node
 
     def node_for(self, value: Any) -> Node:
-        if type(value) in types.SCALAR_TYPES:  # as an Expr, since a graph returns only Nodes
-            value = scalars.size_math("and" if type(value) is bool else "mul", (value, type(value)(1)))
+        if type(value) in types.SCALAR_TYPES:
+            value = recorded_number(value)
         return self.scope.node_for(value.array if type(value) is Weight else value)
 
     def apply(self, op: Op, args: tuple[Any, ...]) -> Any:
