@@ -23,6 +23,7 @@ from tracedmodule.aten.script.values import (
     number_kind,
 )
 from tracedmodule.aten.tensor import Tensor
+from tracedmodule.errors import InputValueError, TracedModuleError
 
 
 def _raise(message: ScriptValue = "", class_name: str | None = None) -> None:
@@ -113,7 +114,7 @@ def call(
         return same if name == "eq" else numbers.negated(same)
     if number_kind(first):
         if name in numbers.OPS and all(map(number_kind, args)) and not kwargs:
-            return numbers.OPS[name](*args)
+            return _on_numbers(name, args)
         if name == "mul" and not has_tensors:
             return call(name, args[::-1], kwargs, writer)
     if isinstance(first, List) and first.known is None and name in tensor_ops.STACK_OPS:
@@ -131,6 +132,13 @@ def call(
     if not calling.supports(name):
         raise NoAdapter("it is not supported")
     return tensor_ops.call_aten(name, args, kwargs)
+
+
+def _on_numbers(name: str, args: Sequence[ScriptValue]) -> ScriptValue:
+    try:
+        return numbers.OPS[name](*args)
+    except ValueError as error:  # Python's, for a result that torch gives as NaN
+        raise error if isinstance(error, TracedModuleError) else InputValueError(f"{name}: {error}") from None
 
 
 def _has_no_factor(args: Sequence[ScriptValue]) -> bool:

@@ -1,4 +1,4 @@
-"""TorchScript's ops on strings, which are never symbolic."""
+"""TorchScript's ops on strings, which are never symbolic. Several differ a little from Python's."""
 
 from __future__ import annotations
 
@@ -19,11 +19,13 @@ from tracedmodule.aten.script.values import (
 )
 from tracedmodule.ops.types import Symbolic
 
+# The methods that mean what Python's do.
 _METHODS = (
-    "lower upper capitalize title swapcase strip lstrip rstrip startswith endswith partition rpartition split rsplit "
-    "splitlines isalpha isalnum isdigit isdecimal isnumeric isspace islower isupper istitle isidentifier isprintable "
-    "find rfind index rindex count"
+    "lower upper capitalize title swapcase partition rpartition "
+    "isalpha isalnum isdigit isdecimal isnumeric isspace islower isupper istitle isprintable"
 )
+_SEARCHES = "find rfind index rindex count startswith endswith"
+_STRIPPED = " \n\t\f\v"  # torch's default has no carriage return
 
 
 def text_of(value: ScriptValue, depth: int = 0) -> str:
@@ -85,6 +87,31 @@ def _method(name: str) -> Operation:
     return operation
 
 
+def _search(name: str) -> Operation:
+    """For torch, an `end` of -1 is the end of the string."""
+
+    def operation(text: str, part: ScriptValue, start: ScriptValue = 0, end: ScriptValue = -1) -> ScriptValue:
+        end = concrete(end)
+        return _method(name)(text, part, start, end if end >= 0 else max(len(text) + end + 1, 0))
+
+    return operation
+
+
+def _stripping(name: str) -> Operation:
+    return lambda text, characters=_STRIPPED: _method(name)(text, characters)
+
+
+def _split(text: str, separator: str | None = None, most: ScriptValue = -1) -> ScriptValue:
+    """Without a separator, torch ignores the limit."""
+    return _method("split")(text, separator, -1 if separator is None else most)
+
+
+def _split_lines(text: str, keep_ends: ScriptValue = False) -> ScriptValue:
+    if concrete(keep_ends):
+        raise Unsupported("it cannot keep the ends of the lines")
+    return _method("splitlines")(text.replace("\r", "\n"))  # for torch, "\r\n" ends two lines
+
+
 def _padding(name: str) -> Operation:
     def operation(text: str, width: ScriptValue, *rest: ScriptValue) -> ScriptValue:
         _require_short(concrete(width))
@@ -121,13 +148,20 @@ def _slice(text: str, *bounds: Symbolic | int | None) -> str:
 
 OPS: dict[str, Operation] = {
     **{name: _method(name) for name in _METHODS.split()},
-    **{name: _padding(name) for name in ("ljust", "rjust", "center", "zfill")},
+    **{name: _padding(name) for name in ("ljust", "rjust", "center")},
+    **{name: _search(name) for name in _SEARCHES.split()},
+    **{name: _stripping(name) for name in ("strip", "lstrip", "rstrip")},
     **{name: getattr(operator, name) for name in ("lt", "le", "gt", "ge")},
     "add": lambda a, b: _bounded(a + b),
     "mul": _repeated,
     "len": lambda text: len(text.encode()),
     "list": lambda text: List(ascii_only(text)),
     "format": _format,
+    "split": _split,
+    "rsplit": lambda text, separator=" ", most=-1: _method("rsplit")(text, separator, most),
+    "splitlines": _split_lines,
+    "zfill": lambda text, width: _padding("rjust")(text, width, "0"),  # also before a sign
+    "isidentifier": lambda text: ascii_only(text).isalnum() and not text[0].isdigit(),
     "replace": _replace,
     "join": _join,
     "slice": _slice,

@@ -115,6 +115,8 @@ def _size_in(value: ScriptValue) -> ScriptValue:
 
 
 def to_list(x: Tensor) -> ScriptValue:
+    if dtypes.kind(x.type.dtype) == "c":
+        raise Unsupported("a graph has no complex Python numbers; keep it as a tensor")
     if x.rank == 0:
         return as_number(x)
     if x.rank > 1:
