@@ -5,6 +5,7 @@ torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 
 import tracedmodule as tm  # noqa: E402
+from tests.torch_versions import needs_torch  # noqa: E402
 from tests.tracing.torch.models import Net, assert_same, rand, trace  # noqa: E402
 from tracedmodule.runtime.comparison import difference  # noqa: E402
 
@@ -53,6 +54,20 @@ def test_torchs_scan_is_ours(reverse):
 
     traced = trace(model, INPUTS[0])
     assert_same(traced, model, INPUTS[2])
+
+
+@needs_torch("2.13")
+@pytest.mark.parametrize("dim", [1, -1])
+def test_torchs_scan_along_another_axis(dim):
+    scan = pytest.importorskip("torch._higher_order_ops.scan").scan
+
+    def step(total, column):
+        return total + column, (torch.stack([total, column]), column * 2, column.sum())
+
+    def model(x):
+        return scan(step, torch.zeros(4), x, dim=dim)
+
+    assert_same(trace(model, rand(4, 3)), model, rand(4, 5))
 
 
 def test_gradients_flow_through_a_traced_loop():

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from tracedmodule.errors import TraceError
+from tracedmodule.graph import pytree
 from tracedmodule.runtime import control_flow
 from tracedmodule.tracing.leaves import map_leaves
 from tracedmodule.tracing.torch.tensors import is_tensor
@@ -28,7 +30,10 @@ def while_loop(cond_fn: Function, body_fn: Function, carried_inputs: Sequence[An
 
 
 def scan(combine_fn: Function, init: Any, xs: Any, *, dim: int = 0, reverse: bool = False) -> Any:
-    """The stacked results have the passes on their first axis, whatever `dim` is."""
+    """The passes lie along `dim` in each stacked result that has such an axis, and otherwise along the first."""
+    dim += pytree.flatten(xs, is_tensor, opaque=True)[1][0].dim() if dim < 0 else 0
+    if dim and torch.__version__ < "2.13":
+        raise TraceError("before torch 2.13, scan can be traced only along dim 0. Move that axis to the front first")
 
     def ordered(tensor: torch.Tensor) -> torch.Tensor:
         return tensor.flip(0) if reverse else tensor
