@@ -22,6 +22,7 @@ from tracedmodule.ops import catalog as F
 from tracedmodule.ops.dtypes import DType
 from tracedmodule.ops.shaping import expanded, rank, static, with_rank
 from tracedmodule.ops.sizes import assume, compute, dim, shape_of
+from tracedmodule.ops.types import Symbolic
 
 ordered("matmul linalg_matmul mm.default mv dot")(F.matmul)
 
@@ -38,6 +39,8 @@ def _blend(base: Any, product: Any, beta: Any, alpha: Any) -> Any:
     """`beta * base + alpha * product`, where a `beta` of 0 hides even NaN."""
     assume_fits(base, product, "the tensor that is added must broadcast to the shape of the product")
     product = scaled(product, alpha)
+    if isinstance(beta, Symbolic):
+        base = F.where(F.full((), compute("eq", beta, 0), dtypes.BOOL), cast(0, dtype_of(base)), base)
     return product if is_number(beta, 0) else F.add(product, scaled(base, beta))
 
 

@@ -77,3 +77,20 @@ def test_a_query_that_may_see_nothing_gives_what_the_installed_torch_gives():
 
 def test_the_method_unflatten_keeps_sizes_dynamic():
     check_shapes(lambda x: (x.unflatten(-1, (2, -1)), x.unflatten(dim=0, sizes=(1, x.shape[0]))), (3, 4), (5, 6))
+
+
+@pytest.mark.filterwarnings("ignore:Creating a tensor from a list")
+def test_a_tensor_from_a_list_of_arrays_guards_all_their_sizes():
+    traced = check_shapes(lambda x: torch.tensor([x.numpy(), x.numpy() * 2]), (3, 2, 4))
+    with pytest.raises(tm.GuardError):
+        traced(randn(3, 4, 2))
+
+
+def test_a_dynamic_beta_of_zero_hides_nan():
+    def model(x, beta):
+        return torch.addmm(x * torch.nan, x, x, beta=beta), torch.addmm(x, x, x, beta=beta)
+
+    x = randn(2, 2)
+    traced = tm.trace(model, (x, 0.5), dynamic_scalars=["beta"])
+    for beta in (0.0, 2.0):
+        torch.testing.assert_close(tuple(map(torch.tensor, traced(x, beta))), model(x, beta), equal_nan=True)

@@ -203,8 +203,8 @@ def _from_data(result: torch.Tensor, data: Any) -> aten.Tensor:
 
 
 def _is_one(item: aten.Tensor) -> bool:
-    """Whether torch reads this part of a list as a number. Guards fix the sizes that decide it."""
-    return all(operator.index(size) == 1 for size in list(sizes.shape_of(item.value)))
+    """Whether torch reads this part of a list as a number. Guards fix all its sizes, as the result's are fixed."""
+    return set(map(operator.index, sizes.shape_of(item.value))) <= {1}
 
 
 @adapter("tensor")
