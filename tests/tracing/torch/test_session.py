@@ -49,6 +49,12 @@ def test_a_model_that_sees_the_order_of_keys_refuses_another():
         traced({"b": rand(3), "a": rand(2)})
 
 
+def test_a_model_that_takes_the_middle_value_sees_the_order_of_keys():
+    traced = trace(lambda parts: list(parts.values())[1] * 2, {"a": rand(2), "b": rand(2), "c": rand(2)})
+    with pytest.raises(tm.GuardError):
+        traced({"b": rand(2), "a": rand(2), "c": rand(2)})
+
+
 def test_training_mode_is_refused_with_the_modules_path():
     model = nn.Sequential(nn.Linear(3, 3), nn.Dropout()).eval()
     model[1].train()

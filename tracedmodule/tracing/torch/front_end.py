@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -84,7 +84,7 @@ def _record(session: TorchSession, examples: Arguments, earlier_error: TraceErro
     if calls.state:
         calls = with_size_one(session, calls)
     for recording in calls.recordings:
-        if recording.graph.signature.ordered and not calls.state and _is_same_in_reverse(session, recording):
+        if recording.graph.signature.ordered and not calls.state and _ignores_order(session, recording):
             recording.graph.signature = attrs.evolve(recording.graph.signature, ordered=False)
         if recording is not calls.recordings[0] or (not calls.state and cover_size_one(session, recording, analysis)):
             analysis = reworded(recording)
@@ -150,16 +150,33 @@ def _with_cache_filled(
     return None
 
 
-def _is_same_in_reverse(session: TorchSession, recording: Recording) -> bool:
-    """Whether the model makes the same graph when the keys of each mapping among its arguments come in reverse."""
+def _ignores_order(session: TorchSession, recording: Recording) -> bool:
+    """Whether the model makes the same graph when the keys of each mapping among its arguments come in another order.
+
+    Reversing them leaves a middle key in its place, so they are rotated too.
+    """
+    lengths: set[int] = set()
 
     def in_reverse(container: Any) -> Any:
-        return dict(reversed(container.items())) if type(container) is dict else container
+        if type(container) is not dict:
+            return container
+        lengths.add(len(container))
+        return dict(reversed(container.items()))
 
+    def rotated(container: Any) -> Any:
+        items = list(container.items()) if type(container) is dict else None
+        return dict(items[1:] + items[:1]) if items else container
+
+    if not _is_same_with(session, recording, in_reverse):
+        return False
+    return max(lengths) < 3 or _is_same_with(session, recording, rotated)
+
+
+def _is_same_with(session: TorchSession, recording: Recording, reorder: Callable[[Any], Any]) -> bool:
     session.restore()
     count = len(session.recordings)
     try:
-        other = session.record(map_leaves(recording.examples, lambda leaf: leaf, session.is_tensor, in_reverse))
+        other = session.record(map_leaves(recording.examples, lambda leaf: leaf, session.is_tensor, reorder))
         return fingerprints(other.graph)[0] == fingerprints(recording.graph)[0]
     except Exception:  # the model's way of saying that the order matters
         return False
