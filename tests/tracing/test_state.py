@@ -61,3 +61,29 @@ def test_a_weight_that_is_state_keeps_its_key():
     traced = tm.trace_module(model, CHUNKS[0])
     traced(CHUNKS[1]), model(CHUNKS[1])
     assert_same(traced.state_dict(), model.state_dict())
+
+
+def test_a_list_that_is_compared_is_read():
+    class Model(tm.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.seen = []
+
+        def forward(self, x):
+            self.seen.append(1)
+            return x * 2 if self.seen == [1, 1, 1] else x
+
+    with pytest.raises(tm.TraceError, match=r"self\.seen"):
+        tm.trace_module(Model(), CHUNKS[0])
+
+
+def test_a_function_without_state_can_be_added_to_a_model_with_state():
+    class Model(Stateful):
+        def forward(self, x):
+            self.level = self.level + x
+            return self.level
+
+    traced = tm.add_trace(tm.trace_module(Model(), np.ones(3, "f4")), lambda x: x * 2, CHUNKS[0])
+    assert traced(np.ones(3, "f4")).tolist() == [2, 2, 2]
+    np.testing.assert_array_equal(traced(CHUNKS[1]), CHUNKS[1] * 2)
+    assert traced(np.ones(3, "f4")).tolist() == [3, 3, 3]

@@ -306,7 +306,7 @@ class _Search:
 
 
 class _Log:
-    """Stands for a list or another value, and notices any use but adding to it."""
+    """Stands for a list or another value, and notices any use but adding to it or printing it."""
 
     was_read = False
 
@@ -322,6 +322,10 @@ class _Log:
     def __len__(self) -> int:
         self.was_read = True
         return 0
+
+    def __eq__(self, other: object) -> bool:
+        self.was_read = True
+        return False
 
 
 def _may_turn(recording: Recording) -> bool:

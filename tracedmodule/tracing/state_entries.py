@@ -76,7 +76,9 @@ class Entries:
         found: dict[str, Place] = {}
         for name in names:
             path = max((path for path in present if _lies_in(name, path)), key=len, default="")
-            owner = max((path for path in objects if name.startswith(path)), key=len)
+            owner = max((path for path in objects if name.startswith(path)), key=len, default=None)
+            if owner is None:  # what is traced now cannot reach that state
+                continue
             if len(path) > len(owner):
                 found[path] = present[path]
             else:  # an attribute that the first call makes
