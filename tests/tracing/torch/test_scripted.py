@@ -91,3 +91,8 @@ def test_dynamic_shapes_and_add_trace_take_a_scripted_model():
     traced = tm.trace(model, (tensor(2, 3),), dynamic_shapes=({0: "batch"},))
     check(traced, model, tensor(5, 3))
     check(tm.add_trace(traced, model, tensor(3)), model, tensor(3))
+
+
+def test_a_sparse_example_is_refused():
+    with pytest.raises(tm.TraceError, match="sparse"):
+        tm.trace_module(scripted(nn.ReLU()), tensor(2).to_sparse())

@@ -20,7 +20,7 @@ from tracedmodule.tracing.draws import has_draws
 from tracedmodule.tracing.leaves import map_leaves
 from tracedmodule.tracing.session import Arguments, Options
 from tracedmodule.tracing.torch import private
-from tracedmodule.tracing.torch.tensors import is_tensor, with_real_values
+from tracedmodule.tracing.torch.tensors import is_tensor, require_dense, with_real_values
 from tracedmodule.tracing.torch.tracer import TorchTracer
 
 SCRIPTED = (torch.jit.ScriptModule, torch.jit.ScriptFunction, torch.ScriptMethod)
@@ -58,7 +58,7 @@ def trace_scripted(model: Any, call: Arguments, options: Options) -> TracedModul
     is_module = not isinstance(model, torch.jit.ScriptFunction)
     if is_module and getattr(getattr(model, "owner", model), "training", False):
         raise TraceError("the model is in training mode; call model.eval() before tracing")
-    args, kwargs = map_leaves(call, to_numpy, is_tensor)
+    args, kwargs = map_leaves(call, lambda tensor: to_numpy(require_dense(tensor, "an example input")), is_tensor)
     try:
         result = runtime_of(from_first_state(traced)).call(method, *args, **kwargs)
     except GuardError as error:
