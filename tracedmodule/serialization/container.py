@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -21,7 +20,7 @@ from tracedmodule.ops.types import MAX_RANK
 from tracedmodule.serialization import limits
 from tracedmodule.utils.byte_streams import Source
 from tracedmodule.utils.mapped_file import Read
-from tracedmodule.utils.threads import start_helpers
+from tracedmodule.utils.threads import started_meanwhile
 
 GRAPH_KEY, VERSION_KEY, WRITER_KEY = "__graph__", "tracedmodule", "tracedmodule_writer"
 CHUNK = 16 * 2**20
@@ -246,13 +245,8 @@ def checking_digests(
         for index in pending:
             found[index] = _digest(data[index * CHUNK : (index + 1) * CHUNK])
 
-    threads = start_helpers(work, min(count, os.cpu_count() or 1, 8) - 1)
-    try:
+    with started_meanwhile(work, count):
         yield
-    finally:
-        work()
-        for thread in threads:
-            thread.join()
     for index, digest in enumerate(found):
         if digest != layout.digest_of(index):
             spans = zip(infos, starts, strict=True)

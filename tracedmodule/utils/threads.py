@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from weakref import WeakSet
 
+_MOST_READERS = 8  # more would only wait for the memory
 _locks: WeakSet[threading.RLock] = WeakSet()
 
 
@@ -57,3 +59,18 @@ def start_helpers(work: Callable[[], None], count: int = 1) -> list[threading.Th
             break
         threads.append(thread)
     return threads
+
+
+@contextmanager
+def started_meanwhile(work: Callable[[], None], count: int) -> Iterator[None]:
+    """Other cores start on `work` while the block runs, and this thread then joins them.
+
+    `work` takes items from one shared iterator, which has `count` of them.
+    """
+    threads = start_helpers(work, min(count, usable_cores(), _MOST_READERS) - 1)
+    try:
+        yield
+    finally:
+        work()
+        for thread in threads:
+            thread.join()

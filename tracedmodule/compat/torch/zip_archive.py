@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import os
 import struct
 import zipfile
 import zlib
@@ -17,7 +16,7 @@ import numpy as np
 from tracedmodule.compat.allowance import malformed, quoted
 from tracedmodule.errors import CorruptFileError, FormatError
 from tracedmodule.utils.mapped_file import Read
-from tracedmodule.utils.threads import start_helpers
+from tracedmodule.utils.threads import started_meanwhile
 
 MAX_ENTRIES = 200_000
 MAX_DIRECTORY = 64 * 2**20  # bytes of the list of entries
@@ -185,13 +184,10 @@ class ZipArchive:
         def work() -> None:
             damaged.extend(entry for entry, content in pending if not self._is_sound(entry, content))
 
-        threads = start_helpers(work, min(len(large), os.cpu_count() or 1, 8) - 1)
         try:
-            yield
+            with started_meanwhile(work, len(large)):
+                yield
         finally:  # damage may be the cause of the block's own error
-            work()
-            for thread in threads:
-                thread.join()
             if damaged:
                 raise _damaged(damaged[0])
 
