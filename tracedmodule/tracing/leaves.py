@@ -20,6 +20,13 @@ def is_number(value: Any) -> bool:
     return type(value) in SCALAR_TYPES
 
 
+def has_free_order(container: Any) -> bool:
+    """Whether this is a mapping whose keys a caller could give in another order. Fields keep that of their class."""
+    cls = type(container)
+    has_fields = cls is Record or cls in CONTAINER_CLASSES or dataclasses.is_dataclass(cls)
+    return issubclass(cls, dict | UserDict) and not has_fields and len(container) > 1
+
+
 def map_leaves(
     value: Any,
     function: Callable[[Any], Any],

@@ -25,7 +25,7 @@ from tracedmodule.ops.views import Family
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.tracing import draws
 from tracedmodule.tracing.dynamic_shapes import dynamic_axes, relate_sizes
-from tracedmodule.tracing.leaves import is_number, map_leaves
+from tracedmodule.tracing.leaves import has_free_order, is_number, map_leaves
 from tracedmodule.tracing.module_calls import ModelTracer
 from tracedmodule.tracing.proxy import FROM_VALUES, Proxy, input_bit
 from tracedmodule.tracing.proxy_cleanup import Leftovers
@@ -356,8 +356,11 @@ class Session:
         return tuple(positional.values()), kwargs
 
     def _order_matters(self, signature: Signature, containers: list[Any]) -> bool:
-        """Whether the model could see the order of a dict's keys, or of its keyword arguments."""
-        if any(getattr(held, "order_was_seen", False) for held in containers):
+        """Whether the model could see the order of a dict's keys, or of its keyword arguments.
+
+        A mapping of another class cannot be watched, so its order counts as seen.
+        """
+        if any(held.order_was_seen if type(held) is _WatchedDict else has_free_order(held) for held in containers):
             return True
         return len(signature.unnamed) > 1 and _takes_any_keyword(self.original.described)
 

@@ -55,6 +55,17 @@ def test_a_model_that_takes_the_middle_value_sees_the_order_of_keys():
         traced({"b": rand(2), "a": rand(2), "c": rand(2)})
 
 
+@pytest.mark.parametrize("mapping", [collections.OrderedDict, collections.UserDict])
+def test_the_order_of_keys_matters_in_other_mappings_too(mapping):
+    a, b = rand(2), rand(2) + 1
+    for convert in (torch.clone, torch.Tensor.numpy):
+        traced = tm.trace_module(lambda parts: next(iter(parts.values())) * 2, mapping(a=convert(a), b=convert(b)))
+        with pytest.raises(tm.GuardError):
+            traced(mapping(b=b, a=a))
+    by_key = tm.trace_module(lambda parts: parts["a"] - parts["b"], mapping(a=a, b=b))
+    np.testing.assert_array_equal(by_key(mapping(b=b, a=a)), a - b)
+
+
 def test_training_mode_is_refused_with_the_modules_path():
     model = nn.Sequential(nn.Linear(3, 3), nn.Dropout()).eval()
     model[1].train()

@@ -15,7 +15,7 @@ from tracedmodule.errors import TraceError
 from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.tracing import pipeline, state
 from tracedmodule.tracing.fingerprints import fingerprints
-from tracedmodule.tracing.leaves import map_leaves
+from tracedmodule.tracing.leaves import has_free_order, map_leaves
 from tracedmodule.tracing.replay import ReplayDiffers
 from tracedmodule.tracing.session import Arguments, NeedsRealValues, Options, Recording
 from tracedmodule.tracing.snapshot import located, state_refusal
@@ -157,28 +157,24 @@ def _ignores_order(session: TorchSession, recording: Recording) -> bool:
     """
     lengths: set[int] = set()
 
-    def in_reverse(container: Any) -> Any:
-        if type(container) is not dict:
-            return container
-        lengths.add(len(container))
-        return dict(reversed(container.items()))
+    def reordered(order: Callable[[list[Any]], list[Any]]) -> Arguments:
+        def reorder(copied: Any) -> Any:
+            for key in order(list(copied)) if has_free_order(copied) else ():
+                copied[key] = copied.pop(key)
+                lengths.add(len(copied))
+            return copied
 
-    def rotated(container: Any) -> Any:
-        items = list(container.items()) if type(container) is dict else None
-        return dict(items[1:] + items[:1]) if items else container
+        examples: Arguments = map_leaves(recording.examples, lambda leaf: leaf, session.is_tensor, reorder)
+        return examples
 
-    if not _is_same_with(session, recording, in_reverse):
-        return False
-    return max(lengths) < 3 or _is_same_with(session, recording, rotated)
+    def is_same(order: Callable[[list[Any]], list[Any]]) -> bool:
+        session.restore()
+        count = len(session.recordings)
+        try:
+            return fingerprints(session.record(reordered(order)).graph)[0] == fingerprints(recording.graph)[0]
+        except Exception:  # the model's way of saying that the order matters
+            return False
+        finally:
+            session.discard(*session.recordings[count:])
 
-
-def _is_same_with(session: TorchSession, recording: Recording, reorder: Callable[[Any], Any]) -> bool:
-    session.restore()
-    count = len(session.recordings)
-    try:
-        other = session.record(map_leaves(recording.examples, lambda leaf: leaf, session.is_tensor, reorder))
-        return fingerprints(other.graph)[0] == fingerprints(recording.graph)[0]
-    except Exception:  # the model's way of saying that the order matters
-        return False
-    finally:
-        session.discard(*session.recordings[count:])
+    return is_same(lambda keys: keys[::-1]) and (lengths <= {2} or is_same(lambda keys: keys[1:] + keys[:1]))
