@@ -318,6 +318,8 @@ class Evaluator:
                 return self._call_value(callee, rest, kwargs)
             case "int" | "float" | "bool" | "str" | "print", _:
                 return self.call_op(name.title(), args, {})
+            case "sorted", _:
+                return self.call_op(name, args, {})
         raise FormatError(f"the code calls {name!r}, which is not a part of TorchScript")
 
 

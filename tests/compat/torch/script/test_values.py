@@ -1,4 +1,4 @@
-"""Strings and numbers, where TorchScript's ops differ from Python's."""
+"""Strings, lists and numbers, above all where TorchScript's ops differ from Python's."""
 
 import numpy as np
 import pytest
@@ -23,6 +23,12 @@ def test_methods_of_strings(call):
     source = f"def f(s: str):\n  return s.{call}\n"
     theirs, ours = torch.jit.CompilationUnit(source).f, tm.loads(from_source(source))
     assert list(map(ours, TEXTS)) == list(map(theirs, TEXTS))
+
+
+def test_sorted():
+    module = tm.loads(from_source("def f(numbers: List[int]):\n  return sorted(numbers)\n"))
+    assert module([3, 1, 2]) == [1, 2, 3]
+    assert module([5, 6, 4]) == [4, 5, 6]
 
 
 def test_a_number_outside_a_functions_domain_is_an_error_of_the_input():
