@@ -177,6 +177,7 @@ SEQUENCE_OPS: dict[str, Operation] = {
     "len": _length,
     "list": _copy,
     "copy": _copy,
+    "Size": lambda sizes: sizes,
     "append": _append,
     "extend": _extend,
     "add_": _extend,

@@ -31,6 +31,11 @@ def test_sorted():
     assert module([5, 6, 4]) == [4, 5, 6]
 
 
+def test_a_size_is_a_list():
+    module = tm.loads(from_source("def f(x: Tensor):\n  return x.shape == torch.Size([2, 3])\n"))
+    assert module(np.ones((2, 3))) and not module(np.ones((2, 4)))
+
+
 def test_a_number_outside_a_functions_domain_is_an_error_of_the_input():
     module = tm.loads(from_source("def f(a: float, b: float):\n  return torch.fmod(a, b)\n"))
     with pytest.raises(tm.GuardError, match="cannot take these inputs"):
