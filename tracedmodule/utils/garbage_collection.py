@@ -12,9 +12,11 @@ from tracedmodule.utils.threads import after_fork
 
 COLLECT_ABOVE = 32 * 2**20  # bytes
 _SMALL = 2**16  # a holder of less has so many objects for its bytes that the collector's own count does
+_FEW, _MOST_UNSEEN = 5_000, 200_000  # objects
 
 _pausing: set[int] = set()  # the threads that have disabled the collector
 _uncollected: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()  # bytes, since the last collection
+_unseen = (0, 0)  # a number of full collections, and how many objects `_skip_young_collections` has moved since then
 
 
 @contextmanager
@@ -28,9 +30,26 @@ def collector_paused() -> Iterator[None]:
     try:
         gc.disable()
         yield
+        _skip_young_collections()
     finally:
         gc.enable()
         _pausing.discard(thread)
+
+
+def _skip_young_collections() -> None:
+    """Move the new objects to the oldest generation at once. Two collections would walk them all only to do the same.
+
+    The collector does not count them towards its next full collection, so there is a limit on how many go that way.
+    """
+    global _unseen
+    if (new := gc.get_count()[0]) < _FEW:
+        return
+    full = gc.get_stats()[-1]["collections"]
+    total = new + (_unseen[1] if _unseen[0] == full else 0)
+    if total <= _MOST_UNSEEN and not gc.get_freeze_count():  # what the user has frozen must stay so
+        _unseen = full, total
+        gc.freeze()
+        gc.unfreeze()
 
 
 def _end_pauses_of_other_threads() -> None:

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import ast
+import re
 import warnings
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from tracedmodule.aten.script.limits import MAX_CODE_FILE
 from tracedmodule.errors import FormatError
+
+# torch.jit.trace writes a class for each instance. Those of equal layers differ only here, and nothing reads this.
+_TYPE_OF_SELF = re.compile(rb"^(  def \w+\(self): __torch__[\w.]+", re.MULTILINE)
 
 
 class Function(NamedTuple):
@@ -70,6 +74,7 @@ class Code:
     def __init__(self, files: Mapping[str, bytes]) -> None:
         self.files = files
         self._parsed: dict[str, dict[str, ScriptClass | Function]] = {}
+        self._trees: dict[bytes, ast.Module] = {}
 
     def find(self, name: str) -> ScriptClass | Function | None:
         module, _, last = name.rpartition(".")
@@ -86,17 +91,23 @@ class Code:
     def _definitions(self, module: str) -> dict[str, ScriptClass | Function]:
         file = f"code/{module.replace('.', '/')}.py"
         found: dict[str, ScriptClass | Function] = {}
-        for node in _parse(self.files[module], file).body:
+        for node in self._tree(self.files[module], file).body:
             if isinstance(node, ast.ClassDef):
                 found[node.name] = ScriptClass(f"{module}.{node.name}", node, file)
             elif isinstance(node, ast.FunctionDef):
                 found[node.name] = Function(node, file)
         return found
 
+    def _tree(self, text: bytes, file: str) -> ast.Module:
+        if len(text) > MAX_CODE_FILE:
+            raise FormatError(f"{file!r} has {len(text):,} bytes, which is over the limit of {MAX_CODE_FILE:,}")
+        text = _TYPE_OF_SELF.sub(rb"\1", text)
+        if text not in self._trees:
+            self._trees[text] = _parse(text, file)
+        return self._trees[text]
+
 
 def _parse(text: bytes, file: str) -> ast.Module:
-    if len(text) > MAX_CODE_FILE:
-        raise FormatError(f"{file!r} has {len(text):,} bytes, which is over the limit of {MAX_CODE_FILE:,}")
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(text.decode())
