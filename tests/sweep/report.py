@@ -12,7 +12,7 @@ _MEANINGS = {
     AGREES: "Gives the original model's answer at every size",
     ONE_SIZE: "Agrees too, but for a `GuardError` on the images of another size, for which the model's code branches",
     GUARDED: "Traces, and raises a `GuardError` for another batch size, length or mask",
-    ROUNDING: "Is off by over the tolerance and under 1%, where torch's own rounding takes a quarter of the tolerance",
+    ROUNDING: "Is off, where torch's answer moves in float64 too: by a quarter of the tolerance, or both by over 1%",
     REFUSED: "Tracing raises a `TraceError`",
     STOPPED: "Passed the limit on time or memory",
     WRONG: "Gives another answer, or an error that is not ours",

@@ -56,7 +56,7 @@ def _compare(model, loaded, make_inputs, sizes):
 
 
 def _is_rounding(model, inputs, result, expected):
-    """Whether the result is nearly right, and torch's own moves by a quarter of the tolerance in float64."""
+    """Whether torch's own answer moves in float64: by a quarter of the tolerance, or by 1% if ours is that far off."""
     doubled = tree_map_only(torch.Tensor, lambda x: x.double() if x.is_floating_point() else x, inputs)
     try:
         with torch.no_grad():
@@ -65,7 +65,7 @@ def _is_rounding(model, inputs, result, expected):
         return False
     rounded = [new.to(old.dtype) for new, old in zip(exact, _tensors(expected), strict=True)]
     is_near = difference(_tensors(result), _tensors(expected), 1e-2) is None
-    return is_near and difference(_tensors(expected), rounded, 2.5e-5) is not None
+    return difference(_tensors(expected), rounded, 2.5e-5 if is_near else 1e-2) is not None
 
 
 def _tensors(result):

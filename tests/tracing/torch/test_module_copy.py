@@ -94,6 +94,13 @@ def test_a_child_may_have_the_name_of_one_of_our_methods():
     assert_same(traced, model, rand(5, 2, 3))
 
 
+def test_a_function_may_name_a_variable_that_has_no_value_yet():
+    layer = nn.Linear(4, 4).eval()
+    traced = trace(lambda x: layer(x) if x.dim() else later, rand(2, 4))
+    later = None
+    assert_same(traced, layer, rand(3, 4))
+
+
 def test_a_function_mirrors_the_modules_that_it_uses():
     first, second = nn.Linear(4, 4).eval(), nn.Linear(4, 2).eval()
     assert list(trace(lambda x: first(x) + 1, rand(2, 4)).state_dict()) == ["weight", "bias"]

@@ -19,6 +19,7 @@ from tracedmodule.tracing.torch.scripted import call_scripted
 from tracedmodule.tracing.torch.tensors import with_real_values
 from tracedmodule.tracing.torch.tracer import TorchTracer
 from tracedmodule.tracing.torch.transformers_cache import cache_patches
+from tracedmodule.tracing.torch.transformers_masks import mask_patches
 
 
 def _call_module(tracer: TorchTracer, call: Any, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -66,6 +67,7 @@ def _patches() -> list[tuple[Name, Handler]]:
         *((Name(vars(torch.compiler), name), _is_exporting) for name in flags),
         *threads.PATCHES,
         *cache_patches(),
+        *mask_patches(),
     ]
 
 

@@ -24,7 +24,7 @@ from tracedmodule.tracing.leaves import map_leaves
 from tracedmodule.tracing.module_calls import ModelTracer
 from tracedmodule.tracing.patcher import patched, substituting
 from tracedmodule.tracing.proxy import Proxy
-from tracedmodule.tracing.reachable_state import Line
+from tracedmodule.tracing.reachable_state import Line, Name
 from tracedmodule.tracing.session import Arguments, Options, Original, Recording, Session
 from tracedmodule.tracing.state_values import Place
 from tracedmodule.tracing.torch import constructors, draws, patches, private
@@ -229,8 +229,9 @@ def _root_of(model: Any) -> torch.nn.Module:
     if isinstance(model, functools.partial):
         return _root_of(model.func)
     if inspect.isfunction(model):
-        found = inspect.getclosurevars(model)
-        within_reach = {**found.globals, **found.nonlocals}
+        code, cells = model.__code__, [Name(cell, None).get() for cell in model.__closure__ or ()]
+        within_reach = {name: model.__globals__.get(name) for name in code.co_names}
+        within_reach.update(zip(code.co_freevars, cells, strict=True))
     elif isinstance(holder := getattr(model, "__self__", model), torch.nn.Module):
         return holder
     else:
