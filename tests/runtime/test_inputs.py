@@ -69,3 +69,11 @@ def test_a_refusal_gives_each_reason_once():
     with pytest.raises(tm.GuardError) as raised:
         traced(np.ones(2))
     assert str(raised.value).count("has the dtype float64") == 1
+
+
+@pytest.mark.parametrize("value", ["a text", ["a text", "another"], b"RIFF"])
+def test_a_text_in_the_place_of_a_tensor_points_to_preprocess(value):
+    module = tm.trace(lambda ids, mask: ids * mask, (np.ones((2, 3), "int64"),) * 2)
+    for call in (lambda: module(value), lambda: module(ids=value, mask=value)):
+        with pytest.raises(tm.GuardError, match=r"tm\.preprocess"):
+            call()

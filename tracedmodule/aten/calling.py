@@ -74,13 +74,14 @@ def call(name: str, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None =
 
 
 def _run(plan: binding.Plan, positional: list[Any], named: dict[str, Any], usual_format: bool = True) -> Any:
-    function, takes_handles, keeps_order = plan.adapter
+    function, takes_handles, keeps_order, sets_order = plan.adapter
     if takes_handles:
         return function(*positional, **named)
     handles: list[Tensor] = []
     values = [_unwrapped(argument, handles) for argument in positional]
     result = function(*values, **{key: _unwrapped(argument, handles) for key, argument in named.items()})
-    return _wrapped(result, keeps_order and usual_format and all(handle.contiguous for handle in handles))
+    is_kept = keeps_order and usual_format and all(handle.contiguous for handle in handles)
+    return _wrapped(result, sets_order or is_kept)
 
 
 def _unwrapped(argument: Any, handles: list[Tensor]) -> Any:

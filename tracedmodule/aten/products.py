@@ -24,7 +24,7 @@ from tracedmodule.ops.shaping import expanded, rank, static, with_rank
 from tracedmodule.ops.sizes import assume, compute, dim, shape_of
 from tracedmodule.ops.types import Symbolic
 
-ordered("matmul linalg_matmul mm.default mv dot")(F.matmul)
+adapter("matmul linalg_matmul mm.default mv dot", sets_order=True)(F.matmul)
 
 
 @ordered("linear")
@@ -71,7 +71,7 @@ def _assume_same_size(x: Any, y: Any, axis: int) -> None:
     assume(compute("eq", dim(x, axis), dim(y, axis)), f"the two tensors must have the same size on axis {axis}")
 
 
-@ordered("bmm.default")
+@adapter("bmm.default", sets_order=True)
 def batched_product(x: Any, y: Any) -> Any:
     _assume_same_size(x, y, 0)
     return F.matmul(x, y)

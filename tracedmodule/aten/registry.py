@@ -21,6 +21,7 @@ class Adapter(NamedTuple):
     function: Callable[..., Any]
     takes_handles: bool = False  # it takes and gives `Tensor`s, and not their values
     keeps_order: bool = False  # its results are contiguous if its arguments are
+    sets_order: bool = False  # its results are contiguous, whatever its arguments are
 
 
 ADAPTERS: dict[tuple[str, str], Adapter] = {}  # by op and overload, where "" stands for every overload

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from tracedmodule.ops.kinds import NUMBERS, as_tensor
 from tracedmodule.ops.types import ScalarType, Symbolic, TensorType, Type
 
 RETRACE = "Trace again with such an input, or add it to this model with tm.add_trace."
+_PREPROCESS = "It takes arrays. tm.preprocess(model, text=...) makes them from texts, and takes image= and audio= too."
 
 
 def fixed_size_note(name: str, axis: int, size: int, reason: str) -> str:
@@ -116,10 +118,20 @@ class Entry:
         try:
             values = list(map(convert, self.names, self.graph.signature.bind(args, kwargs), self.types))
         except GuardError as error:
-            raise GuardError(printable(f"{self.graph.qualname}: {error}. {self._advice(str(error))}")) from None
+            advice = _PREPROCESS if self._has_text_for_tensor(args, kwargs) else self._advice(str(error))
+            raise GuardError(printable(f"{self.graph.qualname}: {error}. {advice}")) from None
         if self.missed_edit:
             raise GuardError(self.missed_edit)
         return values + from_state
+
+    def _has_text_for_tensor(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+        """Whether a text, a file or a list of those stands where a tensor belongs."""
+        given = dict(zip(self.graph.signature.positional, args, strict=False)) | dict(kwargs)
+        values = (
+            given.get(name) for name, type_ in zip(self.names, self.types, strict=False) if type(type_) is TensorType
+        )
+        firsts = (value[0] if isinstance(value, list | tuple) and value else value for value in values)
+        return any(isinstance(value, str | bytes | os.PathLike) for value in firsts)
 
     def _advice(self, problem: str) -> str:
         start = f"the trace assumed that {problem.partition(' is ')[0]} == "

@@ -27,7 +27,7 @@ from tracedmodule.ops.types import Symbolic
 
 # The ops that change their first argument.
 WRITING = frozenset(
-    "append extend insert pop remove clear reverse sort add_ mul_ _set_item Delete update setdefault".split()  # noqa: SIM905
+    "append extend insert pop remove clear reverse sort add_ mul_ _set_item Delete update setdefault popitem".split()  # noqa: SIM905
 )
 
 
@@ -218,6 +218,14 @@ def _pop_entry(target: Dict, key: ScriptValue, *default: ScriptValue) -> ScriptV
     return target.entries.pop(concrete(key), *(default or [_entry(target, key)]))
 
 
+def _pop_first_entry(target: Dict) -> tuple[ScriptValue, ScriptValue]:
+    """Python's `popitem` takes the last one."""
+    if not target.entries:
+        raise Raised("popitem() of an empty dict")
+    key = next(iter(target.entries))
+    return key, target.entries.pop(key)
+
+
 DICT_OPS: dict[str, Operation] = {
     "len": lambda source: len(source.entries),
     "keys": lambda source: List(source.entries),
@@ -229,6 +237,7 @@ DICT_OPS: dict[str, Operation] = {
     "update": lambda target, more: target.entries.update(more.entries),
     "setdefault": lambda target, key, default: target.entries.setdefault(concrete(key), default),
     "pop": _pop_entry,
+    "popitem": _pop_first_entry,
     "Delete": _pop_entry,
     "clear": lambda target: target.entries.clear(),
     "_set_item": lambda target, key, item: target.entries.update({concrete(key): item}),

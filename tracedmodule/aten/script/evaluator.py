@@ -89,10 +89,9 @@ class Evaluator:
             raise Unsupported(target.frozen)
 
     def call_op(self, name: str, args: list[ScriptValue], kwargs: dict[str, ScriptValue]) -> ScriptValue:
-        if name in ("quantized_lstm", "quantized_gru") and not isinstance(args[2], List):
-            raise Unsupported("a quantised recurrent layer cannot take a packed sequence")
         if name in ("quantized_lstm", "quantized_gru"):
-            return self.call(_OWN_CODE.find(f"{_OWN_OPS}.{name}"), args, kwargs)
+            overload = "_packed" if isinstance(args[3], List) else ""  # there, the cells come one place later
+            return self.call(_OWN_CODE.find(f"{_OWN_OPS}.{name}{overload}"), args, kwargs)
         if args and isinstance(args[0], Mutable) and name in containers.WRITING:
             self.before_write(args[0])
         result = operators.call(name, args, kwargs, self.writer)

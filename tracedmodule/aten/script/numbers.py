@@ -124,7 +124,7 @@ OPS: dict[str, Operation] = {
     "isinf": _is_infinite,
     "isfinite": lambda x: compute("lt", compute("abs", x), math.inf),
     "bitwise_not": _on_values(operator.invert),
-    "chr": _on_values(chr),
+    **{function.__name__: _on_values(function) for function in (chr, hex, oct, bin)},
     "__not__": negated,
     "__and__": _bitwise("and", all_of),
     "__or__": _bitwise("or", any_of),

@@ -71,6 +71,9 @@ _GENERAL: dict[str, Operation] = {
     "NumToTensor": tensor_ops.tensor_of_number,
     "ModuleContainerIndex": _child_at,
     "promote_types": tensor_ops.promoted_type,
+    "result_type": tensor_ops.result_dtype,
+    "can_cast": tensor_ops.is_castable,
+    "broadcast_shapes": tensor_ops.broadcast_shapes,
     "list_with_default": lambda given, defaults: given,  # TorchScript's list of ints has no None to replace
     "is_scripting": lambda: True,
     "get_default_dtype": lambda: DTYPE_NUMBERS["float32"],

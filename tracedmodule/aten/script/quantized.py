@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tracedmodule.aten import packing
 from tracedmodule.aten.dtypes import cast
 from tracedmodule.aten.errors import Unsupported
 from tracedmodule.aten.script.numbers import Operation
@@ -114,10 +115,14 @@ OPS: dict[str, Operation] = {
     "quantized::linear_relu_dynamic": lambda *args: Tensor(F.relu(linear_dynamic(*args).value)),
     "quantized::embedding_bag_prepack": _pack,
     "quantized::embedding_byte": _lookup,
-    "quantized::_step": step,  # for `WRITTEN_IN_SCRIPT`
+    "quantized::_step": step,  # this and the next are for `WRITTEN_IN_SCRIPT`
+    "quantized::_occupancy": lambda batch_sizes, batch: Tensor(packing.occupancy(batch_sizes.value, batch)),
+    "quantized::_unpacked": lambda data, occupied: Tensor(packing.unpacked(data.value, occupied.value)),
+    "quantized::_packed": lambda padded, occupied: Tensor(packing.packed(padded.value, occupied.value)),
 }
 
 # The ops that need a loop, in TorchScript. A cell has `of_input`, `of_hidden` and `reduce_range`.
+# Of a packed batch, a sequence that has ended is set to zero, so that it has no part in the range of a layer's input.
 WRITTEN_IN_SCRIPT = b"""
 def quantized_lstm(x, hx, cells, biased, layers, dropout, train, both_ways, batch_first, dtype=None, use_dynamic=False):
   y, last = __torch__.ops.layers("lstm", x, hx, cells, layers, dropout, train, both_ways, batch_first)
@@ -127,7 +132,22 @@ def quantized_gru(x, hx, cells, biased, layers, dropout, train, both_ways, batch
   y, last = __torch__.ops.layers("gru", x, [hx], cells, layers, dropout, train, both_ways, batch_first)
   return (y, torch.stack(last[0]))
 
-def layers(name, x, hx, cells, count, dropout, train, both_ways, batch_first):
+def quantized_lstm_packed(x, sizes, hx, cells, biased, count, dropout, train, both_ways, dtype=None, use_dynamic=False):
+  y, last = __torch__.ops.packed_layers("lstm", x, sizes, hx, cells, count, dropout, train, both_ways)
+  return (y, torch.stack(last[0]), torch.stack(last[1]))
+
+def quantized_gru_packed(x, sizes, hx, cells, biased, layers, dropout, train, both_ways):
+  y, last = __torch__.ops.packed_layers("gru", x, sizes, [hx], cells, layers, dropout, train, both_ways)
+  return (y, torch.stack(last[0]))
+
+def packed_layers(name, data, sizes, hx, cells, count, dropout, train, both_ways):
+  occupied = ops.quantized._occupancy(sizes, torch.size(hx[0], 1))
+  x = ops.quantized._unpacked(data, occupied)
+  ended = torch.unsqueeze(torch.logical_not(occupied), 2)
+  y, last = __torch__.ops.layers(name, x, hx, cells, count, dropout, train, both_ways, False, ended)
+  return (ops.quantized._packed(y, occupied), last)
+
+def layers(name, x, hx, cells, count, dropout, train, both_ways, batch_first, ended=None):
   if batch_first:
     x = torch.transpose(x, 0, 1)
   last = [[], []]
@@ -140,10 +160,13 @@ def layers(name, x, hx, cells, count, dropout, train, both_ways, batch_first):
       h = torch.select(hx[0], 0, number)
       c = torch.select(hx[-1], 0, number)
       if bool(backwards):
-        y, h, c = __torch__.ops.layer(name, torch.flip(x, [0]), h, c, cells[number])
+        flipped = ended
+        if torch.__isnot__(ended, None):
+          flipped = torch.flip(ended, [0])
+        y, h, c = __torch__.ops.layer(name, torch.flip(x, [0]), h, c, cells[number], flipped)
         y = torch.flip(y, [0])
       else:
-        y, h, c = __torch__.ops.layer(name, x, h, c, cells[number])
+        y, h, c = __torch__.ops.layer(name, x, h, c, cells[number], ended)
       torch.append(outputs, y)
       torch.append(last[0], h)
       torch.append(last[1], c)
@@ -152,15 +175,26 @@ def layers(name, x, hx, cells, count, dropout, train, both_ways, batch_first):
     x = torch.transpose(x, 0, 1)
   return (x, last)
 
-def layer(name, x, h, c, cell):
+def layer(name, x, h, c, cell, ended):
   gates = ops.quantized.linear_dynamic(x, cell.of_input, cell.reduce_range)
   outputs = []
   for index in range(torch.len(gates)):
     row = torch.select(gates, 0, index)
-    if torch.eq(name, "lstm"):
-      h, c = ops.quantized._step(name, row, [h, c], cell.of_hidden, cell.reduce_range)
+    if torch.__is__(ended, None):
+      h, c = __torch__.ops.advance(name, row, h, c, cell)
+      torch.append(outputs, h)
     else:
-      h = ops.quantized._step(name, row, h, cell.of_hidden, cell.reduce_range)
-    torch.append(outputs, h)
+      idle = torch.select(ended, 0, index)
+      new_h, new_c = __torch__.ops.advance(name, row, torch.masked_fill(h, idle, 0.0), c, cell)
+      h = torch.where(idle, h, new_h)
+      c = torch.where(idle, c, new_c)
+      torch.append(outputs, torch.masked_fill(h, idle, 0.0))
   return (torch.stack(outputs), h, c)
+
+def advance(name, row, h, c, cell):
+  if torch.eq(name, "lstm"):
+    h, c = ops.quantized._step(name, row, [h, c], cell.of_hidden, cell.reduce_range)
+  else:
+    h = ops.quantized._step(name, row, h, cell.of_hidden, cell.reduce_range)
+  return (h, c)
 """

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import operator
+import re
 from typing import Any
 
 from tracedmodule.aten.errors import Unsupported
 from tracedmodule.aten.script.limits import MAX_STEPS
-from tracedmodule.aten.script.numbers import Operation
+from tracedmodule.aten.script.numbers import Operation, to_int
 from tracedmodule.aten.script.values import (
     Device,
     List,
     PendingText,
+    Raised,
     ScriptValue,
     concrete,
     items_of,
+    number_kind,
     parts,
 )
 from tracedmodule.ops.types import Symbolic
@@ -63,6 +66,33 @@ def _filled(spec: str, texts: list[str]) -> str:
 def _format(spec: str, *arguments: ScriptValue) -> ScriptValue:
     pending = PendingText(spec, arguments)
     return text_of(pending) if _is_plain(arguments) else pending
+
+
+def _percent_format(spec: str, *given: ScriptValue) -> ScriptValue:
+    """`spec % values`. Torch knows no widths and no precisions."""
+    values = list(given[0] if len(given) == 1 and isinstance(given[0], tuple) else given)[::-1]
+    pieces: list[ScriptValue] = re.split("%(.?)", spec, flags=re.DOTALL)  # each second one is a letter
+    for place in range(1, len(pieces), 2):
+        if pieces[place] != "%":
+            if not values:
+                raise Raised("too few arguments for the format string")
+            pieces[place] = _converted(pieces[place], values.pop())
+    if values:
+        raise Raised("too many arguments for the format string")
+    return _format("{}" * len(pieces), *pieces)
+
+
+def _converted(letter: str, value: ScriptValue) -> ScriptValue:
+    is_number = number_kind(value) in (int, float)
+    if letter == "s" or (letter == "c" and isinstance(value, str) and len(value.encode()) == 1):
+        return value
+    if letter == "c" and number_kind(value) is int:
+        return ascii_only(chr(concrete(value) % 256))
+    if letter in ("d", "i") and is_number:
+        return to_int(value)
+    if letter in ("e", "E", "f", "F") and is_number:
+        return format(float(concrete(value)), letter.replace("F", "f"))
+    raise Raised(f"%{letter} in a format string cannot write this value")
 
 
 def _bounded(text: str) -> str:
@@ -157,6 +187,7 @@ OPS: dict[str, Operation] = {
     "len": lambda text: len(text.encode()),
     "list": lambda text: List(ascii_only(text)),
     "format": _format,
+    "percentFormat": _percent_format,
     "split": _split,
     "rsplit": lambda text, separator=" ", most=-1: _method("rsplit")(text, separator, most),
     "splitlines": _split_lines,

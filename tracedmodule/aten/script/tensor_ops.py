@@ -10,9 +10,9 @@ import numpy as np
 
 from tracedmodule.aten import calling, creation, views
 from tracedmodule.aten.attention import PADDING_MASK
-from tracedmodule.aten.dtypes import cast, promote_types
+from tracedmodule.aten.dtypes import can_cast, cast, promote_types, result_type
 from tracedmodule.aten.errors import NoAdapter, Unsupported
-from tracedmodule.aten.script.numbers import Operation, all_of, as_number
+from tracedmodule.aten.script.numbers import Operation, all_of, any_of, as_number
 from tracedmodule.aten.script.values import (
     DTYPE_NUMBERS,
     NUMBER_DTYPES,
@@ -25,13 +25,14 @@ from tracedmodule.aten.script.values import (
     as_row,
     concrete,
     dtype_numbered,
+    items_of,
     number_kind,
 )
 from tracedmodule.aten.tensor import Tensor
 from tracedmodule.ops import catalog as F
 from tracedmodule.ops import dtypes, shaping
 from tracedmodule.ops.rules import axis_index
-from tracedmodule.ops.sizes import assume, compute, dim, shape_of
+from tracedmodule.ops.sizes import assume, compute, dim, product, shape_of
 from tracedmodule.ops.types import Symbolic
 
 
@@ -167,6 +168,22 @@ def promoted_type(a: ScriptValue, b: ScriptValue) -> int:
     return DTYPE_NUMBERS[dtypes.name_of(promote_types(dtype_numbered(a), dtype_numbered(b)))]
 
 
+def result_dtype(*operands: ScriptValue) -> int:
+    return DTYPE_NUMBERS[dtypes.name_of(result_type(*(x.value if isinstance(x, Tensor) else x for x in operands)))]
+
+
+def is_castable(source: ScriptValue, target: ScriptValue) -> bool:
+    return can_cast(dtype_numbered(source), dtype_numbered(target))
+
+
+def broadcast_shapes(a: ScriptValue, b: ScriptValue) -> List:
+    first, second = tuple(items_of(a)), tuple(items_of(b))
+    for one, other in zip(first[::-1], second[::-1], strict=False):
+        fits = any_of([compute("eq", one, other), compute("eq", one, 1), compute("eq", other, 1)])
+        assume(fits, "the shapes cannot be broadcast together")
+    return List(shaping.broadcast_shapes(first, second))
+
+
 def _size(x: Tensor, axis: ScriptValue = None) -> ScriptValue:
     return List(shape_of(x.value)) if axis is None else dim(x.value, concrete(axis))
 
@@ -193,6 +210,13 @@ def _is_contiguous(x: Tensor, **memory_format: ScriptValue) -> bool:
     return True
 
 
+def _stride(x: Tensor, axis: ScriptValue = None) -> ScriptValue:
+    _is_contiguous(x)
+    sizes = [compute("max", size, 1) for size in shape_of(x.value)]
+    strides = [product(sizes[place + 1 :]) for place in range(x.rank)]
+    return List(strides) if axis is None else strides[axis_index(concrete(axis), x.rank)]
+
+
 def _is_left_aligned(x: Tensor, mask: Tensor) -> ScriptValue:
     steps = cast(mask.value, dtypes.INT64)
     return F.item(F.all(F.greater_equal(F.slice(steps, 1, None, -1), F.slice(steps, 1, 1))))
@@ -203,6 +227,7 @@ def _same_size(a: Tensor, b: Tensor) -> ScriptValue:
 
 
 _NEVER = "requires_grad is_cuda is_xpu is_mps is_meta is_nested is_sparse is_sparse_csr is_quantized is_mkldnn is_xla"
+_NEVER += " is_ipu is_maia is_mtia is_vulkan is_pinned retains_grad"
 
 OPS: dict[str, Operation] = {
     **dict.fromkeys(_NEVER.split(), lambda x: False),
@@ -217,7 +242,10 @@ OPS: dict[str, Operation] = {
     "layout": lambda x: 0,
     "is_cpu": lambda x: True,
     "grad": lambda x: None,
-    "element_size": lambda x: x.type.dtype.itemsize,
+    **dict.fromkeys(("element_size", "itemsize"), lambda x: x.type.dtype.itemsize),
+    "nbytes": lambda x: product([*shape_of(x.value), x.type.dtype.itemsize]),
+    "is_signed": lambda x: dtypes.kind(x.type.dtype) not in "bu",
+    "stride": _stride,
     "is_contiguous": _is_contiguous,
     "is_same_size": _same_size,
     "requires_grad_": lambda x, wanted=True: x,

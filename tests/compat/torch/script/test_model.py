@@ -241,6 +241,21 @@ def test_dynamic_quantisation(dtype):
     pair.convert().check(floats(3, 5, 4), tolerance=1e-3)
 
 
+class PackedSequences(Sequences):
+    def forward(self, x, lengths):
+        y, (_, last) = self.lstm(nn.utils.rnn.pack_padded_sequence(x, lengths, True, False))
+        z, hidden = self.gru(y)
+        return nn.utils.rnn.pad_packed_sequence(z)[0], last, hidden
+
+
+@pytest.mark.parametrize("dtype", [torch.qint8, torch.float16])
+def test_dynamic_quantisation_of_packed_sequences(dtype):
+    torch.manual_seed(0)
+    pair = Pair(torch.ao.quantization.quantize_dynamic(PackedSequences().eval(), {nn.LSTM, nn.GRU}, dtype))
+    pair.check(floats(2, 3, 4), np.array([1, 3]), tolerance=1e-4)
+    pair.convert().check(floats(3, 5, 4), np.array([4, 5, 2]), tolerance=1e-4)
+
+
 def test_quantised_embeddings():
     settings = {nn.Embedding: torch.ao.quantization.float_qparams_weight_only_qconfig}
     Pair(torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Embedding(5, 4)), settings)).check(np.array([[4, 0]]))
