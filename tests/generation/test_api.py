@@ -315,3 +315,10 @@ def test_a_model_in_half_precision_generates_with_its_cache(dtype):
     keywords = prompts([4]) | {"max_new_tokens": 3}
     assert tm.generate(traced, **keywords).tolist() == their_tokens(model, **keywords).tolist()
     assert {weight.dtype.name for weight in traced.state_dict().values()} == {dtype}
+
+
+def test_a_part_of_a_model_does_not_generate():
+    part = tm.extract(loaded(full), ["lm_head"])
+    with pytest.raises(tm.GraphError, match="not traced for generation"):
+        tm.generate(part, [[1, 2]], max_new_tokens=1)
+    assert tm.generate(loaded(full), [[1, 2]], max_new_tokens=1).shape == (1, 3)

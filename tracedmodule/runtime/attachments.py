@@ -119,6 +119,13 @@ def attach(
     )
 
 
+def detach(module: TracedModule, key: str) -> None:
+    """Remove a feature's settings from a module's `extra`, in place."""
+    attached = attachments_of(module)
+    extra = {name: value for name, value in attached.extra.items() if name != key}
+    module._runtime.attachments = attached._replace(extra=extra)
+
+
 def assets(module: TracedModule) -> dict[str, bytes]:
     """The named bytes that a model carries, such as its tokenizer, in a new dict.
 

@@ -21,7 +21,7 @@ from tracedmodule.graph.module_base import graphs_of, named_modules
 from tracedmodule.graph.nodes import Node
 from tracedmodule.graph.printer import printable
 from tracedmodule.ops import scalars, types
-from tracedmodule.runtime import state, state_store
+from tracedmodule.runtime import attachments, state, state_store
 from tracedmodule.runtime.copying import copy_model
 from tracedmodule.runtime.flatten import Chain, Inlining
 from tracedmodule.runtime.traced_module import TracedModule
@@ -309,6 +309,7 @@ def extract(
 def _cut(traced: TracedModule, outputs: list[Key], inputs: list[Key], *, keeps_state: bool) -> TracedModule | None:
     """The pruned copy; or None if it needs the state, and may not keep it."""
     model = copy_model(traced)
+    attachments.detach(model, attachments.GENERATION_KEY)  # a part has none of the steps of generation
     graphs_of(model)[:] = entry_graphs(model)
     drops_state = state_store.uses_state(model) and not keeps_state
     for graph in list(graphs_of(model)):
