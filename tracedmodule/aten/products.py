@@ -8,13 +8,15 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
+from tracedmodule.aten import views
 from tracedmodule.aten.axes import assume_fits, assume_shape
 from tracedmodule.aten.dtypes import cast, dtype_of, kind_of, promoted, rounds_once, sum_type
 from tracedmodule.aten.elementwise import is_number, mul, scaled
 from tracedmodule.aten.errors import Unsupported
 from tracedmodule.aten.indexing import diagonal
 from tracedmodule.aten.reduction import norm
-from tracedmodule.aten.registry import adapter, ordered
+from tracedmodule.aten.registry import adapter, aliasing, ordered
+from tracedmodule.aten.tensor import Tensor
 from tracedmodule.graph.calls import Call
 from tracedmodule.graph.nodes import Node
 from tracedmodule.ops import accumulation, dtypes, sizes
@@ -108,8 +110,8 @@ def bilinear(x: Any, y: Any, weight: Any, bias: Any) -> Any:
     return product if bias is None else F.add(product, bias)
 
 
-@adapter("einsum")
-def einsum(equation: str, tensors: Sequence[Any], *, path: Sequence[int] | None = None) -> Any:
+def _spelled_out(equation: str, tensors: Sequence[Any]) -> tuple[list[str], str]:
+    """The letters of each tensor and of the result, with one for every axis."""
     left, arrow, output = equation.replace(" ", "").partition("->")
     terms = left.split(",")
     hidden = [rank(x) - len(term.replace("...", "")) for term, x in zip(terms, tensors, strict=True)]
@@ -117,7 +119,29 @@ def einsum(equation: str, tensors: Sequence[Any], *, path: Sequence[int] | None 
     if not arrow:
         output = "..." + "".join(sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1))
     terms = [term.replace("...", spare[len(spare) - extra :]) for term, extra in zip(terms, hidden, strict=True)]
-    return accumulation.einsum(promoted(*tensors), f"{','.join(terms)}->{output.replace('...', spare)}")
+    return terms, output.replace("...", spare)
+
+
+def einsum(equation: str, tensors: Sequence[Any]) -> Any:
+    terms, output = _spelled_out(equation, tensors)
+    return accumulation.einsum(promoted(*tensors), f"{','.join(terms)}->{output}")
+
+
+@aliasing("einsum")
+def _einsum(equation: str, tensors: Sequence[Tensor], *, path: Sequence[int] | None = None) -> Tensor:
+    """With one tensor and nothing to sum, the result is a view."""
+    values = [x.value for x in tensors]
+    (term, *others), output = _spelled_out(equation, values)
+    if others or set(term) != set(output):
+        return Tensor(einsum(equation, values))
+    x = tensors[0]
+    for letter in output:
+        while term.count(letter) > 1:
+            first, last = term.index(letter), term.rindex(letter)
+            assume(compute("eq", dim(x.value, first), dim(x.value, last)), "einsum needs equal sizes for one letter")
+            x = views.diagonal(x, 0, first, last)
+            term = term[:first] + term[first + 1 : last] + term[last + 1 :] + letter
+    return views.permute(x, list(map(term.index, output)))
 
 
 @adapter("_cdist_forward cdist")

@@ -12,7 +12,8 @@ def test_the_ops_that_passes_look_for_stay_whole():
         y = nn.conv1d(x, w)
         y = nn.gelu(nn.layer_norm(nn.linear(y, y[0]), [4]))
         y = nn.scaled_dot_product_attention(y, y, y).softmax(-1)
-        return torch.einsum("...ij->...ji", nn.interpolate(nn.max_pool1d(y, 2), scale_factor=2))
+        y = nn.interpolate(nn.max_pool1d(y, 2), scale_factor=2)
+        return torch.einsum("...ij,...kj->...ik", y, y)
 
     names = op_names(trace(model, randn(2, 3, 6), randn(4, 3, 3)))
     assert " ".join(names) == "conv select linear layer_norm gelu attention softmax max_pool resize einsum"

@@ -126,3 +126,30 @@ def test_statistics_that_a_batch_norm_updates_are_the_new_ones():
         return nn.functional.batch_norm(x, mean, var, training=True), mean, var
 
     assert_same(trace(model, rand(4, 3)), model, rand(5, 3))
+
+
+@pytest.mark.parametrize(
+    "view_of",
+    [
+        lambda y: y.new(y),
+        lambda y: torch.Tensor(y),
+        lambda y: torch.einsum("bij->jbi", y)[0],
+        lambda y: torch.einsum("...ii->i...", y)[1],
+        lambda y: torch.einsum("bij->bi", y),
+    ],
+)
+def test_a_write_reaches_the_tensor_that_a_constructor_or_einsum_gave_a_view_of(view_of):
+    def model(x):
+        y = x * 2
+        view_of(y).clamp_(min=-100)  # changes nothing in the example
+        return y
+
+    assert_same(trace(model, rand(2, 3, 3)), model, rand(4, 5, 5) * 1000)
+
+
+def test_a_tensor_that_grows_in_place_is_refused():
+    def model(x):
+        return (x * 2).resize_(x.numel() + 1)[:-1]
+
+    with pytest.raises(tm.TraceError, match=line_with("resize_", model) + ".*larger in place"):
+        trace(model, rand(3))

@@ -31,7 +31,12 @@ from tracedmodule.tracing.torch.tracer import TorchTracer
 from tracedmodule.tracing.torch.unsupported import UnsupportedOps
 
 _FRESH = ("aten::lift_fresh.default", "aten::lift_fresh_copy.default")
+_ALIASES = ("aten::detach.default", "aten::alias.default")  # as for `Variable(x)` and `Tensor(x)`, which read no size
 _CASTS = ("aten::_to_copy.default", "aten::to.dtype")
+_GROWN_IN_PLACE = (
+    "the model makes a tensor larger in place, with resize_() or out=, which a graph cannot follow. "
+    "Make a new tensor instead, as with torch.cat or new_zeros"
+)
 
 
 class _Call(NamedTuple):
@@ -82,6 +87,10 @@ class OpRecorder:
                 result = tracer.run_for_real(function, *with_real_values((args, kwargs)))
         except TypeError:
             tracer.swallowed = swallowed  # that is about the kinds of the arguments, which no input changes
+            raise
+        except RuntimeError as error:
+            if "storage that is not resizable" in str(error):  # an array of ours lies in it
+                tracer.refuse(_GROWN_IN_PLACE)
             raise
         return _Call(function, name, args, kwargs, result, ops)
 
@@ -282,7 +291,7 @@ class OpRecorder:
             problem = aten.Unsupported("compiled code may fill its result unseen; call that code in a tm.wrap function")
             with self._tracer.recording():
                 self.unsupported.substitute(ran.result, "empty", problem, is_static=True)
-        elif private.name_of(ran.op) == "aten::detach.default":  # as for `Variable(x)`, which reads no size
+        elif private.name_of(ran.op) in _ALIASES:
             self._adapted(_Call(ran.op, "detach", ran.args, {}, ran.result, [ran]), python_api.for_op("detach"))
         else:
             self._record_op(ran, "compiled code")

@@ -225,9 +225,14 @@ def _as_tensor(result: Any, *args: Any, copy: bool | None = None, **kwargs: Any)
 
 @adapter("new")
 def _new(result: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
-    """`x.new(2, 3)` and `x.new(x.shape)` give an empty tensor, and `x.new([2, 3])` one with those values."""
-    if len(args) == 1 and isinstance(args[0], list | tuple | aten.Tensor):
-        if isinstance(args[0], aten.Tensor) or tuple(map(real, args[0])) != tuple(result.shape):
+    """`x.new(2, 3)` and `x.new(x.shape)` give an empty tensor, and `x.new([2, 3])` one with those values.
+
+    `x.new(y)` shares the memory of `y`.
+    """
+    if len(args) == 1 and isinstance(args[0], aten.Tensor):
+        return _converted(result, args[0])  # an array of another dtype is copied
+    if len(args) == 1 and isinstance(args[0], list | tuple):
+        if tuple(map(real, args[0])) != tuple(result.shape):
             return _from_data(result, args[0])
         if tuple(result.shape) == (1,):
             raise aten.Unsupported("a sequence of one 1 could be a shape or a value; use new_empty or new_tensor")
