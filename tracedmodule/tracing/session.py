@@ -188,16 +188,20 @@ class Session:
         varied: Arguments = self.copied(map_leaves(self.arrays(examples), vary))
         return varied
 
-    def sizes_in(self, examples: Arguments) -> list[int]:
-        """Each different size of the examples' axes, but for 0."""
-        return sorted({size for tensor in self.signature(*examples)[1] for size in tensor.shape if size})
+    def sizes_in(self, examples: Arguments) -> list[tuple[int, int | None]]:
+        """Each different size of the examples' axes, but for 0. Where a tensor has it twice, also each such axis."""
+        shapes = [tuple(tensor.shape) for tensor in self.signature(*examples)[1]]
+        sizes = sorted({size for shape in shapes for size in shape if size})
+        twice = {(size, axis) for shape in shapes for axis, size in enumerate(shape) if size and shape.count(size) > 1}
+        return [*((size, None) for size in sizes), *sorted(twice)]
 
-    def resized(self, examples: Arguments, size: int, new_size: int) -> Arguments:
-        """Examples in which each axis of this size is cut or repeated."""
+    def resized(self, examples: Arguments, size: int, new_size: int, only_axis: int | None) -> Arguments:
+        """Examples in which each axis of this size is cut or repeated, or only the one with this number."""
 
         def resize(array: Any) -> Any:
             for axis in np.flatnonzero(np.array(array.shape) == size):
-                array = np.take(array, range(new_size), axis, mode="wrap")
+                if only_axis in (None, axis):
+                    array = np.take(array, range(new_size), axis, mode="wrap")
             return array
 
         resized: Arguments = self.copied(map_leaves(self.arrays(examples), resize))
@@ -252,7 +256,8 @@ class Session:
     ) -> Recording:
         """A new graph of `traced`, from one run on proxies. The model keeps what that run changes, in real values.
 
-        The values at the places of `state` become inputs. Tests of equality on the lines `unguarded` get no guard.
+        The values at the places of `state` become inputs.
+        Branches on equality on the lines `unguarded` get no guard.
         """
         tracer = self.new_tracer()
         tracer.unguarded = unguarded

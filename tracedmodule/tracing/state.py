@@ -130,7 +130,7 @@ class _Search:
         depends_on_sizes = any(filling.after[place].origin >= input_bit(0) for place in places)
         if depends_on_sizes and not key_tests and not all(place in using.after for place in places):
             return False  # later calls go on using the first call's sizes
-        if depends_on_sizes and (self._remembers_sizes() if key_tests else self._reads(places)):
+        if self._remembers_sizes() if key_tests else depends_on_sizes and self._reads(places):
             return False
         for examples in (self._session.varied(self._examples), self._examples):
             args, kwargs = self._session.arrays(examples)
@@ -158,10 +158,10 @@ class _Search:
         session = self._session
         session.restore()
         expected = session.answer(self._examples)
-        for size in session.sizes_in(self._examples):
+        for size, axis in session.sizes_in(self._examples):
             for new_size in (size * 2, size // 2):
                 session.restore()
-                other = session.resized(self._examples, size, new_size)
+                other = session.resized(self._examples, size, new_size, axis)
                 with contextlib.suppress(Exception):  # the model does not take that size, or not in this order
                     answers = [session.answer(examples) for examples in (other, self._examples, other)]
                     if difference(answers[1:], [expected, answers[0]], session.options.tolerance):

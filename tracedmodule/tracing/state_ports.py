@@ -10,7 +10,7 @@ import numpy as np
 from tracedmodule.graph.module_base import Owner
 from tracedmodule.ops import types
 from tracedmodule.ops.views import Family
-from tracedmodule.tracing.leaves import is_number
+from tracedmodule.tracing.leaves import is_number, map_leaves
 from tracedmodule.tracing.module_calls import ModelTracer
 from tracedmodule.tracing.proxy import FROM_VALUES, SIZED_BY_VALUES, Proxy, real
 from tracedmodule.tracing.snapshot import Snapshot, state_refusal, write_refusal
@@ -57,11 +57,34 @@ def take_state(tracer: ModelTracer, place: Place) -> StateValue:
 def state_after(tracer: ModelTracer, start: Snapshot, state: Sequence[Place]) -> dict[Place, StateValue]:
     """The values at the places of `state`, with Nodes for their leaves, and at any others that the run has changed."""
     tracer.write_back()
+    for saved in start.containers:
+        if isinstance(saved.value, dict | set) and saved.changed():
+            _make_keys_real(saved.value)
     in_place = places_written_in_place(tracer, start)
     places = dict.fromkeys([*state, *start.changed_places(), *in_place])
     whole = {id(place.holder) for place in places if place.is_contents}
     places = {place: None for place in places if place.is_contents or id(place.holder) not in whole or place in state}
     return {place: _value(tracer, place, place in state, place in in_place) for place in places}
+
+
+def _make_keys_real(table: dict[Any, Any] | set[Any]) -> None:
+    """Put real sizes in the place of traced ones, since each later look-up of ours would add a guard on them."""
+    found: list[Proxy] = []
+
+    def released(proxy: Proxy) -> Any:
+        found.append(proxy)
+        return real(proxy)
+
+    given = dict.keys(table) if isinstance(table, dict) else table  # an OrderedDict hashes its keys in a loop
+    keys = [map_leaves(key, released, lambda item: isinstance(item, Proxy)) for key in given]
+    if found and isinstance(table, set):
+        table.clear()
+        table.update(keys)
+    elif found and isinstance(table, dict):
+        items = list(dict.values(table))
+        table.clear()
+        for key, item in zip(keys, items, strict=True):
+            table[key] = item
 
 
 def _value(tracer: ModelTracer, place: Place, wants_nodes: bool, in_place: bool) -> StateValue:

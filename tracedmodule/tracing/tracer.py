@@ -352,7 +352,7 @@ class Tracer(dispatch.Interpreter):
         condition, claim = guards.pinned(proxy, self.input_names)
         line = self.reach.line()
         assumption = Assumption(guards.with_source(claim, line), use, line, proxy._origin)
-        if assumption.line in self.unguarded and guards.tests_equality(self.node_for(condition)):
+        if use == "a branch" and line in self.unguarded and guards.tests_equality(self.node_for(condition)):
             return
         count = len(self.scope.builder.added)
         scalars.guard(condition, self.guard_message(assumption))

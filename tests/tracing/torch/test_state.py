@@ -1,6 +1,7 @@
+import contextlib
 import copy
 import types
-from collections import deque
+from collections import OrderedDict, deque
 
 import pytest
 
@@ -284,3 +285,61 @@ def test_a_write_to_a_view_that_an_earlier_call_left_is_refused():
 
     with pytest.raises(tm.TraceError, match=r"test_state\.py:\d+: .*self\.head.*shares its memory"):
         trace(Net(forward, whole=torch.zeros(3), head=torch.zeros(1)), rand(2))
+
+
+@pytest.mark.parametrize("table", [dict, OrderedDict])
+@pytest.mark.parametrize("key_of", [lambda x: x.size(0), lambda x: (x.size(0), x.dtype), lambda x: x.shape[:1]])
+@pytest.mark.parametrize("step", [0, 1])
+def test_a_dict_with_sizes_for_keys_holds_for_the_examples_size(table, key_of, step):
+    def forward(self, x):
+        key = key_of(x)
+        if key not in self.tables:
+            self.tables[key] = torch.arange(x.size(0)) / x.size(0)
+        if step:
+            self.calls += step
+        return x + self.tables[key] + self.calls
+
+    assert_same_in_a_row(lambda: Net(forward, tables=table(), calls=0), [(4,)] * 3)
+    with pytest.raises(tm.GuardError, match=line_with("not in", forward)):
+        trace(Net(forward, tables=table(), calls=0), rand(4))(rand(5))
+
+
+def test_state_in_a_dict_with_sizes_for_keys_holds_for_the_examples_size():
+    def forward(self, x):
+        self.totals[x.size(0)] = self.totals.get(x.size(0), 0) + x
+        return self.totals[x.size(0)]
+
+    assert_same_in_a_row(lambda: Net(forward, totals={}), [(4,)] * 4)
+    with pytest.raises(tm.GuardError):
+        trace(Net(forward, totals={}), rand(4))(rand(5))
+
+
+def test_a_set_of_the_sizes_seen_is_no_cache():
+    def forward(self, x):
+        self.seen.add(x.size(0))
+        return x * len(self.seen)
+
+    with pytest.raises(tm.TraceError, match=r"self\.seen"):
+        trace(Net(forward, seen=set()), rand(4))
+
+
+def test_a_cache_keeps_the_other_guards_on_the_line_that_tests_its_key():
+    def forward(self, x):
+        self.table = self.table if self.length == x.size(0) else torch.tensor(sum(range(x.size(0))))
+        self.length = x.size(0)
+        return x * self.table
+
+    model = Net(forward, length=0, table=None)
+    traced = trace(model, rand(4))
+    assert_same(traced, model, rand(4))
+    with contextlib.suppress(tm.GuardError):
+        assert_same(traced, model, rand(5))
+
+
+def test_a_cache_whose_key_leaves_out_a_size_is_state_also_for_a_square_example():
+    def forward(self, x):
+        if self.rows != x.size(0):
+            self.rows, self.scale = x.size(0), torch.ones(()) * x.size(1)
+        return x * self.scale
+
+    assert_same_in_a_row(lambda: Net(forward, rows=0, scale=None), [(3, 3), (3, 7), (3, 2)])
