@@ -37,6 +37,29 @@ GENERAL = {
 }
 # These may need a graph for each call.
 GUARDED = {
+    "a list of one tensor that changes": (
+        "h = x[0] * 0\nys: List[Tensor] = []\nfor row in x:\n  h += row\n  ys.append(h)\nreturn torch.stack(ys)"
+    ),
+    "a list of views of a tensor that changes": (
+        "h = x * 1\nys = [x[0]]\nfor i in range(n):\n  h.add_(1)\n  ys.append(h[0])\nreturn torch.stack(ys)"
+    ),
+    "a first item that changes": (
+        "h = x * 1\nys = [h]\nfor i in range(n):\n  h.add_(1)\n  ys.append(x * i)\nreturn torch.stack(ys)"
+    ),
+    "a chosen tensor that changes": (
+        "a, b, z, t = x * 1, x * 2, x * 3, x * 0\nfor i in range(n):\n  a.add_(1)\n  t = t + z\n"
+        "  z = a if i % 2 == 0 else b\nreturn t"
+    ),
+    "a second name for a list that changes": (
+        "a, z, t = [1], [2], 0\nfor i in range(n):\n  a.append(i)\n  t += len(z)\n  z = a\nreturn t"
+    ),
+    "a chosen list that changes": (
+        "a, b, z, t = [1], [2], [3], 0\nfor i in range(n):\n  a.append(i)\n  t += len(z)\n"
+        "  z = a if i % 2 == 0 else b\nreturn t"
+    ),
+    "a second name for a dict that changes": (
+        "a, z, t = {'k': 1}, {'k': 2}, 0\nfor i in range(n):\n  a['k'] += 5\n  t += z['k']\n  z = a\nreturn t"
+    ),
     "other dtypes": "return x.argmax(1) if bool(x.sum() > 0) else x",
     "other ranks": "for _ in range(n):\n  x = x[None]\nreturn x",
     "list as the result": "return [row * n for row in x]",
@@ -78,6 +101,12 @@ def test_a_call_that_breaks_a_guard_gets_another_graph(name):
     pair.convert()
     for call in CALLS:
         pair.check(*call)
+
+
+def test_a_layout_that_a_later_pass_changes_is_not_taken_for_c_order():
+    body = "a, b, t = x * 1, x * 2, 0\nfor _ in range(n):\n  t += int(a.is_contiguous())\n  a, b = b, b.t()\nreturn t"
+    with pytest.raises(tm.TraceError, match="layout in memory"):
+        function(body).ours(*CALLS[0])
 
 
 def test_a_saved_guard_raises():

@@ -171,8 +171,8 @@ class ControlFlow:
     def _add_loop(self, body: Body, merger: Merger, inputs: dict[Merged, Family], test: Place, guards: int) -> None:
         if test not in merger.places or merger.places[test].type is None:
             raise OverLimit("a loop never ends")
-        if any(family in merger.written for port in merger.ports for family in port.families):
-            raise Mismatch("a loop carries a view of a tensor that it writes to")
+        if merger.loses_writes():
+            raise Mismatch("a loop carries another name for a value that it writes to")
         outputs, starts = self._outputs(body, merger, -1), [port.ref(0) for port in merger.ports]
         testing = self._scope("LoopBody")
         tested = [testing.builder.input("carried", node.type) for node in body.carried]

@@ -100,6 +100,10 @@ class Merged:
     def families(self) -> list[Family]:
         return [path.family for path in self.paths if path.family]
 
+    @property
+    def contiguous(self) -> bool:
+        return all(path.contiguous for path in self.live)
+
     def ref(self, path: int) -> Any:
         """What a path gives for this port. It may record ops."""
         snapshot, wanted = self.paths[path], self.type
@@ -136,7 +140,7 @@ class Merger:
         numbers = {id(merged): number for number, merged in enumerate(self._merged.values())}
         inner = [[numbers[id(part)] for part in (merged.parts or {}).values()] for merged in self._merged.values()]
         tops = [(place, numbers.get(id(merged))) for place, merged in self.places.items()]
-        return [tops, inner, [(numbers.get(id(port)), port.type) for port in self.ports]]
+        return [tops, inner, [(numbers.get(id(port)), port.type, port.contiguous) for port in self.ports]]
 
     def _merge(self, paths: Sequence[Snapshot]) -> Merged:
         key = tuple(id(path) if path.family or path.parts is not None or path.kind else id(Snapshot) for path in paths)
@@ -222,8 +226,7 @@ class Merger:
                 return List.of_rows(given[merged], merged.kind)
             if not merged.families:
                 return given[merged]
-            contiguous = all(path.contiguous for path in merged.live)
-            return Tensor.on(Memory(family_of(merged), given[merged]), contiguous=contiguous)
+            return Tensor.on(Memory(family_of(merged), given[merged]), contiguous=merged.contiguous)
 
         for place, merged in self.places.items():
             place.set(make(merged))
@@ -232,9 +235,18 @@ class Merger:
         """A later write to these objects from outside would not reach the merged values that stand for them."""
         for container in self._outer:
             container.frozen = container.frozen or SHARED
-        rows = (row for port in self.ports for path in port.paths for row in (path.parts or {}).values())
-        for family in (row.family for row in rows if row.family):
+        for family in self._families_of_rows():
             family.frozen = family.frozen or IN_A_STACK
+
+    def loses_writes(self) -> bool:
+        """Whether a loop writes to an object, and also carries a copy of it that the next write would miss."""
+        copied = {*self._families_of_rows(), *self._outer, *(family for port in self.ports for family in port.families)}
+        containers = [place.holder for place in self.places if isinstance(place.holder, Mutable)]
+        return any(target.frozen or target in copied for target in (*self.written, *containers))
+
+    def _families_of_rows(self) -> list[Family]:
+        rows = (row for port in self.ports for path in port.paths for row in (path.parts or {}).values())
+        return [row.family for row in rows if row.family]
 
 
 class Families:
