@@ -13,7 +13,7 @@ from tracedmodule.ops.numpy_api import values
 from tracedmodule.ops.table import Op
 from tracedmodule.ops.types import BOOL, FLOAT
 from tracedmodule.tracing.proxy import AS_COUNT, AS_LENGTH, FROM_VALUES, Proxy, input_bit
-from tracedmodule.tracing.reachable_state import Line
+from tracedmodule.tracing.reachable_state import Line, Spot
 from tracedmodule.tracing.source_code import text_of
 
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**"}
@@ -52,6 +52,7 @@ class Assumption(NamedTuple):
     use: str
     line: Line
     origin: int
+    spot: Spot
 
 
 def pinned(proxy: Proxy, input_names: list[str]) -> tuple[Any, str]:

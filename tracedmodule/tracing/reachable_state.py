@@ -27,6 +27,7 @@ from tracedmodule.tracing.attribute_tables import AttributeTable, Globals, count
 
 CONTAINERS = (dict, list, set, deque)
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
+Spot = tuple[str, tuple[int | None, ...]]  # a file, and the lines and columns of one expression in it
 _ATOMS = (type(None), bool, int, float, complex, str, bytes)
 _MEMOISED = type(functools.cache(int))
 _LIBRARIES = (sysconfig.get_path("stdlib"), os.path.dirname(np.__file__) + os.sep, "site-packages", "dist-packages")
@@ -172,6 +173,14 @@ class Reach:
             if self.is_users(frame.f_globals):
                 return Line(frame.f_code.co_filename, number)
         return Line("<unknown>", 0)
+
+    def spot(self) -> Spot:
+        """The expression of the user's that is running."""
+        for frame, _ in traceback.walk_stack(sys._getframe(1)):
+            if self.is_users(frame.f_globals):
+                positions = itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None)
+                return frame.f_code.co_filename, next(positions)
+        return "<unknown>", ()
 
     def may_catch(self, outermost: FrameType | None) -> bool:
         """Whether code of the user's, called from the frame `outermost`, might catch an exception raised here."""

@@ -29,7 +29,7 @@ from tracedmodule.tracing.leaves import has_free_order, is_number, map_leaves
 from tracedmodule.tracing.module_calls import ModelTracer
 from tracedmodule.tracing.proxy import FROM_VALUES, Proxy, input_bit
 from tracedmodule.tracing.proxy_cleanup import Leftovers
-from tracedmodule.tracing.reachable_state import CONTAINERS, Found, Line, Reach
+from tracedmodule.tracing.reachable_state import CONTAINERS, Found, Reach, Spot
 from tracedmodule.tracing.snapshot import SavedContainer, Snapshot, located, write_refusal
 from tracedmodule.tracing.state_ports import state_after, take_state
 from tracedmodule.tracing.state_values import Place, StateValue
@@ -252,12 +252,12 @@ class Session:
         self.recordings = [kept for kept in self.recordings if not any(kept is gone for gone in recordings)]
 
     def record(
-        self, examples: Arguments | None = None, state: Sequence[Place] = (), unguarded: Collection[Line] = ()
+        self, examples: Arguments | None = None, state: Sequence[Place] = (), unguarded: Collection[Spot] = ()
     ) -> Recording:
         """A new graph of `traced`, from one run on proxies. The model keeps what that run changes, in real values.
 
         The values at the places of `state` become inputs.
-        Branches on equality on the lines `unguarded` get no guard.
+        Branches on equality at the spots `unguarded` get no guard.
         """
         tracer = self.new_tracer()
         tracer.unguarded = unguarded

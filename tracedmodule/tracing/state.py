@@ -22,7 +22,7 @@ from tracedmodule.ops.types import SCALAR_TYPES
 from tracedmodule.runtime.comparison import difference
 from tracedmodule.tracing.fingerprints import fingerprints
 from tracedmodule.tracing.proxy import FROM_VALUES, SIZED_BY_VALUES, input_bit
-from tracedmodule.tracing.reachable_state import Line
+from tracedmodule.tracing.reachable_state import Spot
 from tracedmodule.tracing.replay import run_graph
 from tracedmodule.tracing.session import Arguments, Recording, Session
 from tracedmodule.tracing.snapshot import state_refusal
@@ -71,7 +71,7 @@ class _Search:
         self._entries = Entries(session) if self._earlier else None
         self._known = self._entries.known_places() if self._entries else []  # the state of the earlier traces
         self._state, self._caches, self._unread = list(self._known), list[Place](), list[Place]()
-        self._unguarded: set[Line] = set()
+        self._unguarded: set[Spot] = set()
 
     def calls(self) -> Calls:
         first = self._first()
@@ -125,8 +125,8 @@ class _Search:
         """Whether the call that fills these places gives, for every input, what the calls that use them give."""
         if fingerprints(filling.graph, values_only=True)[0].key != fingerprints(using.graph, values_only=True)[0].key:
             return False
-        filled, used = _claims_by_line(filling), _claims_by_line(using)
-        key_tests = {line for line, claims in used.items() if claims != filled.get(line)}
+        filled, used = _claims_by_spot(filling), _claims_by_spot(using)
+        key_tests = {spot for spot, claims in used.items() if claims != filled.get(spot)}
         depends_on_sizes = any(filling.after[place].origin >= input_bit(0) for place in places)
         if depends_on_sizes and not key_tests and not all(place in using.after for place in places):
             return False  # later calls go on using the first call's sizes
@@ -350,10 +350,10 @@ def _is_steady(first: StateValue | None, second: StateValue | None) -> bool:
     return is_same and not second.origin & FROM_VALUES
 
 
-def _claims_by_line(recording: Recording) -> dict[Line, list[str]]:
-    claims: dict[Line, list[str]] = {}
+def _claims_by_spot(recording: Recording) -> dict[Spot, list[str]]:
+    claims: dict[Spot, list[str]] = {}
     for assumption in recording.tracer.assumptions.values():
-        claims.setdefault(assumption.line, []).append(assumption.claim)
+        claims.setdefault(assumption.spot, []).append(assumption.claim)
     return claims
 
 

@@ -43,7 +43,7 @@ from tracedmodule.tracing.proxy import (
     mapped,
     real,
 )
-from tracedmodule.tracing.reachable_state import Line, Reach, package_of
+from tracedmodule.tracing.reachable_state import Reach, Spot, package_of
 from tracedmodule.tracing.scope import Scope
 from tracedmodule.tracing.snapshot import located, randomness_refusal
 from tracedmodule.tracing.source_code import is_making_a_message
@@ -79,7 +79,7 @@ class Tracer(dispatch.Interpreter):
         self.suspended = False  # the model's code is running on the example's values, which proxies then stand for
         self.in_adapter = False  # proxies do not pass `isinstance` as their values
         self.assumptions: dict[Expr, Assumption] = {}  # for each guard that the model's own code caused
-        self.unguarded: Collection[Line] = ()
+        self.unguarded: Collection[Spot] = ()
         self.bodies: list[Body] = []
         self.keeps_tests = False  # a comparison stays a proxy in every front end, as the test of a loop
         self.caller: FrameType | None = None  # the frame of ours that calls the model
@@ -351,8 +351,8 @@ class Tracer(dispatch.Interpreter):
             proxy._memory.family.frozen = proxy._memory.family.frozen or BARE_ARRAY
         condition, claim = guards.pinned(proxy, self.input_names)
         line = self.reach.line()
-        assumption = Assumption(guards.with_source(claim, line), use, line, proxy._origin)
-        if use == "a branch" and line in self.unguarded and guards.tests_equality(self.node_for(condition)):
+        assumption = Assumption(guards.with_source(claim, line), use, line, proxy._origin, self.reach.spot())
+        if use == "a branch" and assumption.spot in self.unguarded and guards.tests_equality(self.node_for(condition)):
             return
         count = len(self.scope.builder.added)
         scalars.guard(condition, self.guard_message(assumption))

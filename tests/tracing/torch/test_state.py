@@ -1,4 +1,3 @@
-import contextlib
 import copy
 import types
 from collections import OrderedDict, deque
@@ -325,15 +324,13 @@ def test_a_set_of_the_sizes_seen_is_no_cache():
 
 def test_a_cache_keeps_the_other_guards_on_the_line_that_tests_its_key():
     def forward(self, x):
-        self.table = self.table if self.length == x.size(0) else torch.tensor(sum(range(x.size(0))))
+        self.table = self.table if self.length == x.size(0) else torch.ones(1) * (2 if x.size(0) == 7 else 3)
         self.length = x.size(0)
         return x * self.table
 
-    model = Net(forward, length=0, table=None)
-    traced = trace(model, rand(4))
-    assert_same(traced, model, rand(4))
-    with contextlib.suppress(tm.GuardError):
-        assert_same(traced, model, rand(5))
+    assert_same_in_a_row(lambda: Net(forward, length=0, table=None), [(4,), (5,)])
+    with pytest.raises(tm.GuardError, match="!= 7"):
+        trace(Net(forward, length=0, table=None), rand(4))(rand(7))
 
 
 def test_a_cache_whose_key_leaves_out_a_size_is_state_also_for_a_square_example():

@@ -24,7 +24,7 @@ from tracedmodule.tracing.leaves import map_leaves
 from tracedmodule.tracing.module_calls import ModelTracer
 from tracedmodule.tracing.patcher import patched, substituting
 from tracedmodule.tracing.proxy import Proxy
-from tracedmodule.tracing.reachable_state import Line, Name
+from tracedmodule.tracing.reachable_state import Name, Spot
 from tracedmodule.tracing.session import Arguments, Options, Original, Recording, Session
 from tracedmodule.tracing.state_values import Place
 from tracedmodule.tracing.torch import constructors, draws, patches, private
@@ -154,7 +154,7 @@ class TorchSession(Session):
         self._backups.restore()
 
     def record(
-        self, examples: Arguments | None = None, state: Sequence[Place] = (), unguarded: Collection[Line] = ()
+        self, examples: Arguments | None = None, state: Sequence[Place] = (), unguarded: Collection[Spot] = ()
     ) -> Recording:
         count, is_first_call = len(self.recordings), self.is_restored
         try:
