@@ -5,7 +5,6 @@ tokens, or too few agree.
 """
 
 import collections
-import json
 import os
 import random
 import sys
@@ -29,7 +28,7 @@ from tests.sweep.verdicts import AGREES, GUARDED, NOT_BUILT, REFUSED, STOPPED, W
 
 ROOT = Path(__file__).parents[2]
 LEAST_SHARE = 0.85
-UNCACHED, NOT_RUN = "agrees without a cache", "not run"
+UNCACHED = "agrees without a cache"
 ARCHITECTURES = architectures(
     "MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES",
     "MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING_NAMES",
@@ -145,30 +144,25 @@ def write_page(results):
     """Gives whether the results meet the targets."""
     names = collections.defaultdict(list)
     for name in ARCHITECTURES:
-        names[results[name]["verdict"] if name in results else NOT_RUN].append(f"`{name}`")
+        names[results[name]["verdict"]].append(f"`{name}`")
     built, agreeing = sum(len(names[verdict]) for verdict in _MEANINGS), len(names[AGREES]) + len(names[UNCACHED])
     headline = (
         f"Of {built} generating architectures of transformers that were built tiny, **{agreeing} "
         f"({agreeing / built:.1%})** give transformers' own tokens. {len(names[WRONG])} give other tokens."
     )
-    if names[NOT_RUN]:
-        headline += f" The run was cut short: {len(names[NOT_RUN])} of the {len(ARCHITECTURES)} have no result."
     totals = [f"| {verdict} | {meaning} | {len(names[verdict])} |" for verdict, meaning in _MEANINGS.items()]
-    verdicts = [verdict for verdict in (*reversed(_MEANINGS), NOT_BUILT, NOT_RUN) if names[verdict]]
+    verdicts = [verdict for verdict in (*reversed(_MEANINGS), NOT_BUILT) if names[verdict]]
     lists = [f"\n### {verdict.capitalize()}\n\n{wrapped(', '.join(names[verdict]))}\n" for verdict in verdicts]
     versions = {package: version(package).partition("+")[0] for package in ("torch", "transformers")}
     page = _PAGE.format(headline=wrapped(headline), totals="\n".join(totals), lists="".join(lists), **versions)
     (ROOT / "docs" / "generation-models.md").write_text(page)
     print(headline)
-    return not names[WRONG] and not names[NOT_RUN] and agreeing / built >= LEAST_SHARE
+    return not names[WRONG] and agreeing / built >= LEAST_SHARE
 
 
 def main():
     parser = resumable.parser("python -m tests.sweep.generators", __doc__, ROOT / "build" / "generators.json")
-    parser.add_argument("--page", action="store_true", help="only write the page, from the results so far")
     options = parser.parse_args()
-    if options.page:
-        return not write_page(json.loads(options.results.read_text()))
     for name in set(options.names) - set(ARCHITECTURES):
         parser.error(f"there is no model {name}")
     warnings.simplefilter("ignore")
