@@ -203,14 +203,18 @@ def parts(value: ScriptValue) -> Iterator[ScriptValue]:
             continue
         seen.add(id(part))
         yield part
-        if isinstance(part, List):
-            pending += part.known or ()
-        elif isinstance(part, tuple):
-            pending += part
-        elif type(part) is Dict or type(part) is Instance:
-            pending += part.entries.values()
-        elif isinstance(part, NestedTensor):
-            pending += part.padded, part.mask
+        pending += children(part)
+
+
+def children(value: ScriptValue) -> Iterable[ScriptValue]:
+    """What a container holds directly."""
+    if isinstance(value, List):
+        return value.known or ()
+    if type(value) is Dict or type(value) is Instance:
+        return value.entries.values()
+    if isinstance(value, NestedTensor):
+        return value.padded, value.mask
+    return value if isinstance(value, tuple) else ()
 
 
 def as_row(item: ScriptValue) -> Any:

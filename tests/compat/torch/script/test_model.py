@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 import tracedmodule as tm
 from tests.compat.torch.script.models import Packed, Pair, Ranges, Stream, floats, from_source, saved, scripted
@@ -259,3 +259,56 @@ def test_dynamic_quantisation_of_packed_sequences(dtype):
 def test_quantised_embeddings():
     settings = {nn.Embedding: torch.ao.quantization.float_qparams_weight_only_qconfig}
     Pair(torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Embedding(5, 4)), settings)).check(np.array([[4, 0]]))
+
+
+class Keeper(nn.Module):
+    seen: list[Tensor]
+
+    def __init__(self):
+        super().__init__()
+        self.a, self.b, self.seen, self.twice = torch.zeros(3), torch.ones(3), [], [torch.ones(3)] * 2
+
+    @torch.jit.export
+    def remember(self, x: Tensor) -> Tensor:
+        self.seen.append(x)
+        self.b = x
+        return torch.stack(self.seen).sum(0)
+
+    @torch.jit.export
+    def choose(self, x: Tensor) -> Tensor:
+        self.a.add_(1)
+        return (self.a if bool(x.sum() < 99) else x) * 2
+
+    @torch.jit.export
+    def keep_choice(self, x: Tensor) -> Tensor:
+        y = self.a.add_(1) + self.b
+        self.b = self.a if bool(x.sum() < 99) else x
+        return y
+
+    @torch.jit.export
+    def repeat(self, x: Tensor) -> Tensor:
+        if len(self.seen) == 0:
+            self.seen = [x * 2] * 2
+        else:
+            self.seen[0].add_(1)
+        return torch.stack(self.seen)
+
+    @torch.jit.export
+    def write_one_of_two(self, x: Tensor) -> Tensor:
+        self.twice[0].add_(x)
+        return torch.stack(self.twice)
+
+
+@pytest.mark.parametrize("method", ["remember", "choose"])
+def test_state_that_shares_no_written_tensor(method):
+    pair = Pair(Keeper())
+    for seed in range(3):
+        pair.check(floats(3, seed=seed), method=method)
+
+
+@pytest.mark.parametrize("method", ["keep_choice", "repeat", "write_one_of_two"])
+def test_a_write_to_state_that_may_be_shared_is_refused(method):
+    pair = Pair(Keeper())
+    with pytest.raises(tm.TraceError, match="shares memory"):
+        for seed in range(3):
+            pair.check(floats(3, seed=seed), method=method)

@@ -15,6 +15,7 @@ import numpy as np
 from tracedmodule.aten import Tensor, Unsupported
 from tracedmodule.aten.script.source import ScriptClass, type_parts
 from tracedmodule.aten.script.values import (
+    IN_A_STACK,
     NUMBER_DTYPES,
     Dict,
     Instance,
@@ -23,10 +24,12 @@ from tracedmodule.aten.script.values import (
     PendingText,
     ScriptValue,
     as_row,
+    children,
     number_kind,
     parts,
 )
 from tracedmodule.compat.torch.script import stored
+from tracedmodule.compat.torch.script.merging import SHARED
 from tracedmodule.compat.torch.script.recorder import Recorder, Weight
 from tracedmodule.compat.torch.script.stored import Description, Stored
 from tracedmodule.graph.module_base import Owner, join, named_arrays
@@ -41,6 +44,9 @@ from tracedmodule.runtime.traced_module import TracedModule
 from tracedmodule.tracing.scope import Scope
 
 Key = tuple[int, str]  # a module's id, and the name of an attribute
+# After a branch or a loop, it is not known which of the values that are frozen for these reasons share memory.
+_UNTRACKED = (SHARED, IN_A_STACK)
+_ANY_TENSOR, _ANY_CONTAINER = object(), object()
 _PLAIN_TYPES = frozenset({"Tensor", "int", "float", "bool", "str", "number", "NoneType"})
 _KINDS = {kind.__name__: kind for kind in (Tensor, *NUMBER_DTYPES)}
 
@@ -168,19 +174,19 @@ class Attributes:
                 yield holder, name
 
     def _has_changed(self, value: ScriptValue) -> bool:
-        if isinstance(value, ModuleValue):
-            return False
-        return any(
-            part.memory.family.writes
-            if isinstance(part, Tensor)
-            else isinstance(part, Mutable) and part in self.changed
-            for part in parts(value)
-        )
+        return not isinstance(value, ModuleValue) and any(map(self._is_written, parts(value)))
+
+    def _is_written(self, part: ScriptValue) -> bool:
+        if isinstance(part, Tensor):
+            return part.memory.family.writes > 0
+        return isinstance(part, Mutable) and part in self.changed
 
     def writes(self, root: TracedModule) -> dict[str, Any]:
         """The new value of each entry that the call changes. Raises `NewState` after adding entries for more."""
         written = list(self._written())
         if new := [(holder, name) for holder, name in written if not holder.is_state(name)]:
+            if clash := set.intersection(*self.memory_use()):  # the entries would be separate
+                raise Unsupported(shared_write(clash))
             for holder, name in new:
                 self._add_entries(root, holder, name)
             raise NewState({(id(holder.module), name) for holder, name in new})
@@ -206,17 +212,38 @@ class Attributes:
             state.add_entry(root, path, first.array if isinstance(first, Weight) else first)
 
     def memory_use(self) -> tuple[set[Key], set[Key]]:
-        """The attributes that the call leaves sharing memory with another, and those that it writes to in place."""
-        holders: dict[object, set[Key]] = {}
+        """The attributes that the call leaves sharing memory, also within one, and those that it writes to in place.
+
+        `name` stands for an attribute's tensors, and `name{}` for its containers: an `append` changes no tensor.
+        """
+        holders: dict[object, list[Key]] = {}
         in_place: set[Key] = set()
         for holder, name in {*self._first, *self._written()}:
-            key = id(holder.module), name
-            for part in parts(holder.get(name)):
-                if isinstance(part, Tensor | List | Dict):
-                    holders.setdefault(part.memory.family if isinstance(part, Tensor) else part, set()).add(key)
-            if (holder, name) in self._first and self._has_changed(self._first[holder, name]):
-                in_place.add(key)
+            tensors, containers = (id(holder.module), name), (id(holder.module), f"{name}{{}}")
+            for part in _occurrences(holder.get(name)):
+                if isinstance(part, Tensor):
+                    family = part.memory.family
+                    holders.setdefault(_ANY_TENSOR if family.frozen in _UNTRACKED else family, []).append(tensors)
+                elif isinstance(part, Mutable) and not isinstance(part, ModuleValue):
+                    holders.setdefault(_ANY_CONTAINER if part.frozen == SHARED else part, []).append(containers)
+                    if isinstance(part, List) and part.known is None and part.kind is Tensor:
+                        holders.setdefault(_ANY_TENSOR, []).append(tensors)
+            for part in parts(self._first.get((holder, name))):
+                if not isinstance(part, ModuleValue) and self._is_written(part):
+                    in_place.add(tensors if isinstance(part, Tensor) else containers)
         return {key for keys in holders.values() if len(keys) > 1 for key in keys}, in_place
+
+
+def shared_write(clash: set[Key]) -> str:
+    name = min(clash)[1].removesuffix("{}")
+    return f"the code writes in place to the attribute {name}, which shares memory with another"
+
+
+def _occurrences(value: ScriptValue) -> Iterator[ScriptValue]:
+    """A value and all that is in it, once for each place that holds it."""
+    yield value
+    for part in parts(value):
+        yield from children(part)
 
 
 def _from_outside(value: Any, contiguous: bool) -> Tensor:

@@ -13,7 +13,7 @@ from tracedmodule.aten.script.old_meanings import Writer
 from tracedmodule.aten.script.source import Code, Function
 from tracedmodule.compat.torch.script import set_state, stored
 from tracedmodule.compat.torch.script.arguments import Parameters
-from tracedmodule.compat.torch.script.attributes import Key, NewState
+from tracedmodule.compat.torch.script.attributes import Key, NewState, shared_write
 from tracedmodule.compat.torch.script.building import Archive, GraphBuilder
 from tracedmodule.compat.torch.script.stored import Description
 from tracedmodule.errors import FormatError, GraphError, GuardError, TracedModuleError, TraceError
@@ -157,11 +157,7 @@ class ScriptModel:
 
     def _require_separate_state(self, shared: set[Key], in_place: set[Key]) -> None:
         if clash := (self.shared | shared) & (self.written_in_place | in_place):
-            raise TraceError(
-                printable(
-                    f"the code writes in place to the attribute {min(clash)[1]}, which shares memory with another"
-                )
-            )
+            raise TraceError(printable(shared_write(clash)))
         self.shared |= shared
         self.written_in_place |= in_place
 
