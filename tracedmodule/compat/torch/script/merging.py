@@ -242,7 +242,8 @@ class Merger:
         """Whether a loop writes to an object, and also carries a copy of it that the next write would miss."""
         copied = {*self._families_of_rows(), *self._outer, *(family for port in self.ports for family in port.families)}
         containers = [place.holder for place in self.places if isinstance(place.holder, Mutable)]
-        return any(target.frozen or target in copied for target in (*self.written, *containers))
+        targets: list[Family | Mutable] = [*self.written, *containers]
+        return any(target.frozen or target in copied for target in targets)
 
     def _families_of_rows(self) -> list[Family]:
         rows = (row for port in self.ports for path in port.paths for row in (path.parts or {}).values())
