@@ -19,6 +19,7 @@ from tracedmodule.aten.script.values import (
     PendingText,
     Raised,
     ScriptValue,
+    children,
     concrete,
     number_kind,
 )
@@ -115,6 +116,9 @@ def call(
     if name in ("eq", "ne") and not has_tensors:
         same = containers.equal(*args)
         return same if name == "eq" else numbers.negated(same)
+    if name in ("tensor", "as_tensor") and kwargs.get("dtype") is not None and _holds_floats(first):
+        rounded = call(name, args, {**kwargs, "dtype": None}, writer)  # torch goes through float32
+        return tensor_ops.OPS["to"](rounded, dtype=kwargs["dtype"])
     if number_kind(first):
         if name in numbers.OPS and all(map(number_kind, args)) and not kwargs:
             return _on_numbers(name, args)
@@ -135,6 +139,14 @@ def call(
     if not calling.supports(name):
         raise NoAdapter("it is not supported")
     return tensor_ops.call_aten(name, args, kwargs)
+
+
+def _holds_floats(value: ScriptValue) -> bool:
+    while isinstance(value, List | tuple):
+        if isinstance(value, List) and value.known is None:
+            return value.kind is float
+        value = next(iter(children(value)), None)
+    return number_kind(value) is float
 
 
 def _on_numbers(name: str, args: Sequence[ScriptValue]) -> ScriptValue:

@@ -109,6 +109,29 @@ def test_a_layout_that_a_later_pass_changes_is_not_taken_for_c_order():
         function(body).ours(*CALLS[0])
 
 
+@pytest.mark.parametrize(
+    "body", ["h = 1\nfor i in range(n):\n  h = h * 31 + i\nreturn h % 7", "return n * 10000000000000000 % 7"]
+)
+def test_a_product_past_64_bits_has_no_other_answer(body):
+    pair = function(body)
+    pair.check(*CALLS[0])
+    with pytest.raises(tm.GuardError, match="64 bits"):
+        pair.convert().ours(floats(4, 3), 1000)
+
+
+def test_a_loop_whose_ints_wrap_around():
+    function("h = 1\nfor i in range(n):\n  h = h * 31 + i\nreturn h").check(floats(4, 3), 40)
+
+
+@pytest.mark.parametrize("backend", ["torch", "onnxruntime"])
+def test_a_product_in_a_loop_on_other_backends(backend):
+    pytest.importorskip(backend)
+    pair = function("for i in range(n):\n  x = x + x[: i * 2].sum()\nreturn x")
+    pair.check(*CALLS[0])
+    pair.ours = tm.loads(tm.dumps(pair.ours), backend=backend)
+    pair.check(*CALLS[4])
+
+
 def test_a_saved_guard_raises():
     pair = function(GUARDED["other ranks"])
     pair.check(*CALLS[0])

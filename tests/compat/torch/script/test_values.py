@@ -122,3 +122,9 @@ def test_a_message_with_percent_signs_fixes_no_size():
 def test_a_stride_that_is_not_known_is_refused(tensor):
     with pytest.raises(tm.TraceError, match="layout in memory"):
         tm.loads(from_source(f"def f(x: Tensor):\n  return {tensor}.stride()\n"))(floats(2, 3, 4, 5))
+
+
+@pytest.mark.parametrize("made", ["torch.tensor(a, {})", "torch.as_tensor(a, {})", "torch.tensor([a], {})"])
+def test_a_float_becomes_a_tensor_through_float32(made):
+    doubles, longs = made.format("dtype=torch.float64"), made.format("dtype=torch.int64")
+    Pair(from_source(f"def f(a: float):\n  return {doubles} % 1.0, {longs}\n")).check(123456789.25)

@@ -24,6 +24,7 @@ from tracedmodule.aten.script.values import (
     NumberTensor,
     Raised,
     ScriptValue,
+    number_kind,
     parts,
 )
 from tracedmodule.compat.torch.script import stored
@@ -41,6 +42,7 @@ from tracedmodule.graph.printer import printable
 from tracedmodule.graph.signature import Signature
 from tracedmodule.ops import dispatch, types
 from tracedmodule.ops.dtypes import Array
+from tracedmodule.ops.sizes import assume, compute
 from tracedmodule.ops.types import Symbolic
 from tracedmodule.ops.views import Family, Memory
 from tracedmodule.runtime import state
@@ -193,13 +195,21 @@ class GraphBuilder(Evaluator):
                 rows = tensor_ops.unbind_lazily(*args, **kwargs)
                 self._has_open_lists |= rows.known is None
                 return rows
-            return self._with_layout(name, args, super().call_op(name, args, kwargs))
+            result = super().call_op(name, args, kwargs)
+            if name == "mul" and isinstance(result, Symbolic) and number_kind(result) is int:
+                self._forbid_overflow(args, result)
+            return self._with_layout(name, args, result)
         except NoAdapter as error:
             if self._recorder.bodies:
                 raise
             return self._unknown(name, f" ({error})" if operators.is_known(name) else "")
         except Unsupported as error:
             raise error if name.startswith("quantized_") else type(error)(f"{name}: {error}") from None
+
+    def _forbid_overflow(self, factors: list[ScriptValue], product: Symbolic) -> None:
+        """Torch's ints wrap around, and a graph's do not. Only loops and large factors take them that far."""
+        if self._flow.in_loop or any(type(factor) is int and abs(factor) >= 2**30 for factor in factors):
+            assume(compute("le", compute("abs", product), 2**63 - 1), "a product of ints needs more than 64 bits")
 
     def _with_layout(self, name: str, args: list[ScriptValue], result: ScriptValue) -> ScriptValue:
         x = args[0] if args else None

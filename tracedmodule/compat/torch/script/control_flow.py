@@ -42,6 +42,10 @@ class ControlFlow:
         self._recorder, self._script = recorder, recorder.script
         self.has_guessed = False  # a graph without any such op, or with other guards, might serve where this one fails
 
+    @property
+    def in_loop(self) -> bool:
+        return any(body.scope.graph.name == "LoopBody" for body in self._recorder.bodies)
+
     def note(self, holder: object) -> None:
         """Call this before an object changes, or a tensor is read."""
         if self._recorder.bodies:
@@ -79,11 +83,10 @@ class ControlFlow:
             place for place in changed if place in in_both or place.holder is not variables or place.name in variables
         ]
         serial = bodies[0].journal.serial
-        in_loop = any(body.scope.graph.name == "LoopBody" for body in self._recorder.bodies)
         try:
             paths = [self._snapshots_after(body, places) for body in bodies]
             merger = Merger(
-                {place: [path[place] for path in paths] for place in places}, serial, stacks_tensors=in_loop
+                {place: [path[place] for path in paths] for place in places}, serial, stacks_tensors=self.in_loop
             )
             outputs = [self._outputs(body, merger, number) for number, body in enumerate(bodies)]
         except _FAILURES:
