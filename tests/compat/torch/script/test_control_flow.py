@@ -37,6 +37,8 @@ GENERAL = {
 }
 # These may need a graph for each call.
 GUARDED = {
+    "identity after a branch": "y = x + 1\nz = y if n > 2 else y + 1\nreturn z is y",
+    "identity after a choice": "y = x + 1\nz = y if n > 2 else x\nreturn z is y, z is not x",
     "a list of one tensor that changes": (
         "h = x[0] * 0\nys: List[Tensor] = []\nfor row in x:\n  h += row\n  ys.append(h)\nreturn torch.stack(ys)"
     ),

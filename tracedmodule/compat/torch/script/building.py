@@ -195,6 +195,8 @@ class GraphBuilder(Evaluator):
                 rows = tensor_ops.unbind_lazily(*args, **kwargs)
                 self._has_open_lists |= rows.known is None
                 return rows
+            if name in ("__is__", "__isnot__") and self._flow.may_be_one(*args):
+                raise Unsupported("whether two tensors are one depends on the input")
             result = super().call_op(name, args, kwargs)
             if name == "mul" and isinstance(result, Symbolic) and number_kind(result) is int:
                 self._forbid_overflow(args, result)

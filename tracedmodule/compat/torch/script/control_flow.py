@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from tracedmodule.aten import Unsupported
+from tracedmodule.aten import Tensor, Unsupported
 from tracedmodule.aten.script import limits, numbers
 from tracedmodule.aten.script.evaluator import Loop, OverLimit, Variables
 from tracedmodule.aten.script.values import Raised
@@ -41,6 +41,15 @@ class ControlFlow:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder, self._script = recorder, recorder.script
         self.has_guessed = False  # a graph without any such op, or with other guards, might serve where this one fails
+        self._of_results: set[Family] = set()  # the families of the tensors that came out of a branch or a loop
+
+    def may_be_one(self, a: object, b: object) -> bool:
+        """Whether a branch or a loop has made two handles of what for some inputs is one tensor."""
+        if not (isinstance(a, Tensor) and isinstance(b, Tensor)) or a.memory is b.memory:
+            return False
+        first, second = a.memory.family, b.memory.family
+        are_related = first is second or first.frozen == second.frozen == SHARED
+        return are_related and not self._of_results.isdisjoint((first, second))
 
     @property
     def in_loop(self) -> bool:
@@ -243,7 +252,9 @@ class ControlFlow:
 
     def _commit(self, merger: Merger, nodes: Sequence[Any], families: Families) -> None:
         merger.forbid_lost_writes()
-        self._assign(merger, nodes, families)
+        chosen = {port: families(port) for port in merger.ports if port.families}
+        self._of_results.update(chosen.values())
+        self._assign(merger, nodes, chosen.__getitem__)
 
 
 def _ends_in_raising(block: list[ast.stmt]) -> bool:
