@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tracedmodule.backends.torch.tensors import to_numpy
+from tracedmodule.backends.torch.tensors import to_numpy, to_numpy_dtype, to_tensor
 from tracedmodule.errors import TraceError
 from tracedmodule.graph import module_base, pytree
 from tracedmodule.graph.finalize import content_key
@@ -54,7 +54,9 @@ class TorchMirror(Mirror):
     def _array(self, tensor: torch.Tensor, path: str) -> Array:
         key = identity(require_dense(tensor, f"the weight {path}"))
         if key not in self._weights:
-            self._weights[key] = tensor, np.array(to_numpy(tensor), order="C")
+            array = np.empty(tensor.shape, to_numpy_dtype(tensor.dtype))
+            to_tensor(array).copy_(tensor.detach())  # on all of torch's threads
+            self._weights[key] = tensor, array
         return self._weights[key][1]
 
     def known_weight(self, tensor: torch.Tensor) -> Array | None:
