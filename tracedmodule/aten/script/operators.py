@@ -18,6 +18,7 @@ from tracedmodule.aten.script.values import (
     NestedTensor,
     PendingText,
     Raised,
+    ScalarConstant,
     ScriptValue,
     children,
     concrete,
@@ -110,6 +111,9 @@ def call(
         return quantized.OPS[name](*args, **kwargs)
     args = [strings.text_of(value) if isinstance(value, PendingText) else value for value in args]
     first = args[0] if args else None
+    match name, args:  # torch's executor makes this a number again, so it does not widen the result's dtype
+        case "add" | "sub" | "mul" | "div", [Tensor(), ScalarConstant() as other, *_] if "rounding_mode" not in kwargs:
+            args = [first, other.number, *args[2:]]
     has_tensors = any(isinstance(value, Tensor) for value in args)
     if name == "dict" and not args:
         return Dict()

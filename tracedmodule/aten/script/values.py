@@ -85,6 +85,12 @@ class NumberTensor(Tensor):
         self.number = number
 
 
+class ScalarConstant(NumberTensor):
+    """A constant of rank 0. A trace writes each Python number of `x * 0.5` and the like as one."""
+
+    __slots__ = ()
+
+
 class Fields(tuple[ScriptValue, ...]):
     """A NamedTuple."""
 

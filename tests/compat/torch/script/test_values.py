@@ -1,11 +1,14 @@
 """Strings, lists and numbers, above all where TorchScript's ops differ from Python's."""
 
+import io
+
 import numpy as np
 import pytest
 import torch
 
 import tracedmodule as tm
-from tests.compat.torch.script.models import Pair, floats, from_source
+from tests.compat.torch.script.models import Pair, floats, from_source, saved
+from tracedmodule.runtime.comparison import difference
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 TEXTS = ["ab  b", " it's B\r", "abc", "-1a_b", "ab b\nB c\r\nd\v", "_ab", "1ab", "  a b "]
@@ -128,3 +131,15 @@ def test_a_stride_that_is_not_known_is_refused(tensor):
 def test_a_float_becomes_a_tensor_through_float32(made):
     doubles, longs = made.format("dtype=torch.float64"), made.format("dtype=torch.int64")
     Pair(from_source(f"def f(a: float):\n  return {doubles} % 1.0, {longs}\n")).check(123456789.25)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int32, torch.int64, torch.float16, torch.float32, torch.bool])
+@pytest.mark.parametrize("shape", [(), (3,)])
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_a_number_that_a_trace_wrote_as_a_tensor_does_not_widen_the_result(dtype, shape):
+    def model(x):
+        return x / 255.0, x * 0.5, x + 2, x * 2 - 0.25, torch.add(x, 1.5, alpha=2), x * (x.numel() * 0.5)
+
+    x = torch.full(shape, 3).to(dtype)
+    archive = saved(torch.jit.trace(model, x, check_trace=False))
+    assert difference(tm.loads(archive)(x.numpy()), torch.jit.load(io.BytesIO(archive))(x)) is None

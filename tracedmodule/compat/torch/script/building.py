@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import attrs
-import numpy as np
 
 from tracedmodule import aten
 from tracedmodule.aten import NoAdapter, Tensor, Unsupported
@@ -21,8 +20,8 @@ from tracedmodule.aten.script.values import (
     UNKNOWN,
     Instance,
     Mutable,
-    NumberTensor,
     Raised,
+    ScalarConstant,
     ScriptValue,
     number_kind,
     parts,
@@ -69,8 +68,8 @@ class Archive(NamedTuple):
     def constant_reader(self, script: Callable[[], Evaluator]) -> Callable[[int], ScriptValue]:
         def tensor(leaf: list[Any]) -> Tensor:
             array = self.arrays[leaf[1]]
-            if array.ndim == 0 and array.dtype in (np.int64, np.float64):
-                return NumberTensor(array, array.item(), _CONSTANT)
+            if array.ndim == 0 and array.dtype.kind != "c":
+                return ScalarConstant(array, array.item(), _CONSTANT)
             return Tensor(array, frozen=_CONSTANT, contiguous=array.flags.c_contiguous)
 
         return lambda number: stored.decode(self.constants[number], script(), tensor)
