@@ -18,6 +18,8 @@ def traced(module, inputs, *, dynamic=False):
 
 
 def torchscript(module, inputs):
+    if not all(torch.is_tensor(leaf) for results in module(*map(torch.clone, inputs)) for leaf in results):
+        raise NotWritten("torch.jit.trace would give tensors for these numbers")
     return _through(lambda file: torch.jit.save(torch.jit.trace(module, inputs, check_trace=False), file))
 
 
