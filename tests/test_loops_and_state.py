@@ -5,8 +5,6 @@ import copy
 import functools
 import io
 import pickle
-import signal
-import threading
 import warnings
 from typing import NamedTuple
 
@@ -278,7 +276,7 @@ def test_inside_another_trace(case):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_ctrl_c_in_a_loop_leaves_the_state_whole(backend):
+def test_ctrl_c_in_a_loop_leaves_the_state_whole(backend, press_ctrl_c):
     class Counter(tm.nn.Module):
         def __init__(self):
             super().__init__()
@@ -295,9 +293,8 @@ def test_ctrl_c_in_a_loop_leaves_the_state_whole(backend):
 
     traced = tm.trace_module(Counter(), np.array(1.0)).with_backend(backend)
     traced(np.array(2.0))
-    timer = threading.Timer(0.05, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
-        timer.start()
+        press_ctrl_c()
         traced(np.array(np.inf))
     assert (traced.slots.tolist(), traced.calls) == ([2, 0], 1)
     assert traced(np.array(3.0)).tolist() == [6, 0]

@@ -1,8 +1,6 @@
 """Loops give Python's answer on every backend and in both exports, and cost no more than their passes."""
 
 import io
-import signal
-import threading
 import tracemalloc
 import warnings
 
@@ -100,14 +98,11 @@ def test_a_size_that_only_the_step_fixes_is_guarded(backend):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_ctrl_c_stops_a_loop(backend, request):
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+def test_ctrl_c_stops_a_loop(backend, press_ctrl_c):
     model = recorded(lambda x: while_loop(lambda x: x > 0, lambda x: (x + 1,), (x,)), np.ones(())).with_backend(backend)
     model(np.array(0.0))
-    timer = threading.Timer(0.1, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
-        timer.start()
+        press_ctrl_c()
         model(np.array(1.0))
     assert model(np.array(-1.0)) == (-1,)
 
