@@ -9,7 +9,7 @@ import pytest
 
 import tracedmodule as tm
 from tests.models import weights
-from tracedmodule.backends.numpy import blas_threads, parts
+from tracedmodule.backends.numpy import blas_threads, parts, products
 from tracedmodule.ops.table import OPS
 from tracedmodule.testing.op_suite import cases, empty_cases, refusals
 
@@ -33,7 +33,7 @@ def test_the_op_suite_passes_in_small_blocks(name, request):
 
 
 def block(x):
-    """Every kind of kernel that uses threads, with the vector products that use BLAS's own."""
+    """Every kind of kernel that uses threads, and a product with a vector."""
     x = F.relu(F.conv(x, weights(96, 16, 3, 3) / 12, padding=1))
     x = F.conv(x, weights(96, 1, 3, 3) / 3, padding=1, groups=96)
     heads = F.layer_norm(x.reshape(-1, 3, 32, 1024).mT)
@@ -80,6 +80,20 @@ def test_calls_at_once_give_the_same_bits_and_leave_blas_as_it_was(model, image,
     with ThreadPoolExecutor(3) as pool:
         assert all(bits(got) == want for got in pool.map(model, [image] * 6))
     assert blas.get() == 2
+
+
+def test_a_call_that_has_used_our_threads_leaves_those_of_blas_asleep(image, blas, monkeypatch):
+    """They would spin through the next call."""
+    woken = []
+    monkeypatch.setattr(products, "_with_vector", lambda x, y: woken.append(y.shape) or x @ y)
+    row, weight = weights(1, 768), weights(1001, 768)
+    after_threads = tm.trace_module(lambda x, row: (block(x)[0], F.linear(row, weight)), image, row)
+    alone = tm.trace_module(lambda row: F.linear(row, weight), row)
+    woken.clear()
+    np.testing.assert_allclose(after_threads(image, row)[1], row @ weight.T, atol=1e-3)
+    assert not woken
+    np.testing.assert_allclose(alone(row), row @ weight.T, atol=1e-3)
+    assert woken == [(768, 1001)]
 
 
 def test_blas_has_one_thread_in_a_part_and_its_own_after_an_error(blas):

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tracedmodule.backends import in_place
-from tracedmodule.backends.executor import Executor
+from tracedmodule.backends.executor import Executor, Instrument
 from tracedmodule.backends.numpy.chains import Chain, is_link
 from tracedmodule.backends.numpy.half_products import with_half_products_in_blocks
+from tracedmodule.backends.numpy.parts import as_one_call
 from tracedmodule.backends.numpy.repeated_heads import without_repeated_heads
 from tracedmodule.backends.numpy.weight_layout import lay_out_weights
 from tracedmodule.backends.numpy.widening import widening_kernel, without_widening
@@ -22,6 +23,11 @@ from tracedmodule.ops import dtypes
 from tracedmodule.ops.dtypes import FLOAT32, DType
 from tracedmodule.ops.table import Op
 from tracedmodule.ops.types import TensorType
+
+
+class _Executor(Executor):
+    def __call__(self, inputs: Sequence[Any], instrument: Instrument | None = None) -> list[Any]:
+        return as_one_call(super().__call__, inputs, instrument)
 
 
 class NumpyBackend(Backend):
@@ -42,7 +48,7 @@ class NumpyBackend(Backend):
 
     def _compile(self, program: Program) -> Executor:
         passes = [without_widening, without_repeated_heads, with_half_products_in_blocks, lay_out_weights]
-        return Executor(program, self, passes, [self._fuse])
+        return _Executor(program, self, passes, [self._fuse])
 
     def _fuse(self, program: Program) -> Program:
         return fuse(program, is_link, lambda steps: Chain(steps, self._bind, self._for_dtype).as_step())

@@ -10,6 +10,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import numpy as np
@@ -27,6 +28,7 @@ CACHED = 1 << 17  # about how many elements a core's own cache holds
 SCRATCH = 1 << 20  # about how many elements a temporary may have, however small the tensors are
 CORES = min(cpu_count(), 16)  # more threads would mostly wait for the GIL
 _WORTH_A_THREAD = 1 << 22  # multiplications in a matrix product that take longer than waking a thread does
+_HAS_SHARED: ContextVar[bool | None] = ContextVar("has_shared", default=None)  # None outside a call of a model
 
 
 def along(axis: int, index: Any) -> tuple[Any, ...]:
@@ -63,10 +65,36 @@ def affordable_threads(scratch: int, *tensors: Array) -> int:
     return max(2, (4 * SCRATCH + 2 * sum(tensor.size for tensor in tensors)) // max(scratch, 1))
 
 
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Spare each call the page faults of new memory. glibc keeps as much as twice the largest block that was freed."""
+    np.empty(2 * SCRATCH, np.float32)
+
+
 def in_parallel(work: Callable[[T], object], parts: Iterable[T], threads: int = CORES) -> None:
     """Call `work` on each part, on at most this many threads. Inside `work`, everything runs on one thread."""
+    if threads > 1 and _HAS_SHARED.get() is False:
+        _HAS_SHARED.set(True)
+        _keep_freed_memory()
     threads = 1 if threads < 2 or blas_threads.has_turn() else min(threads, usable_cores())
     blas_threads.on_one_thread(for_each)(work, list(parts), threads)
+
+
+def as_one_call(function: Callable[..., T], *args: object) -> T:
+    """`function(*args)`, which is a call of a model for `has_shared`."""
+    token = _HAS_SHARED.set(False)
+    try:
+        return function(*args)
+    finally:
+        _HAS_SHARED.reset(token)
+
+
+def has_shared() -> bool:
+    """Whether this call of a model has cut some work into parts for threads.
+
+    It should then leave BLAS's own threads asleep. After a product they spin for 0.1 s, on the cores that ours need.
+    """
+    return bool(_HAS_SHARED.get())
 
 
 def by_rows(work: Callable[[Block, Array], object], x: Array, axis: int) -> Array:
@@ -104,7 +132,7 @@ def blockwise(function: Kernel) -> Kernel:
         def fill(block: Block) -> None:
             result[block] = function(x[block], **attributes)
 
-        in_parallel(fill, blocks(x.shape, CACHED // 2))
+        in_parallel(fill, shared_blocks(x.shape, CACHED))
         return result
 
     return in_blocks

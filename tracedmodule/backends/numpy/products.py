@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from tracedmodule.backends.numpy.backend import kernel
 from tracedmodule.backends.numpy.blas_threads import on_blas_threads
-from tracedmodule.backends.numpy.parts import Block, blocks, in_parallel, product_shares
+from tracedmodule.backends.numpy.parts import Block, blocks, has_shared, in_parallel, product_shares
 from tracedmodule.ops.dtypes import Array
 
 WORTH_PLANNING = 2048  # the number of elements from which a product repays the work of fitting it to BLAS
@@ -51,7 +52,7 @@ def _is_wide_transposed(x: Array, y: Array) -> bool:
 
 def _strip_width(x: Array, y: Array) -> int:
     """For `_in_strips`, or 0 where that is no faster."""
-    if len(x) > _FEW_ROWS or x.size * _ALIGNED // 2 > _UNPACKED or not _is_wide_transposed(x, y):
+    if not 1 < len(x) <= _FEW_ROWS or x.size * _ALIGNED // 2 > _UNPACKED or not _is_wide_transposed(x, y):
         return 0
     return _ALIGNED if x.size * _ALIGNED <= _UNPACKED else _ALIGNED // 2
 
@@ -59,7 +60,7 @@ def _strip_width(x: Array, y: Array) -> int:
 def _multiply(x: Array, y: Array, out: Array) -> None:
     if width := _strip_width(x, y):
         _in_strips(x, y, out, width)
-    elif len(x) <= _SOME_ROWS and _is_wide_transposed(x, y):
+    elif 1 < len(x) <= _SOME_ROWS and _is_wide_transposed(x, y):
         out[...] = (y.T @ x.T).T
     else:
         np.matmul(x, y, out=out)
@@ -70,6 +71,7 @@ def _cuts(length: int, count: int) -> list[slice]:
     return list(itertools.starmap(slice, itertools.pairwise(sorted({*edges, length}))))
 
 
+@functools.lru_cache(maxsize=256)
 def _tiles(rows: int, columns: int, count: int) -> list[Block]:
     """About `count` tiles of a result, as nearly square as can be, since each one repacks its parts of the operands."""
     divisors = (down for down in range(count, 0, -1) if count % down == 0)
@@ -79,9 +81,10 @@ def _tiles(rows: int, columns: int, count: int) -> list[Block]:
 
 def _of_matrices(x: Array, y: Array, bias: Array | None) -> Array:
     (rows, depth), columns = x.shape, y.shape[1]
-    is_small = rows * depth * columns < SMALL_PRODUCT
-    if is_small or 1 in (rows, columns) or depth != len(y):  # NumPy says what is wrong with the shapes
-        return _plus(x @ y if is_small else _with_vector(x, y), bias)
+    if rows * depth * columns < SMALL_PRODUCT or depth != len(y):  # NumPy says what is wrong with the shapes
+        return _plus(x @ y, bias)
+    if 1 in (rows, columns) and not has_shared():
+        return _plus(_with_vector(x, y), bias)
     result = np.empty((rows, columns), x.dtype)
     shares = product_shares(max(rows, _READING) * depth * max(columns, _READING))
     if shares == 1 and (width := _strip_width(x, y)) and x.size * width < SMALL_PRODUCT:  # so no thread is involved
@@ -128,7 +131,8 @@ def _plus(result: Array, bias: Array | None) -> Array:
 def _product(x: Array, y: Array, bias: Array | None) -> Any:
     if x.size + y.size < WORTH_PLANNING:
         return _plus(x @ y, bias)
-    if y.ndim == 2 and x.size == len(y) and x.flags.c_contiguous and y.flags.forc:  # one row, as in decoding
+    is_one_row = y.ndim == 2 and x.size == len(y) and x.flags.c_contiguous and y.flags.forc  # as in decoding
+    if is_one_row and not has_shared():
         return _plus(x @ y if y.size < SMALL_PRODUCT else _with_vector(x, y), bias)
     if x.ndim == y.ndim == 2:
         return _of_matrices(for_blas(x), for_blas(y), bias)
