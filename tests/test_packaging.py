@@ -5,6 +5,7 @@ import tomllib
 import zipfile
 from pathlib import Path
 
+import numpy as np
 from packaging.requirements import Requirement
 
 import tracedmodule as tm
@@ -32,6 +33,13 @@ def test_the_package_has_no_symlinks_which_git_for_windows_would_not_make():
 def test_importing_the_package_imports_nothing_else():
     script = "import sys, tracedmodule; print(*(name for name in sys.modules if name.startswith(('numpy', 'traced'))))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["tracedmodule"]
+
+
+def test_loading_and_running_import_neither_attrs_nor_a_tracer(tmp_path):
+    tm.save(tm.trace_module(tm.nn.Linear(2, 2), np.ones(2, "f4")), tmp_path / "model.tm")
+    script = "import sys, numpy, tracedmodule as tm; tm.load(sys.argv[1])(numpy.ones(2, 'f4')); print(*sys.modules)"
+    names = subprocess.check_output([sys.executable, "-c", script, tmp_path / "model.tm"], text=True).split()
+    assert not {"attr", "attrs", "tracedmodule.tracing"} & set(names)
 
 
 def test_msgpack_is_new_enough_to_keep_the_limits():

@@ -1,4 +1,3 @@
-import attrs
 import numpy as np
 import pytest
 
@@ -46,4 +45,4 @@ def test_the_order_of_keys_counts_only_where_the_source_depends_on_it():
     for args, kwargs in ((({"b": B, "a": A},), {"p": 1, "q": 2}), (({"a": A, "b": B},), {"q": 2, "p": 1})):
         assert signature.bind(args, kwargs)[0] is A
         with pytest.raises(tm.GuardError):
-            attrs.evolve(signature, ordered=True).bind(args, kwargs)
+            signature.replace(ordered=True).bind(args, kwargs)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import ast
 import functools
 import re
-from importlib import resources
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from tracedmodule.ops.table import REQUIRED
@@ -91,7 +91,7 @@ def _parameter(match: re.Match[str], keyword_only: bool) -> Parameter:
 def _lines() -> dict[str, list[str]]:
     by_op: dict[str, list[str]] = {}
     for file in ("signatures.txt", "other_signatures.txt"):
-        for line in resources.files(__package__).joinpath(file).read_text("utf-8").splitlines():
+        for line in Path(__file__).with_name(file).read_text("utf-8").splitlines():
             by_op.setdefault(split_name(line.partition("(")[0])[0], []).append(line)
     return by_op
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
-
-import attrs
 
 from tracedmodule.ops.dtypes import Array
 from tracedmodule.ops.operators import ScalarLike, TensorLike
@@ -40,7 +39,7 @@ def new_var(type: Type, name: str = "", constant: Array | None = None) -> Var:
     return (TensorVar if isinstance(type, TensorType) else ScalarVar)(type, name, constant)
 
 
-@attrs.define(eq=False, repr=False)
+@dataclasses.dataclass(eq=False, repr=False, slots=True)
 class Step:
     """One op, or one call of a user's code.
 
@@ -56,7 +55,7 @@ class Step:
     expr: Any
     path: str
     reuses: tuple[Var, ...] = ()
-    _inputs: list[Var] | None = attrs.field(default=None, init=False)  # every pass asks for them
+    _inputs: list[Var] | None = dataclasses.field(default=None, init=False)  # every pass asks for them
 
     def replace(self, **changes: Any) -> Step:
         fields: dict[str, Any] = {"op": self.op, "args": self.args, "outputs": self.outputs, "reuses": self.reuses}
@@ -117,7 +116,7 @@ class Fused(UserCall):
         self.steps, self.in_place, self.elementwise = steps, in_place, elementwise
 
 
-@attrs.define(eq=False, repr=False)
+@dataclasses.dataclass(eq=False, repr=False, slots=True)
 class ModuleCall:
     """The steps `start:stop` are one call of the module at `path`, nested `depth` calls below the top."""
 
@@ -129,7 +128,7 @@ class ModuleCall:
     stop: int = 0
     outputs: tuple[Var, ...] = ()
 
-    replace = attrs.evolve
+    replace = dataclasses.replace
 
     def moved(self, start: int, stop: int) -> ModuleCall:
         return ModuleCall(self.name, self.path, self.depth, start, self.inputs, stop, self.outputs)

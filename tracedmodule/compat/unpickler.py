@@ -39,6 +39,7 @@ _EMPTY: dict[str, Callable[[], Any]] = {
     "EMPTY_DICT": dict,
 }
 _ATOMS = (str, int, float, bool, bytes, type(None))
+_TEXTS = (str, bytes, bytearray)
 _MAX_TUPLE_KEYS = 2000  # their hashes can be made to collide
 
 
@@ -117,12 +118,14 @@ class Unpickler:
         for opcode, argument, _ in pickletools.genops(self.data):
             count += 1
             name = opcode.name
-            if name == "MEMOIZE":
-                self.memo[len(self.memo)] = self.stack[-1]
-            elif name in ("BINGET", "LONG_BINGET"):
-                self.stack.append(self.memo[argument])  # type: ignore[index]
-            elif name in _LITERALS:
+            if name in _LITERALS:
                 self.stack.append(argument)
+            elif name in {"BINGET", "LONG_BINGET"}:
+                self.stack.append(self.memo[argument])  # type: ignore[index]
+            elif name in {"BINPUT", "LONG_BINPUT"}:
+                self.memo[argument] = self.stack[-1]  # type: ignore[index]
+            elif name == "MEMOIZE":
+                self.memo[len(self.memo)] = self.stack[-1]
             elif name in _EMPTY:
                 self.stack.append(_EMPTY[name]())
             else:
@@ -132,8 +135,6 @@ class Unpickler:
     def _step(self, name: str, argument: Any) -> None:
         stack = self.stack
         match name:
-            case "BINPUT" | "LONG_BINPUT":
-                self.memo[argument] = stack[-1]
             case "MARK":
                 self.marks.append(stack)
                 self.stack = []
@@ -180,7 +181,10 @@ class Unpickler:
                 raise malformed(f"it uses the opcode {name} in a way that model files do not")
 
     def _pop(self, count: int) -> list[Any]:
-        return [self.stack.pop() for _ in range(count)][::-1]
+        if len(self.stack) < count:
+            raise IndexError
+        items, self.stack[-count:] = self.stack[-count:], ()
+        return items
 
     def _pop_mark(self) -> list[Any]:
         items, self.stack = self.stack, self.marks.pop()
@@ -217,5 +221,5 @@ class Unpickler:
         """Account for the data that a call is given, since the memo can hand the same data to any number of calls."""
         self.copying.spend(len(parts))
         for part in parts:
-            if isinstance(part, str | bytes | bytearray):
+            if isinstance(part, _TEXTS):
                 self.copying.spend(len(part))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import attrs
 import numpy as np
 
 from tracedmodule.errors import GraphError
@@ -48,7 +47,7 @@ class Builder(MemberReader):
         """Close the graph: it is called by `signature`, and returns `result`, then any captured outputs."""
         spec, leaves = pytree.flatten(result)
         self.graph.return_expr.set_inputs([self.node_for(leaf) for leaf in (*leaves, *hidden)])
-        self.graph.signature = attrs.evolve(signature, result=spec)
+        self.graph.signature = signature.replace(result=spec)
 
     def node_for(self, value: Any) -> Node:
         """The Node for an array or module: a `GetAttr` if the graph's module has it below, else a `Constant`."""
@@ -76,7 +75,9 @@ class Builder(MemberReader):
     def _add(self, expr: Expr, results: Sequence[Type], name: str) -> list[Node]:
         self.graph.insert(expr, self.before)
         self.added.append(expr)
-        return [self.graph.new_output(expr, result, name) for result in results]
+        for result in results:
+            self.graph.new_output(expr, result, name)
+        return expr._outputs.copy()
 
     def op_spec(self, op: Op, args: tuple[object, ...]) -> tuple[tuple[Spec, ...], list[Node]]:
         """The `args_spec` and the inputs of an Expr for an op's bound arguments."""
@@ -84,7 +85,7 @@ class Builder(MemberReader):
 
         def slot(value: object) -> Slot:
             inputs.append(self.node_for(value))
-            return Slot(len(inputs) - 1)
+            return pytree.slot(len(inputs) - 1)
 
         return op.map_values(args, slot), inputs
 
@@ -189,7 +190,12 @@ class Builder(MemberReader):
         results: Sequence[Type],
     ) -> CallMethod:
         node = self.node_for(module)
-        (specs, named), leaves = pytree.flatten(((node, *args), kwargs), opaque=True)
+        leaves: list[Any] = [node, *args]
+        named: dict[str, Spec] = {}
+        if not kwargs and all(map(types.is_value, leaves)):
+            specs = tuple(map(pytree.slot, range(len(leaves))))
+        else:
+            (specs, named), leaves = pytree.flatten((tuple(leaves), kwargs), opaque=True)
         inputs = [self.node_for(leaf) for leaf in (*leaves, *hidden)]
         expr = CallMethod(None, inputs, specs, named, result, method=method, source=self.source)
         self._add(expr, results, f"{node.name}_out")

@@ -319,7 +319,7 @@ class CallMethod(Call):
     def set_graph(self, graph: InternalGraph) -> None:
         """Call this one of the traced module's graphs."""
         self._callee = graph
-        graph._callers.add(self)
+        graph._add_caller(self)
 
     @property
     def calls_module(self) -> bool:
@@ -363,8 +363,11 @@ class CallMethod(Call):
     def graph_inputs(self, graph: InternalGraph, inputs: Sequence[T]) -> list[T]:
         """`inputs`, after the module, in the order of the called graph's; hidden ones come last."""
         call = self.args_spec[1:], self.kwargs_spec
-        ports = graph.signature.bind(*pytree.fill(call, inputs, registered=False))
-        ports += inputs[1 + pytree.slot_count(call) :]
+        if not self.kwargs_spec and graph.signature.takes_in_order(call[0]):
+            ports = list(inputs[1:])
+        else:
+            ports = graph.signature.bind(*pytree.fill(call, inputs, registered=False))
+            ports += inputs[1 + pytree.slot_count(call) :]
         if len(ports) != len(graph._inputs) - 1:
             raise GraphError(f"{graph.qualname} takes {len(graph._inputs) - 1} inputs, but is given {len(ports)}")
         return ports
@@ -420,7 +423,7 @@ class CallMethod(Call):
 
     def _module_results(self, module: Owner) -> Sequence[object]:
         if graph := self._graph_of(module):
-            graph._callers.add(self)
+            graph._add_caller(self)
             for port, node in zip(self.graph_inputs(graph, self._inputs), graph._inputs[1:], strict=True):
                 if not isinstance(port, Node) or not types.compatible(node.type, port.type):
                     raise GuardError(f"{node.name} is {getattr(port, 'type', port)}, but the trace assumed {node.type}")

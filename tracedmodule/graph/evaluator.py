@@ -62,7 +62,8 @@ class Evaluator(Generic[V]):
         return call.interpret(*inputs)
 
     def run_graph_call(self, call: CallMethod, inputs: list[V]) -> Sequence[V]:
-        (graph,), slots = call.subgraphs, call.input_slots()
+        (graph,) = call.subgraphs
+        slots = call.graph_inputs(graph, range(len(inputs)))
         given = [inputs[slot] for slot in slots]
         self.enter_graph(graph, [call._inputs[slot] for slot in slots], given)
         return call.graph_results(graph, self.run_graph(graph, [inputs[0], *given]))

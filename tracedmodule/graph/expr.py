@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 
 Member: TypeAlias = Array | Owner  # a weight or a child
+_MEMBER_TYPES = (Owner, np.ndarray)
 
 
 def type_of_member(value: Member) -> Type:
@@ -187,7 +188,7 @@ class Expr(Pickled):
 
     def _note_as_caller(self) -> None:
         for graph in self.subgraphs:
-            graph._callers.add(self)
+            graph._add_caller(self)
 
     def _link(self) -> None:
         for slot, node in enumerate(self._inputs):
@@ -330,7 +331,7 @@ class GetAttr(Expr):
 
     def _member(self, module: Owner) -> Member:
         value = module.__dict__.get(self._name)
-        if not isinstance(value, (Owner, np.ndarray)):
+        if not isinstance(value, _MEMBER_TYPES):
             raise GraphError(f"{module._type_name()} has no weight or child called {self._name!r}")
         return value
 

@@ -72,6 +72,9 @@ class ExprList(Generic[E]):
         previous.next = before.previous = expr
         self._length, self._listed = self._length + 1, None
         low = 0 if previous is self.end else previous.order  # an Input has order 0
+        if before is self.end:
+            expr.order = low + _GAP
+            return
         # Take in later Exprs until their keys leave room, then spread them evenly over it.
         crowded, limit = [expr], before
         while limit is not self.end and limit.order - low <= (len(crowded) + 1) ** 2:

@@ -77,7 +77,7 @@ def renumber(root: Owner) -> None:
     def visit(graph: InternalGraph) -> None:
         done.add(graph)
         graph.ids = ids
-        for expr in (*(node.expr for node in graph._inputs), *graph.body):
+        for expr in [node.expr for node in graph._inputs] + graph.body.snapshot():
             expr.id, ids.expr = ids.expr, ids.expr + 1
             for node in expr._outputs:
                 node.id, ids.node = ids.node, ids.node + 1

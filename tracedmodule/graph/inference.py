@@ -74,6 +74,8 @@ def _run_layer(job: tuple[Layer, CallSpec, list[Type]]) -> object:
 def admit(name: str, declared: Type, value: object, given: Type | None = None) -> None:
     """Check a value against an input's type, with a guard for each size that is dynamic only in the value."""
     given = given or type_of(value)
+    if given is declared:
+        return
     if not types.compatible(declared, given):
         raise GuardError(f"{name} is {given}, but the trace assumed {declared}")
     if isinstance(declared, TensorType) and isinstance(given, TensorType):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, cast
-from weakref import WeakSet
+from weakref import ref
 
 from tracedmodule.errors import FormatError, GraphError
 from tracedmodule.graph import graph_state, inference, printer, pytree, search, serde
@@ -65,7 +65,7 @@ class InternalGraph(Pickled):
         self.names: dict[str, Node] = {}
         self._suffixes: dict[str, int] = {}
         self.ids = Ids()
-        self._callers: WeakSet[Expr] = WeakSet()  # the Exprs seen to call it; some may no longer do so
+        self._callers: set[ref[Expr]] = set()  # the Exprs seen to call it; some may no longer do so
 
     @property
     def name(self) -> str:
@@ -207,15 +207,19 @@ class InternalGraph(Pickled):
         paths, outputs = self.signature.state.writes if self.signature.state else (), self.return_expr._inputs
         return dict(zip(paths, outputs[len(outputs) - len(paths) :], strict=True))
 
+    def _add_caller(self, expr: Expr) -> None:
+        self._callers.add(ref(expr))
+
     def callers(self) -> list[Expr]:
         """The Exprs that have this among their subgraphs. One is known once it has been built or verified."""
-        placed = [expr for expr in self._callers if expr.parent and expr.parent in expr.parent.owner._graphs]
+        seen = [caller() for caller in self._callers]
+        placed = [expr for expr in seen if expr and expr.parent and expr.parent in expr.parent.owner._graphs]
         return sorted((expr for expr in placed if self in expr.subgraphs), key=lambda expr: expr.id)
 
     def take_place_of(self, old: InternalGraph) -> None:
         """Stand where another graph of the same module does: in the module's list, and for all its callers."""
         for call in old.callers():
-            self._callers.add(call)
+            self._add_caller(call)
             if isinstance(call, CallMethod):
                 call.set_graph(self)
         graphs = self.owner._graphs

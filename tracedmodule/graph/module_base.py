@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tracedmodule.graph.internal_graph import InternalGraph
 
 MAX_EXPRS = 5_000_000  # once calls are expanded; also the limit of paths in the module tree
+_FEW_MEMBERS = 32  # a search through this many costs less than an index of all below them
 
 # "traced" has graphs; "layer" is one of ours, whose `forward` can be run on types; "user" is registered with
 # `tm.register_as_builtin` and only ever runs on arrays; "plain" is any other, which a tracer looks into.
@@ -238,6 +239,10 @@ def _remember_places(root: Owner, places: dict[int, tuple[Owner, str]]) -> None:
 
 def place_of(root: Owner, value: object) -> tuple[Owner, str] | None:
     """The module nearest to `root` that has `value` itself as an attribute, and that attribute's name."""
+    if root._places is None and len(members := vars(root)) <= _FEW_MEMBERS:
+        for name, member in members.items():
+            if member is value is not root and isinstance(member, _MEMBERS):
+                return root, name
     place = _places(root).get(id(value))
     # A call replaces the state's arrays without an edit, so the id may be that of one which is gone.
     return place if place and vars(place[0]).get(place[1]) is value else None

@@ -28,6 +28,14 @@ class Slot(NamedTuple):
     number: int
 
 
+_SLOTS = tuple(map(Slot, range(16)))
+
+
+def slot(number: int) -> Slot:
+    """Nearly every value in a graph is one of the first few, so those are shared."""
+    return _SLOTS[number] if number < len(_SLOTS) else Slot(number)
+
+
 class Packed(NamedTuple):
     """A "namedtuple" or "record" whose `aux` is (fields, absent fields), or a "registered" type with its own."""
 
@@ -62,6 +70,8 @@ def _unpack(value: Any) -> Packed | None:
         name, _, container = user_code.CONTAINER_CLASSES[cls]
         children, aux = container.flatten(value)
         return Packed("registered", name, aux, tuple(children))
+    if cls in _NESTED:
+        return None
     if isinstance(value, Record):
         return Packed("record", value._name, (tuple(value), value._absent), value.to_tuple())
     if dataclasses.is_dataclass(cls):
@@ -81,21 +91,23 @@ def flatten(
     value: object, is_leaf: Callable[[object], bool] = is_value, *, opaque: bool = False
 ) -> tuple[Any, list[Any]]:
     """A spec and its leaves. An object of an unknown type is a `TraceError`, or with `opaque` a `Token`."""
+    if is_leaf(value):
+        return slot(0), [value]
     leaves: list[Any] = []
 
     def visit(item: object, depth: int) -> Spec:
         if is_leaf(item):
             leaves.append(item)
-            return Slot(len(leaves) - 1)
+            return slot(len(leaves) - 1)
         if type(item) in ATOMS or isinstance(item, np.dtype | Token):
             return item
         if depth >= MAX_NESTING:
             raise TraceError(f"an argument or result is nested deeper than the limit of {MAX_NESTING}")
         if packed := _unpack(item):
-            items = tuple(visit(child, depth + 1) for child in packed.items)
+            items = tuple([visit(child, depth + 1) for child in packed.items])
             return packed._replace(aux=_constant(packed.aux), items=items)
         if isinstance(item, tuple | list):
-            return (tuple if isinstance(item, tuple) else list)(visit(child, depth + 1) for child in item)
+            return (tuple if isinstance(item, tuple) else list)([visit(child, depth + 1) for child in item])
         if isinstance(item, Mapping):
             return {_constant(key): visit(child, depth + 1) for key, child in item.items()}
         if type(item) is slice:
@@ -124,6 +136,8 @@ def flatten_result(value: object) -> tuple[Any, list[Any]]:
 
 
 def _constant(value: object) -> Spec:
+    if type(value) is str:
+        return value
     spec, leaves = flatten(value)
     if leaves or tokens(spec):
         raise TraceError(f"a key, or a registered type's aux, must be plain data; {value!r} is not")

@@ -13,7 +13,7 @@ from typing import Any, TypedDict, TypeVar, get_args, get_origin
 import numpy as np
 
 from tracedmodule.errors import FormatError, VersionError
-from tracedmodule.graph.pytree import MAX_NESTING, Packed, Slot, Token
+from tracedmodule.graph.pytree import MAX_NESTING, Packed, Slot, Token, slot
 from tracedmodule.ops import dtypes
 from tracedmodule.ops.types import MAX_INT_BITS
 
@@ -140,7 +140,6 @@ def checked(cls: type[S], plain: object) -> S:
 
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes})
 _UNCHANGED = _PLAIN - {int}  # an int may be too large for msgpack
-_SLOTS = tuple(map(Slot, range(16)))  # shared, since nearly every value in a graph is one of these
 _TOO_DEEP = f"a value is nested deeper than the limit of {MAX_NESTING}"
 
 
@@ -215,7 +214,7 @@ def decode(data: object, refs: Sequence[object] = (), depth: int = 0) -> Any:
             raise FormatError(_TOO_DEEP)
         tag, last = data[0], data[-1]
         if tag == "slot" and len(data) == 2 and type(last) is int and last >= 0:
-            return _SLOTS[last] if last < len(_SLOTS) else Slot(last)
+            return slot(last)
         if tag == "tuple":
             return decode_each(data[1:], refs, depth + 1)
         if tag == "ref" and len(data) == 2 and type(last) is int and 0 <= last < len(refs):

@@ -5,10 +5,9 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
-
-import attrs
 
 from tracedmodule.errors import GuardError, TraceError
 from tracedmodule.graph import pytree
@@ -16,16 +15,17 @@ from tracedmodule.graph.state_ports import StatePorts, Variant
 from tracedmodule.ops.types import is_value
 
 
-@attrs.frozen(eq=False, slots=False)
+@dataclass(eq=False, repr=False)
 class Signature:
     """The slots of `arguments` number the graph's inputs after `self`, and those of `result` its outputs.
 
-    Inputs and outputs past the last slot are captured values, which only a calling Expr can connect.
+    Inputs and outputs past the last slot are captured values, which only a calling Expr can connect. Graphs may share
+    a signature, so an edit takes another from `replace`.
     """
 
     positional: tuple[str, ...] = ()  # the names that positional arguments take
-    arguments: dict[str, Any] = attrs.Factory(dict)  # a spec for each argument of the traced call
-    defaults: dict[str, Any] = attrs.Factory(dict)  # the original's defaults, where they are plain data
+    arguments: dict[str, Any] = field(default_factory=dict)  # a spec for each argument of the traced call
+    defaults: dict[str, Any] = field(default_factory=dict)  # the original's defaults, where they are plain data
     result: pytree.Spec = None
     ordered: bool = False  # the result depends on the order of the keys of a mapping among the arguments
     refusal: str | None = None  # why the graph is only right when its parent calls it
@@ -61,6 +61,18 @@ class Signature:
             if not tensors and all(token.exact for token in pytree.tokens(spec)):
                 defaults[parameter.name] = spec
         return cls(tuple(positional), arguments, defaults), leaves
+
+    def replace(self, **changes: Any) -> Signature:
+        return Signature(**{name: getattr(self, name) for name in self.__match_args__} | changes)
+
+    def takes_in_order(self, specs: tuple[pytree.Spec, ...]) -> bool:
+        """A quick test of whether a call's positional arguments, after the module, are the inputs as they come."""
+        if tuple(self.arguments) != self.positional[: len(specs)] or len(specs) != len(self.arguments):
+            return False
+        for number, (given, own) in enumerate(zip(specs, self.arguments.values(), strict=True)):
+            if given is not pytree.slot(number + 1) or own is not pytree.slot(number):
+                return False
+        return True
 
     def input_names(self) -> list[str]:
         """What the caller calls each input, such as `x` or `batch['ids']`."""

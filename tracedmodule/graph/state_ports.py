@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
-
-import attrs
 
 from tracedmodule.errors import FormatError
 from tracedmodule.graph import serde
@@ -13,14 +12,14 @@ StateConstant: TypeAlias = bool | int | float | str | None
 CONSTANT_TYPES = (bool, int, float, str, type(None))
 
 
-@attrs.frozen(eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class StatePorts:
     """How a graph uses the state, whose entries it names by their paths. It leaves every other entry alone."""
 
     reads: tuple[str, ...] = ()  # the entry for each of the graph's last inputs
     writes: tuple[str, ...] = ()  # the entry for each of its last outputs
-    expects: dict[str, StateConstant] = attrs.Factory(dict)  # it runs only while the entries have these values
-    sets: dict[str, StateConstant] = attrs.Factory(dict)
+    expects: dict[str, StateConstant] = field(default_factory=dict)  # it runs only while the entries have these
+    sets: dict[str, StateConstant] = field(default_factory=dict)
 
     def paths(self) -> list[str]:
         return list(dict.fromkeys([*self.reads, *self.expects, *self.writes, *self.sets]))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-import attrs
 import numpy as np
 
 from tracedmodule.errors import OpError
@@ -15,7 +15,7 @@ MAX_RANK = 64  # NumPy's own limit
 MAX_INT_BITS = 4096  # of a Python int in a graph; a far larger one could fill memory, and cannot be printed
 
 
-@attrs.frozen(cache_hash=True)
+@dataclass(frozen=True, slots=True)
 class TensorType:
     """A dtype and a rank, with None for each size that is dynamic."""
 
@@ -36,7 +36,7 @@ class TensorType:
         return f"{name_of(self.dtype)}[{', '.join('?' if size is None else str(size) for size in self.shape)}]"
 
 
-@attrs.frozen(cache_hash=True)
+@dataclass(frozen=True, slots=True)
 class ScalarType:
     """A Python bool, int or float known only during a run: a size, or something computed from sizes."""
 

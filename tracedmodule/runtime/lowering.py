@@ -18,6 +18,7 @@ from tracedmodule.ops.kinds import as_tensor
 from tracedmodule.ops.table import Op
 from tracedmodule.ops.types import Type, Value, admits, type_of
 from tracedmodule.runtime.observers import read_only
+from tracedmodule.utils.call_stack import with_room
 
 
 def _user_call(callee: Callee, call: pytree.Spec, result: pytree.Spec, results: Sequence[Type]) -> UserCall:
@@ -150,6 +151,6 @@ def lower(graph: InternalGraph, watched: Collection[Node] = ()) -> Program:
     A Node of a graph that is called several times gives its last value.
     """
     lowering = Lowering(member_paths(graph.owner), watched)
-    program = lowering.lower(graph)
+    program = with_room(lowering.lower, graph)
     program.outputs += [lowering.var_for(lowering.seen[node]) for node in watched]
     return program

@@ -18,7 +18,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping
 
-import attrs
 import numpy as np
 
 from tracedmodule.errors import GraphError
@@ -131,7 +130,7 @@ def declare(
         return
     graph.keep_inputs([*(node for node in graph.inputs[1:] if node not in given), *reads.values()])
     graph.return_expr.set_inputs([*graph.outputs, *outputs.values()])
-    graph.signature = attrs.evolve(graph.signature, state=ports)
+    graph.signature = graph.signature.replace(state=ports)
     _tie_children(graph, ports.paths())
 
 
@@ -146,7 +145,7 @@ def _tie_children(top: InternalGraph, paths: list[str]) -> None:
                 graph.erase(unused)
         if id(graph.owner) in holders and not graph.signature.refusal:
             refusal = "it has state, which only a call of the whole model keeps up to date"
-            graph.signature = attrs.evolve(graph.signature, refusal=refusal)
+            graph.signature = graph.signature.replace(refusal=refusal)
         called = dict.fromkeys(inner for expr in graph.body for inner in expr.subgraphs if inner not in seen)
         graphs += called
         seen.update(called)

@@ -1,22 +1,17 @@
-"""Loading a model: check the bytes, migrate the states, rebuild, upgrade and verify."""
+"""Loading a model of any format. Each reader is imported when a file first needs it."""
 
 from __future__ import annotations
 
 import io
 from collections.abc import Collection
-from contextlib import ExitStack, nullcontext
 from importlib import import_module
 from typing import NamedTuple
 
-import numpy as np
-
 from tracedmodule.backends.registry import get_backend
-from tracedmodule.compat import migrations
-from tracedmodule.errors import CorruptFileError, FormatError, VersionError
+from tracedmodule.errors import FormatError
 from tracedmodule.graph.module_base import all_modules
 from tracedmodule.runtime.traced_module import TracedModule, runtime_of
-from tracedmodule.serialization import container, rebuilding, record, requirements, rewritten, sniffing
-from tracedmodule.serialization.container import VERSION_KEY, WRITER_KEY, Layout, TensorInfo
+from tracedmodule.serialization import requirements, sniffing
 from tracedmodule.utils import byte_streams
 from tracedmodule.utils.byte_streams import File, Source
 from tracedmodule.utils.garbage_collection import collect_if_worthwhile, collector_paused, note_memory
@@ -42,19 +37,6 @@ class Loaded(NamedTuple):
     format: str
     version: int | None = None
     writer: str | None = None
-
-
-def _format_version(layout: Layout) -> int:
-    text = layout.metadata.get(VERSION_KEY, "")
-    version = int(text) if text.isascii() and text.isdecimal() and len(text) < 10 else 0
-    if version > migrations.FORMAT_VERSION:
-        doubt = "" if layout.intact else " (or is damaged, since its digest is wrong too)"
-        raise VersionError(f"it has format {version}{doubt}, and this release reads up to {migrations.FORMAT_VERSION}")
-    if not layout.intact:
-        raise CorruptFileError("it is damaged: the digest of its header and graph record is wrong")
-    if not version:
-        raise FormatError("its format version is missing or malformed")
-    return version
 
 
 def _check_allowed(found: str, formats: Collection[str]) -> None:
@@ -88,25 +70,10 @@ def read(source: Source, *, verify: bool, mmap: bool | None, strict: bool, forma
         if strict:
             requirements.require_registered(all_modules(model))
         return Loaded(model, found)
-    original, layout = rewritten.read_layout(source)
-    metadata = {key: value for key, value in layout.metadata.items() if key not in (VERSION_KEY, WRITER_KEY)}
-    writer = layout.metadata.get(WRITER_KEY, "an unknown release")
-    with rebuilding.checking(writer):
-        version = _format_version(layout)
-        state = record.unpack(layout.tables, version)
-        infos = [TensorInfo.checked(row) for row in state["tensors"]]
-        starts = container.tensor_starts(layout, infos)
-    with ExitStack() as checks:
-        if mmap is None:
-            tensors = [np.broadcast_to(np.zeros((), info.dtype), info.shape) for info in infos]
-        else:
-            data = original.data(layout.start, layout.size, mmap, container.data_check(layout))
-            tensors = [info.view(data, start) for info, start in zip(infos, starts, strict=True)]
-            if verify:
-                checks.enter_context(nullcontext() if original is source else rewritten.blamed())
-                checks.enter_context(container.checking_digests(layout, data, infos, starts))
-        with rebuilding.checking(writer):
-            return Loaded(rebuilding.rebuild(state, tensors, metadata, strict), found, version, writer)
+    from tracedmodule.serialization import reading
+
+    model, version, writer = reading.read(source, verify=verify, mmap=mmap, strict=strict)
+    return Loaded(model, found, version, writer)
 
 
 def load(

@@ -21,6 +21,7 @@ from tracedmodule.runtime.traced_module import TracedModule, runtime_of
 from tracedmodule.tracing import draws
 from tracedmodule.tracing.replay import SWITCHES
 from tracedmodule.tracing.session import Options
+from tracedmodule.utils.call_stack import with_room
 
 
 def is_torch(model: Any, example: Any) -> bool:
@@ -47,7 +48,7 @@ def _trace(model: Any, args: Any, kwargs: Any, options: Options, into: TracedMod
         raise TypeError(f"args must be a tuple of the example's arguments, not a {type(args).__name__}; write (x,)")
     options = attrs.evolve(options, check=options.check and SWITCHES["replay"], expr_check=SWITCHES["exprs"])
     with dispatch.interpreting(dispatch.EAGER), draws.allowed(options.random):
-        traced: TracedModule = front_end(model, (tuple(args), dict(kwargs or {})), options, into)
+        traced: TracedModule = with_room(front_end, model, (tuple(args), dict(kwargs or {})), options, into)
     runtime_of(traced).may_draw |= options.random
     return traced
 

@@ -273,7 +273,7 @@ class ModelTracer(Tracer):
                     connected[id(leaf)] = leaf, leaf._ref, port
                     self._repoint(leaf, port)
             if len(connected) < len(outer):
-                signature = attrs.evolve(signature, refusal=_BYPASSED)
+                signature = signature.replace(refusal=_BYPASSED)
         result = None
         try:
             result = run(*args, **kwargs)
@@ -281,7 +281,7 @@ class ModelTracer(Tracer):
             with self.recording():
                 spec, returned = self.flatten(result)
                 if pytree.tokens(spec):
-                    signature = attrs.evolve(signature, refusal=_UNSAVED_RESULT)
+                    signature = signature.replace(refusal=_UNSAVED_RESULT)
                 inner = [self.node_for(leaf) for leaf in returned]
                 scope.builder.finish(signature, pytree.fill(spec, inner, registered=False))
                 self.scope = parent
@@ -307,7 +307,7 @@ class ModelTracer(Tracer):
         spec, leaves = self.flatten((args, kwargs))
         args, kwargs = pytree.fill(spec, list(map(pytree.Slot, range(len(leaves)))), registered=False)
         signature, order = Signature.of(forward, args, kwargs, lambda item: type(item) is pytree.Slot, opaque=True)
-        return attrs.evolve(signature, ordered=True), [leaves[slot.number] for slot in order]
+        return signature.replace(ordered=True), [leaves[slot.number] for slot in order]
 
     def _returned(self, value: Any, scope: Scope, output: Node, written: dict[int, Proxy]) -> Any:
         """What the caller gets for a result. An argument that comes back is one array, but two Nodes."""

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import attrs
-
 from tracedmodule.graph import finalize, module_base
 from tracedmodule.runtime import state as module_state
 from tracedmodule.runtime.traced_module import TracedModule, runtime_of
@@ -48,7 +46,7 @@ def _tidy(session: Session, calls: state.Calls) -> None:
             scope.drop_unused(every_op=session.drops_unused_ops)
         graph.return_expr.set_inputs(outputs)
         notes = [*recording.tracer.notes, *(state.unread_note(place) for place in calls.unread)]
-        graph.signature = attrs.evolve(graph.signature, notes=tuple(notes))
+        graph.signature = graph.signature.replace(notes=tuple(notes))
 
 
 def _check(session: Session, calls: state.Calls, entries: Entries) -> None:

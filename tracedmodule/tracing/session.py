@@ -295,7 +295,7 @@ class Session:
                 with self.intercepting(tracer), draws.run_on_proxies(self.reach):
                     result = self.original.function(*args, **kwargs)
                 with tracer.recording():
-                    signature = attrs.evolve(signature, ordered=self._order_matters(signature, containers))
+                    signature = signature.replace(ordered=self._order_matters(signature, containers))
                     tracer.finish(signature, result)
                     recording.after = state_after(tracer, start, state)
         finally:

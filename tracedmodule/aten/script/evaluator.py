@@ -191,9 +191,9 @@ class Evaluator:
     # Expressions
 
     def value(self, node: ast.expr, variables: Variables) -> ScriptValue:
+        if type(node) is ast.Name:
+            return variables[node.id] if node.id in variables else _NAMED[node.id]
         match node:
-            case ast.Name():
-                return variables[node.id] if node.id in variables else _NAMED[node.id]
             case ast.Call():
                 return self._call(node, variables)
             case ast.Constant(value=value) if value is None or isinstance(value, int | float | complex | str):

@@ -11,8 +11,10 @@ from typing import NamedTuple
 from tracedmodule.aten.script.limits import MAX_CODE_FILE
 from tracedmodule.errors import FormatError
 
-# torch.jit.trace writes a class for each instance. Those of equal layers differ only here, and nothing reads this.
-_TYPE_OF_SELF = re.compile(rb"^(  def \w+\(self): __torch__[\w.]+", re.MULTILINE)
+# torch.jit.trace writes a class for each instance. Those of equal layers differ only in the classes that they name
+# for `self` and for their children, and nothing reads these.
+_NAMED_CLASS = re.compile(rb"""(\n  (?:def \w+\(self: |\w+ : |__annotations__\["\w+"\] = )__torch__)[\w.]+""")
+_ONE_MODULE = re.compile(rb"class \w+\(Module\):\n(?: .*\n)*+")
 
 
 class Function(NamedTuple):
@@ -29,6 +31,8 @@ class Function(NamedTuple):
     @property
     def defaults(self) -> dict[str, ast.expr]:
         given = self.node.args
+        if not given.defaults and not given.kw_defaults:
+            return {}
         pairs = [*zip(given.args[::-1], given.defaults[::-1], strict=False)]
         pairs += [(name, value) for name, value in zip(given.kwonlyargs, given.kw_defaults, strict=True) if value]
         return {parameter.arg: value for parameter, value in pairs}
@@ -101,7 +105,8 @@ class Code:
     def _tree(self, text: bytes, file: str) -> ast.Module:
         if len(text) > MAX_CODE_FILE:
             raise FormatError(f"{file!r} has {len(text):,} bytes, which is over the limit of {MAX_CODE_FILE:,}")
-        text = _TYPE_OF_SELF.sub(rb"\1", text)
+        if _ONE_MODULE.fullmatch(text):
+            text = b"".join(_NAMED_CLASS.split(text))
         if text not in self._trees:
             self._trees[text] = _parse(text, file)
         return self._trees[text]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import OrderedDict
 from dataclasses import dataclass
 from typing import IO, Any
@@ -63,7 +64,11 @@ class Device:
 
 
 def storage_dtype(storage_type: Any) -> np.dtype[Any]:
-    name = storage_type.name.replace(".cuda.", ".") if type(storage_type) is Global else "?"
+    return _storage_dtype(storage_type.name.replace(".cuda.", ".") if type(storage_type) is Global else "?")
+
+
+@functools.cache
+def _storage_dtype(name: str) -> np.dtype[Any]:
     if name not in _STORAGES:
         raise FormatError(f"it holds a storage of the type {quoted(name)}, which is not supported")
     return dtype_named(_STORAGES[name])

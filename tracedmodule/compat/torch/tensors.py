@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -28,7 +29,7 @@ def dtype_named(name: str) -> DType:
     return dtypes.from_name(_INTEGERS_OF.get(name, name))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Storage:
     """Bytes that any number of tensors view. An untyped storage has the dtype uint8."""
 
@@ -68,7 +69,7 @@ def quantized(integers: Array, scale: Any, zero: Any, axis: Any = None) -> Quant
 
 def _counts(values: Any) -> tuple[int, ...]:
     is_short = isinstance(values, tuple | list) and len(values) <= MAX_RANK
-    if not (is_short and all(type(value) is int and value >= 0 for value in values)):
+    if not is_short or (values and ({*map(type, values)} != {int} or min(values) < 0)):
         raise malformed("a tensor has a strange shape, stride or offset")
     return tuple(values)
 
@@ -105,10 +106,11 @@ class Tensors:
             if math.prod(size or 1 for size in shape) >= 2**56:
                 raise malformed("a tensor has a strange shape")
             return np.empty(shape, dtype)
-        strides = tuple(stride if size > 1 else 0 for size, stride in zip(shape, strides, strict=True))
+        if 1 in shape:
+            strides = tuple([stride if size > 1 else 0 for size, stride in zip(shape, strides, strict=True)])
         key = (id(storage.content), dtype, offset, shape, strides)
         if key not in self._views:
-            last = offset + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+            last = offset + sum(map(operator.mul, shape, strides)) - sum(strides)
             if (last + 1) * dtype.itemsize > storage.content.size:
                 raise malformed("a tensor reaches past the end of its storage")
             self._viewed.spend(math.prod(shape) * dtype.itemsize)

@@ -6,8 +6,6 @@ import itertools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-import attrs
-
 from tracedmodule.editing import pruning
 from tracedmodule.editing.extraction.lost_sizes import Cut, restate_guards, restate_sizes
 from tracedmodule.editing.sites import Key, Site, Sites, entry_graphs, require_traced, result_spec
@@ -221,7 +219,7 @@ class _Part(Inlining):
         graph = self.graph
         spec, results = pytree.flatten(self._result)
         graph.return_expr.set_inputs([*results, *self._new_state])
-        graph.signature = attrs.evolve(graph.signature, result=spec)
+        graph.signature = graph.signature.replace(result=spec)
         guards = restate_guards(self._cut(), self._lost) if self._lost else []
         live = self._live | search.ancestors(guards)
         for expr in reversed(graph.body):
@@ -229,12 +227,12 @@ class _Part(Inlining):
                 graph.erase(expr)
         if self.source.signature.state and not self._keeps_state:
             graph.keep_inputs([node for node in graph.inputs[1:] if node not in set(self._old_state)])
-            graph.signature = attrs.evolve(graph.signature, state=None, variant=None)
+            graph.signature = graph.signature.replace(state=None, variant=None)
         if self._given:
             arguments, inputs = pytree.flatten(self._arguments)
             graph.keep_inputs(inputs)
             parameters = {"positional": tuple(arguments), "arguments": arguments, "defaults": {}, "ordered": False}
-            graph.signature = attrs.evolve(graph.signature, **parameters)
+            graph.signature = graph.signature.replace(**parameters)
         self.replace_source()
 
 

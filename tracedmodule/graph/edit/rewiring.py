@@ -115,7 +115,7 @@ class Rewiring:
             return expr.infer_types()
         self._changes.set(expr, "_callee", expr._callee)  # it changes by itself if another module is now called
         if isinstance(expr, CallMethod) and (graph := expr.graph):
-            graph._callers.add(expr)
+            graph._add_caller(expr)
             self._enter(expr, graph)
         inferred = expr.infer_types()
         return (_probed(expr) or inferred) if unlike else inferred

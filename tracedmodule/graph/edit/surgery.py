@@ -7,8 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import attrs
-
 from tracedmodule.errors import GraphError, TraceError
 from tracedmodule.graph import pytree, search
 from tracedmodule.graph.calls import Call, CallMethod
@@ -177,7 +175,7 @@ def _require_top(graph: InternalGraph) -> None:
 
 def _set_signature(changes: Transaction, graph: InternalGraph, **fields: Any) -> None:
     changes.touch(graph.owner)
-    changes.set(graph, "signature", attrs.evolve(graph.signature, **fields))
+    changes.set(graph, "signature", graph.signature.replace(**fields))
     variants.note_edit(changes, graph, "the outputs were changed" if "result" in fields else "the inputs were changed")
 
 

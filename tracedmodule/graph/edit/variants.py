@@ -9,8 +9,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-import attrs
-
 from tracedmodule.graph.edit.transaction import Transaction
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import Owner, TracedOwner
@@ -29,7 +27,7 @@ def join(graphs: Sequence[InternalGraph]) -> None:
         return
     group = _free_group(graphs[0].owner)
     for graph in graphs:
-        graph.signature = attrs.evolve(graph.signature, variant=Variant(group, _missed(graph)))
+        graph.signature = graph.signature.replace(variant=Variant(group, _missed(graph)))
         graph.mark_edited()
 
 
@@ -125,4 +123,4 @@ def _set_missed(changes: Transaction, graph: InternalGraph, missed: Sequence[str
     old = graph.signature.variant
     variant = Variant(old.group if old else _free_group(graph.owner), tuple(missed))
     changes.touch(graph.owner)
-    changes.set(graph, "signature", attrs.evolve(graph.signature, variant=variant))
+    changes.set(graph, "signature", graph.signature.replace(variant=variant))

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import attrs
 import numpy as np
 
 from tracedmodule.errors import OpError, TraceError
@@ -80,7 +79,7 @@ class NumpySession(Session):
             return super().signature(args, kwargs)
         known = runtime_of(self.original.holder).graph_for("forward", args, kwargs).signature
         signature, leaves = Signature.of(None, (), dict(zip(known.positional, args, strict=False)) | kwargs)
-        return attrs.evolve(signature, positional=known.positional, defaults=known.defaults), leaves
+        return signature.replace(positional=known.positional, defaults=known.defaults), leaves
 
     def start(self, into: TracedModule | None) -> None:
         self._mirror = Mirror()

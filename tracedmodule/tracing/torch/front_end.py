@@ -8,7 +8,6 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import attrs
 import torch
 
 from tracedmodule.errors import TraceError
@@ -85,7 +84,7 @@ def _record(session: TorchSession, examples: Arguments, earlier_error: TraceErro
         calls = with_size_one(session, calls)
     for recording in calls.recordings:
         if recording.graph.signature.ordered and not calls.state and _ignores_order(session, recording):
-            recording.graph.signature = attrs.evolve(recording.graph.signature, ordered=False)
+            recording.graph.signature = recording.graph.signature.replace(ordered=False)
         if recording is not calls.recordings[0] or (not calls.state and cover_size_one(session, recording, analysis)):
             analysis = reworded(recording)
         analysis.drop_looser_limits()

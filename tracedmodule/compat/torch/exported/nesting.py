@@ -9,15 +9,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping, Sequence
 
-import attrs
-
 from tracedmodule.compat.torch.exported.module_tree import ModuleCall, ModuleTree, Stack
 from tracedmodule.graph.builder import Builder
 from tracedmodule.graph.expr import Constant, Expr
 from tracedmodule.graph.internal_graph import InternalGraph
 from tracedmodule.graph.module_base import graphs_of, join, type_name
 from tracedmodule.graph.nodes import Node, TensorNode
-from tracedmodule.graph.pytree import Slot
+from tracedmodule.graph.pytree import slot
 from tracedmodule.graph.signature import Signature
 
 _NEEDS_GUARDS = "it relies on guards that need the sizes of the whole model's inputs"
@@ -26,6 +24,10 @@ _NO_SIGNATURE = "the archive does not say what it takes and returns"
 
 def has_static_inputs(graph: InternalGraph) -> bool:
     return all(isinstance(node, TensorNode) and None not in node.type.shape for node in graph.inputs[1:])
+
+
+def _last_use(node: Node) -> int:
+    return max([user.order for user, _ in node.uses], default=0)
 
 
 class _Scope:
@@ -72,6 +74,7 @@ class Nesting:
     ) -> None:
         self._flat, self._stacks, self._tree, self._weights = flat, stacks, tree, weights
         self._members = {*weights, *state}
+        self._last_uses = {expr: [(node, _last_use(node)) for node in expr.outputs] for expr in flat.body}
         self._is_static = has_static_inputs(flat)  # only then do a child's input types say all that export assumed
 
     def build(self, inputs: Sequence[Node]) -> tuple[Builder, list[Node], list[Node]]:
@@ -103,19 +106,19 @@ class Nesting:
         graph = InternalGraph(module, qualname=join(type_name(self._tree.root), call.path))
         inner = _Scope(graph, call.path, self._weights)
         self._fill(inner, exprs, depth + 1)
-        inside = set(exprs)
-        given = [node for expr in exprs for node in expr.outputs if any(user not in inside for user, _ in node.uses)]
+        end = exprs[-1].order
+        given = [node for expr in exprs for node, last in self._last_uses[expr] if last > end]
         arguments, hidden_inputs = self._one_tensor(inner.taken)
         results, hidden_outputs = self._one_tensor(given)
         earlier = graphs_of(module)[:-1]
         if len(earlier) == 1:  # the calls may have differed in a number, which the archive does not record
-            earlier[0].signature = attrs.evolve(earlier[0].signature, refusal=_NO_SIGNATURE)
+            earlier[0].signature = earlier[0].signature.replace(refusal=_NO_SIGNATURE)
         is_known = arguments and results and not hidden_inputs and not earlier
         refusal = _NO_SIGNATURE if not is_known else None if self._is_static else _NEEDS_GUARDS
         names = ("input",) if arguments else ()
         graph.keep_inputs([inner.node(node) for node in (*arguments, *hidden_inputs)])
         inner.builder.finish(
-            Signature(names, dict.fromkeys(names, Slot(0)), refusal=refusal),
+            Signature(names, dict.fromkeys(names, slot(0)), refusal=refusal),
             inner.node(results[0]) if results else None,
             [inner.node(node) for node in hidden_outputs],
         )

@@ -63,6 +63,8 @@ class Size(NamedTuple):
 
 
 def _size(union: Json) -> int | Size:
+    if type(union) is dict and len(union) == 1 and type(size := union.get("as_int")) is int:
+        return size
     tag, value = tagged(union)
     if tag != "as_expr":
         return typed(value, int)
@@ -98,7 +100,7 @@ class Graph:
         if name.kind != "tensor":
             return _SCALARS[name.kind]
         recorded = self._plain["tensor_values"][name.text]
-        shape = tuple(size if type(size) is int else None for size in self.sizes(name))
+        shape = tuple([size if type(size) is int else None for size in map(_size, recorded["sizes"])])
         if recorded["layout"] != STRIDED:
             raise FormatError("it holds a tensor that is sparse, or has another layout than the dense one")
         if len(shape) > MAX_RANK or not all(0 <= (size or 0) < 2**62 for size in shape):

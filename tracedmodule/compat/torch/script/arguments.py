@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -96,12 +97,9 @@ def to_pytree(value: ScriptValue, leaf: Callable[[Any], Any], *, opaque: bool = 
 
     With `opaque`, whatever a pytree cannot hold, or only under a guard, becomes a `Token`.
     """
-
-    def inner(part: ScriptValue) -> Any:
-        return to_pytree(part, leaf, opaque=opaque)
-
-    if isinstance(value, Tensor | Symbolic):
+    if isinstance(value, (Tensor, Symbolic)):
         return leaf(value)
+    inner = functools.partial(to_pytree, leaf=leaf, opaque=opaque)
     if type(value) in pytree.ATOMS:
         return value
     if isinstance(value, Fields):

@@ -117,7 +117,7 @@ class Attributes:
             value = self._from_state(holder, name) if holder.is_state(name) else self._constant(holder, name)
             if isinstance(value, List) and holder.script_class:
                 value.annotate(holder.script_class.annotations.get(name))
-            for part in parts(value):
+            for part in () if type(value) in (Tensor, ModuleValue) else parts(value):
                 if isinstance(part, Mutable):
                     part.serial = 0
             self._first[holder, name] = value
@@ -219,6 +219,8 @@ class Attributes:
         holders: dict[object, list[Key]] = {}
         in_place: set[Key] = set()
         for holder, name in {*self._first, *self._written()}:
+            if type(holder.get(name)) is type(self._first.get((holder, name))) is ModuleValue:
+                continue
             tensors, containers = (id(holder.module), name), (id(holder.module), f"{name}{{}}")
             for part in _occurrences(holder.get(name)):
                 if isinstance(part, Tensor):

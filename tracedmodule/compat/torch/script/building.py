@@ -8,8 +8,6 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import attrs
-
 from tracedmodule import aten
 from tracedmodule.aten import NoAdapter, Tensor, Unsupported
 from tracedmodule.aten.script import layouts, operators, tensor_ops
@@ -291,7 +289,7 @@ class GraphBuilder(Evaluator):
         is_whole = name == "forward" and not pytree.tokens((spec, scope.graph.signature.result))
         is_whole &= len(set(outer)) == len(outer) or all(isinstance(value, Tensor) for value in given.values())
         if not is_whole:
-            scope.graph.signature = attrs.evolve(scope.graph.signature, refusal=_PART_OF_PARENT)
+            scope.graph.signature = scope.graph.signature.replace(refusal=_PART_OF_PARENT)
         parent.builder.source = self.file, self.line
         called = parent.node_for(target.module)
         parent.builder.add_graph_call(called, scope.graph, *signature.call(outer, positional), scope.hidden)

@@ -32,7 +32,7 @@ from tracedmodule.ops.views import Family, Memory
 SHARED = "the code writes to a result of a branch or a loop, which for some inputs is also another value"
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Snapshot:
     """A value as one path leaves it. `ref` is the graph's value of a tensor, a number, or a list's stack."""
 
@@ -78,7 +78,7 @@ class Snapshots:
         return Snapshot(value)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Merged:
     """One value for all paths: a port if it has a `type`, a container if it has `parts`, and else that of any path."""
 

@@ -28,6 +28,7 @@ from tracedmodule.runtime.calling import Runtime, planning
 from tracedmodule.runtime.graph_source import GraphSource
 from tracedmodule.runtime.state_store import StateValue
 from tracedmodule.runtime.traced_module import TracedModule, runtime_of
+from tracedmodule.utils.call_stack import with_room
 from tracedmodule.utils.garbage_collection import collector_paused
 
 MAX_GRAPHS = 32  # of one method; one more replaces the oldest
@@ -113,6 +114,7 @@ class ScriptModel:
         return self._build_and_run(runtime, example, attempts)
 
     def _build_and_run(self, runtime: Runtime, example: Example, attempts: list[GraphBuilder]) -> Any:
+        has_leftovers = True  # graphs that nothing calls
         try:
             with planning, collector_paused():
                 built = self._build(example, attempts)
@@ -129,9 +131,11 @@ class ScriptModel:
                 raise
             retired = self.graphs(example.module, example.method)[MAX_GRAPHS:]
             self.built = [one for one in self.built if one.graph not in retired]
+            has_leftovers = bool(retired) or attempts[-1].has_guessed
         finally:
             with planning:
-                self._keep(self.built)
+                if has_leftovers:
+                    self._keep(self.built)
                 variants.join(self.graphs(example.module, example.method)[::-1])
                 self.accept_graphs()
         return result
@@ -146,7 +150,7 @@ class ScriptModel:
             builder = GraphBuilder(self.archive, read_state, failed)
             attempts[:] = [builder]
             try:
-                graph = builder.build(example.module, example.method, example.arguments)
+                graph = with_room(builder.build, example.module, example.method, example.arguments)
             except NewState as found:
                 self._keep(self.built)
                 self.accept_graphs()
