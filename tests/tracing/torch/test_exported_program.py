@@ -26,10 +26,16 @@ def test_a_program_imports_flat_with_its_weights_and_dynamic_sizes():
     assert set(traced.state_dict()) == set(program.module().state_dict()) >= {"0.weight", "1.running_var"}
     assert traced.graph.get_function_by_type(tm.functional.linear, recursive=False).as_count() == 1
     for batch in (1, 9):
-        assert_same(traced, model, input=rand(batch, 3))
+        assert_same(traced, model, rand(batch, 3))
     with pytest.raises(tm.GuardError, match="<= 9"):
         traced(rand(10, 3))
     assert program.example_inputs is not None
+
+
+@needs_torch("2.6")  # torch 2.4 does not save them
+def test_a_program_keeps_the_names_of_its_arguments():
+    model = nn.Sequential(nn.Linear(3, 4)).eval()
+    assert_same(trace(exported(model, rand(2, 3))), model, input=rand(2, 3))
 
 
 @needs_torch("2.6")

@@ -5,6 +5,7 @@ torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 
 import tracedmodule as tm  # noqa: E402
+from tests.torch_versions import needs_torch  # noqa: E402
 from tests.tracing.torch.models import Net, assert_same, line_with, ops, rand, trace  # noqa: E402
 
 LIBRARY = torch.library.Library("tracedmodule_tests", "FRAGMENT")
@@ -99,6 +100,7 @@ def test_a_recurrent_layer_that_is_no_leaf_takes_any_length(build):
         assert_same(traced, model, rand(*shape))
 
 
+@needs_torch("2.13")
 def test_the_code_of_a_tensor_subclass_is_traced():
     class Capped(torch.Tensor):
         @classmethod

@@ -14,6 +14,7 @@ torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 
 import tracedmodule as tm  # noqa: E402
+from tests.torch_versions import needs_torch  # noqa: E402
 from tests.tracing.torch.models import Net, assert_same, line_with, ops, rand, trace  # noqa: E402
 
 
@@ -98,13 +99,28 @@ def test_a_tensor_out_of_reach_that_every_call_gets_is_a_constant():
 
 @pytest.mark.parametrize(
     "wrap",
-    [nn.Parameter, torch.autograd.Variable, lambda x: x.as_subclass(torch.Tensor), lambda x: torch.Tensor(x)],
+    [
+        nn.Parameter,
+        torch.autograd.Variable,
+        pytest.param(lambda x: x.as_subclass(torch.Tensor), marks=needs_torch("2.13")),
+        lambda x: torch.Tensor(x),
+    ],
 )
 def test_a_tensor_on_a_traced_ones_memory_is_that_tensor(wrap):
     def model(x):
         return wrap(x * 2) + 1
 
     assert_same(trace(model, torch.zeros(2)), model, rand(2))
+
+
+def test_a_torch_that_cannot_make_a_subclass_says_so():
+    def model(x):
+        return x.as_subclass(torch.Tensor) + 1
+
+    try:
+        assert_same(trace(model, torch.zeros(2)), model, rand(2))
+    except tm.TraceError as error:
+        assert torch.__version__ < "2.13" and "Use a newer torch" in str(error)
 
 
 def test_what_numpy_writes_under_a_tensor_is_seen():

@@ -27,6 +27,7 @@ from tracedmodule.tracing.torch.size_one import cover_size_one, with_size_one
 from tracedmodule.tracing.torch.tensors import leaves_of
 
 OLDEST_TORCH = (2, 4)
+_NO_SUBCLASS = "Creating a new Tensor subclass"  # what torch 2.4 says under any dispatch mode
 
 
 def trace_torch(model: Any, call: Arguments, options: Options, into: TracedModule | None) -> TracedModule:
@@ -46,6 +47,12 @@ def trace_torch(model: Any, call: Arguments, options: Options, into: TracedModul
             first_error = first_error or error
             if not _give_up_something(session, error):
                 raise first_error from first_error.__cause__
+        except RuntimeError as error:
+            if _NO_SUBCLASS not in str(error):
+                raise
+            raise TraceError(
+                f"torch {torch.__version__} cannot run as_subclass in a trace. Use a newer torch"
+            ) from error
 
 
 def original_answer(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
