@@ -29,6 +29,15 @@ from tracedmodule.ops.types import Symbolic
 WRITING = frozenset(
     "append extend insert pop remove clear reverse sort add_ mul_ _set_item Delete update setdefault popitem".split()  # noqa: SIM905
 )
+_ON_ONE_ITEM = frozenset("len append extend add_ insert pop _set_item Delete get setdefault __is__ __isnot__".split())  # noqa: SIM905
+
+
+def walked_by(name: str, args: list[ScriptValue]) -> list[ScriptValue]:
+    """The arguments that an op may go through, item by item. That leaves out a container of which it needs one item."""
+    if not args or not isinstance(args[0], List | Dict):
+        return args
+    is_lookup = name == "__getitem__" and not isinstance(args[-1], Symbolic)
+    return args[1:] if is_lookup or name in _ON_ONE_ITEM or (name == "__contains__" and type(args[0]) is Dict) else args
 
 
 def equal(a: ScriptValue, b: ScriptValue) -> ScriptValue:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from tracedmodule.aten.errors import Unsupported
@@ -26,13 +26,16 @@ from tracedmodule.aten.script.values import (
     Mutable,
     Raised,
     ScriptValue,
+    children,
     concrete,
     items_of,
+    parts,
 )
 from tracedmodule.aten.tensor import Tensor
 from tracedmodule.errors import FormatError, TraceError
 from tracedmodule.ops.sizes import compute
 
+_CHARACTERS_PER_STEP = 1000
 Variables = dict[str, ScriptValue]
 _OWN_OPS = "__torch__.ops"
 _OWN_CODE = Code({_OWN_OPS: quantized.WRITTEN_IN_SCRIPT})
@@ -94,6 +97,7 @@ class Evaluator:
             return self.call(_OWN_CODE.find(f"{_OWN_OPS}.{name}{overload}"), args, kwargs)
         if args and isinstance(args[0], Mutable) and name in containers.WRITING:
             self.before_write(args[0])
+        self.spend_on([*containers.walked_by(name, args), *kwargs.values()])
         result = operators.call(name, args, kwargs, self.writer)
         if isinstance(result, List) and result.known and name not in ("append", "_set_item"):
             self.spend(len(args[1].known or ()) if name in ("extend", "add_") else len(result.known))
@@ -117,6 +121,14 @@ class Evaluator:
         self._steps += steps
         if self._steps > limits.MAX_STEPS:
             raise OverLimit(f"building its graph takes more than the limit of {limits.MAX_STEPS:,} steps")
+
+    def spend_on(self, values: Iterable[ScriptValue]) -> None:
+        """Count the work of going through these. A loop could otherwise do so with a long list in every pass."""
+        for value in values:
+            if type(value) is str:
+                self.spend(len(value) // _CHARACTERS_PER_STEP)
+            elif children(value):
+                self.spend(sum(len(children(part)) for part in parts(value)))
 
     def call(self, function: Any, args: Sequence[ScriptValue], kwargs: Mapping[str, ScriptValue]) -> ScriptValue:
         names = [parameter.arg for parameter in function.parameters]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -212,7 +212,7 @@ def parts(value: ScriptValue) -> Iterator[ScriptValue]:
         pending += children(part)
 
 
-def children(value: ScriptValue) -> Iterable[ScriptValue]:
+def children(value: ScriptValue) -> Collection[ScriptValue]:
     """What a container holds directly."""
     if isinstance(value, List):
         return value.known or ()

@@ -2,15 +2,18 @@
 
 import contextlib
 import io
+import itertools
 import re
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import tracedmodule as tm
 from tests.compat.torch import archives
 from tests.compat.torch.archives import entries_of, zipped
+from tracedmodule.backends.plan import Plan
 
 FOLDER = Path(__file__).parents[4] / "fixtures/torchscript"
 _TOKEN = re.compile(rb'"[^"\n]*"|[\w.]+|\S')
@@ -54,25 +57,21 @@ class _OutOfPasses(tm.TracedModuleError):
     pass
 
 
-@contextlib.contextmanager
 def _short_runs():
-    """A changed loop may run for ever, in torch too. Every loop of the fixtures does arithmetic on its counter."""
-    from tracedmodule.ops import scalars
+    """A changed loop may run for ever, in torch too."""
+    passes, repeater = itertools.count(), Plan.repeater
 
-    left = [20_000]
-    add = scalars.SIZE_FUNCTIONS["add"]
+    def counting(plan, captured):
+        one_pass = repeater(plan, captured)
 
-    def counted(a, b):
-        left[0] -= 1
-        if left[0] < 0:
-            raise _OutOfPasses
-        return a + b
+        def counted(inputs):
+            if next(passes) > 5000:
+                raise _OutOfPasses
+            return one_pass(inputs)
 
-    scalars.SIZE_FUNCTIONS["add"] = (counted, *add[1:])
-    try:
-        yield
-    finally:
-        scalars.SIZE_FUNCTIONS["add"] = add
+        return counted
+
+    return mock.patch.object(Plan, "repeater", counting)
 
 
 def check(data):

@@ -109,6 +109,23 @@ def test_the_work_of_building_a_graph_is_limited(body, monkeypatch):
         run(body)
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        "_ = torch.stack(rows)",
+        "_ = torch.__contains__(names, 'b')",
+        "_ = torch.eq(names, torch.copy(names))",
+    ],
+)
+def test_going_through_a_list_counts_as_work(use, monkeypatch):
+    """Its statements and ops alone are well within the limits."""
+    monkeypatch.setattr(limits, "MAX_STEPS", 5000)
+    start = "rows = torch.mul([x], 500)\nnames = torch.mul(['a'], 500)\n"
+    assert run(f"{start}for i in range(50):\n  _ = torch.append(rows, rows[i])\nreturn torch.len(rows)") == 550
+    with pytest.raises(tm.TraceError, match="limit of 5,000 steps"):
+        run(f"{start}for i in range(50):\n  {use}\nreturn x")
+
+
 def test_long_code_and_unknown_versions_are_refused():
     with pytest.raises(tm.FormatError, match="over the limit"):
         tm.loads(with_code("#" * limits.MAX_CODE_FILE))

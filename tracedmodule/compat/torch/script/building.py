@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from tracedmodule import aten
 from tracedmodule.aten import NoAdapter, Tensor, Unsupported
-from tracedmodule.aten.script import layouts, operators, tensor_ops
+from tracedmodule.aten.script import containers, layouts, operators, tensor_ops
 from tracedmodule.aten.script.evaluator import Evaluator, Loop, OverLimit, Variables
 from tracedmodule.aten.script.old_meanings import Writer
 from tracedmodule.aten.script.source import Code, Function
@@ -181,10 +181,13 @@ class GraphBuilder(Evaluator):
             self.attributes.changed.add(target)
 
     def call_op(self, name: str, args: list[ScriptValue], kwargs: Variables) -> ScriptValue:
-        if self._unsupported and any(part is UNKNOWN for part in parts((*args, *kwargs.values()))):
+        walked = (*containers.walked_by(name, args), *kwargs.values())
+        if self._unsupported:
+            self.spend_on(walked)
+        if self._unsupported and any(part is UNKNOWN for part in parts(walked)):
             return UNKNOWN if operators.is_known(name) else self._unknown(name, "")
         if self._recorder.bodies:
-            for part in parts((*args, *kwargs.values())):
+            for part in parts(walked):
                 if isinstance(part, Tensor):
                     self._flow.note(part)
         try:
@@ -273,6 +276,7 @@ class GraphBuilder(Evaluator):
 
     def _call_child(self, target: ModuleValue, method: Function, given: Variables, positional: int) -> ScriptValue:
         recorder, parent, name = self._recorder, self._recorder.scope, method.node.name
+        self.spend_on(given.values())
         spec, outer = pytree.flatten({key: to_pytree(value, self._node, opaque=True) for key, value in given.items()})
         signature = self._signature(method, spec)
         scope = recorder.enter(target.module, "forward" if _A_FORWARD.fullmatch(name) else name, self._path)
@@ -282,6 +286,7 @@ class GraphBuilder(Evaluator):
             result = self.call(method, [target], inner)
             if self._unsupported:
                 return result
+            self.spend_on([result])
             returned = to_pytree(result, self._node, opaque=True)
         finally:
             recorder.scope = parent

@@ -157,7 +157,7 @@ class ControlFlow:
 
     def _settled(self, loop: Loop, test: Any) -> tuple[Body, Merger, dict[Merged, Family]]:
         """Record the step on ever wider inputs, until it gives back what it takes."""
-        variables, serial, first = loop.variables, Family().serial, Snapshots(self.note)
+        variables, serial, first = loop.variables, Family().serial, Snapshots(self.note, self._script.spend)
         paths: dict[Place, list[Snapshot]] = {}
         merger = Merger(paths, serial, stacks_tensors=True)
         for _ in range(_MAX_TRIALS):
@@ -231,7 +231,7 @@ class ControlFlow:
 
     def _snapshots_after(self, body: Body, places: Sequence[Place]) -> dict[Place, Snapshot]:
         with self._inside(body):
-            snapshots = Snapshots(self.note)
+            snapshots = Snapshots(self.note, self._script.spend)
             return {place: snapshots.of_place(place) for place in places}
 
     def _outputs(self, body: Body, merger: Merger, path: int) -> list[Node]:

@@ -20,6 +20,7 @@ from tracedmodule.aten.script.values import (
     List,
     Mutable,
     ScriptValue,
+    children,
     number_kind,
 )
 from tracedmodule.compat.torch.script.journal import Mismatch, Place
@@ -45,10 +46,10 @@ class Snapshot:
 
 
 class Snapshots:
-    """Takes the snapshots of one path. `note` is told of each tensor before it is read."""
+    """Takes the snapshots of one path. `note` is told of each tensor before it is read, and `spend` of the work."""
 
-    def __init__(self, note: Callable[[object], None]) -> None:
-        self._note = note
+    def __init__(self, note: Callable[[object], None], spend: Callable[[int], None]) -> None:
+        self._note, self._spend = note, spend
         self._taken: dict[int, Snapshot] = {}
 
     def of_place(self, place: Place) -> Snapshot:
@@ -63,6 +64,7 @@ class Snapshots:
         return self._taken[id(value)]
 
     def _new(self, value: ScriptValue) -> Snapshot:
+        self._spend(len(children(value)))
         if isinstance(value, Tensor):
             self._note(value)
             return Snapshot(value, value.value, family=value.memory.family, contiguous=value.contiguous)
