@@ -41,6 +41,15 @@ def test_both_sides_of_a_branch_on_size_one_are_traced(name, nested, example):
         assert_same(traced, model, rand(*shape))
 
 
+def test_an_empty_example_has_the_side_for_size_one_too():
+    def model(x):
+        return x + 1 if x.shape[0] == 1 else x * 2
+
+    traced = trace(model, rand(0, 3))
+    for rows in (0, 1, 4):
+        assert_same(traced, model, rand(rows, 3))
+
+
 def test_a_guard_goes_where_both_sides_make_the_same_calls():
     def model(x, mask=None):
         return x * (x.shape[0] > 1 and mask is not None)

@@ -114,6 +114,8 @@ def _other_examples(session: TorchSession, examples: Arguments, group: frozenset
 
 
 def _resized(tensor: torch.Tensor, axis: int) -> torch.Tensor:
+    if not tensor.shape[axis]:
+        return tensor.new_zeros((*tensor.shape[:axis], 1, *tensor.shape[axis + 1 :]))
     return torch.cat([tensor, tensor], axis) if tensor.shape[axis] == 1 else tensor.narrow(axis, 0, 1)
 
 

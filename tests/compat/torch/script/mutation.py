@@ -14,6 +14,7 @@ import tracedmodule as tm
 from tests.compat.torch import archives
 from tests.compat.torch.archives import entries_of, zipped
 from tracedmodule.backends.plan import Plan
+from tracedmodule.compat.torch.script.recorder import _ExampleRun
 
 FOLDER = Path(__file__).parents[4] / "fixtures/torchscript"
 _TOKEN = re.compile(rb'"[^"\n]*"|[\w.]+|\S')
@@ -57,21 +58,24 @@ class _OutOfPasses(tm.TracedModuleError):
     pass
 
 
+@contextlib.contextmanager
 def _short_runs():
-    """A changed loop may run for ever, in torch too."""
+    """A changed loop may run for ever, in torch too: in a plan, or where a decision needs its result."""
     passes, repeater = itertools.count(), Plan.repeater
 
-    def counting(plan, captured):
-        one_pass = repeater(plan, captured)
-
-        def counted(inputs):
+    def counted(function):
+        def one_pass(*args):
             if next(passes) > 5000:
                 raise _OutOfPasses
-            return one_pass(inputs)
+            return function(*args)
 
-        return counted
+        return one_pass
 
-    return mock.patch.object(Plan, "repeater", counting)
+    with (
+        mock.patch.object(Plan, "repeater", lambda *args: counted(repeater(*args))),
+        mock.patch.object(_ExampleRun, "_run", counted(_ExampleRun._run)),
+    ):
+        yield
 
 
 def check(data):
