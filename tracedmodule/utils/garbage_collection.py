@@ -39,15 +39,15 @@ def collector_paused() -> Iterator[None]:
 def _skip_young_collections() -> None:
     """Move the new objects to the oldest generation at once. Two collections would walk them all only to do the same.
 
-    The collector does not count them towards its next full collection, so there is a limit on how many go that way.
+    The collector does not count them towards its next full collection, so no more go that way once many have.
     """
     global _unseen
     if (new := gc.get_count()[0]) < _FEW:
         return
     full = gc.get_stats()[-1]["collections"]
-    total = new + (_unseen[1] if _unseen[0] == full else 0)
-    if total <= _MOST_UNSEEN and not gc.get_freeze_count():  # what the user has frozen must stay so
-        _unseen = full, total
+    earlier = _unseen[1] if _unseen[0] == full else 0
+    if earlier < _MOST_UNSEEN and not gc.get_freeze_count():  # what the user has frozen must stay so
+        _unseen = full, earlier + new
         gc.freeze()
         gc.unfreeze()
 
