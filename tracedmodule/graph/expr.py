@@ -10,7 +10,7 @@ import numpy as np
 
 from tracedmodule.errors import FormatError, GraphError
 from tracedmodule.graph import printer, serde
-from tracedmodule.graph.module_base import Owner, join
+from tracedmodule.graph.module_base import MEMBER_TYPES, Owner, join
 from tracedmodule.graph.nodes import ModuleNode, Node, node_from_state
 from tracedmodule.graph.pickled import Pickled
 from tracedmodule.ops import dispatch
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 
 Member: TypeAlias = Array | Owner  # a weight or a child
-_MEMBER_TYPES = (Owner, np.ndarray)
 
 
 def type_of_member(value: Member) -> Type:
@@ -331,7 +330,7 @@ class GetAttr(Expr):
 
     def _member(self, module: Owner) -> Member:
         value = module.__dict__.get(self._name)
-        if not isinstance(value, _MEMBER_TYPES):
+        if not isinstance(value, MEMBER_TYPES):
             raise GraphError(f"{module._type_name()} has no weight or child called {self._name!r}")
         return value
 

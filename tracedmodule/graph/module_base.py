@@ -125,7 +125,7 @@ def share_graphs(view: Owner, module: Owner) -> None:
     object.__setattr__(view, "_revision", module._revision)
 
 
-_MEMBERS, _CONTAINERS = (np.ndarray, Owner), (list, tuple, dict)
+MEMBER_TYPES, _CONTAINERS = (np.ndarray, Owner), (list, tuple, dict)
 _NEVER_MEMBERS = frozenset({int, float, bool, str, type(None)})
 
 
@@ -140,7 +140,7 @@ def _collect(
         cls = type(value)
         if cls in _NEVER_MEMBERS or ((cls is tuple or cls is list) and _NEVER_MEMBERS.issuperset(map(type, value))):
             continue
-        if isinstance(value, _MEMBERS):
+        if isinstance(value, MEMBER_TYPES):
             found.append((f"{prefix}{key}", value))
         elif isinstance(value, _CONTAINERS) and id(value) not in holders:
             if len(holders) > MAX_NESTING:
@@ -241,7 +241,7 @@ def place_of(root: Owner, value: object) -> tuple[Owner, str] | None:
     """The module nearest to `root` that has `value` itself as an attribute, and that attribute's name."""
     if root._places is None and len(members := vars(root)) <= _FEW_MEMBERS:
         for name, member in members.items():
-            if member is value is not root and isinstance(member, _MEMBERS):
+            if member is value is not root and isinstance(member, MEMBER_TYPES):
                 return root, name
     place = _places(root).get(id(value))
     # A call replaces the state's arrays without an edit, so the id may be that of one which is gone.

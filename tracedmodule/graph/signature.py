@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,12 +15,11 @@ from tracedmodule.graph.state_ports import StatePorts, Variant
 from tracedmodule.ops.types import is_value
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Signature:
     """The slots of `arguments` number the graph's inputs after `self`, and those of `result` its outputs.
 
-    Inputs and outputs past the last slot are captured values, which only a calling Expr can connect. Graphs may share
-    a signature, so an edit takes another from `replace`.
+    Inputs and outputs past the last slot are captured values, which only a calling Expr can connect.
     """
 
     positional: tuple[str, ...] = ()  # the names that positional arguments take
@@ -63,7 +62,7 @@ class Signature:
         return cls(tuple(positional), arguments, defaults), leaves
 
     def replace(self, **changes: Any) -> Signature:
-        return Signature(**{name: getattr(self, name) for name in self.__match_args__} | changes)
+        return replace(self, **changes)
 
     def takes_in_order(self, specs: tuple[pytree.Spec, ...]) -> bool:
         """A quick test of whether a call's positional arguments, after the module, are the inputs as they come."""

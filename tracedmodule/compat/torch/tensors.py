@@ -29,7 +29,7 @@ def dtype_named(name: str) -> DType:
     return dtypes.from_name(_INTEGERS_OF.get(name, name))
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Storage:
     """Bytes that any number of tensors view. An untyped storage has the dtype uint8."""
 

@@ -182,9 +182,8 @@ class GraphBuilder(Evaluator):
 
     def call_op(self, name: str, args: list[ScriptValue], kwargs: Variables) -> ScriptValue:
         walked = (*containers.walked_by(name, args), *kwargs.values())
-        if self._unsupported:
-            self.spend_on(walked)
         if self._unsupported and any(part is UNKNOWN for part in parts(walked)):
+            self.spend_on(walked)  # as the op itself would
             return UNKNOWN if operators.is_known(name) else self._unknown(name, "")
         if self._recorder.bodies:
             for part in parts(walked):
